@@ -1,0 +1,53 @@
+"""PCA on data larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from streampca.errors import AccuracyError as AccuracyError
+    from streampca.errors import BudgetError as BudgetError
+    from streampca.errors import BusyError as BusyError
+    from streampca.errors import InputError as InputError
+    from streampca.errors import StreamPCAError as StreamPCAError
+    from streampca.errors import WriteError as WriteError
+    from streampca.jobs.decode import decode as decode
+    from streampca.jobs.demo import demo as demo
+    from streampca.jobs.encode import encode as encode
+    from streampca.jobs.evaluate import evaluate as evaluate
+    from streampca.jobs.fit import fit as fit
+    from streampca.jobs.fit import plan as plan
+    from streampca.jobs.info import info as info
+    from streampca.model import Model as Model
+    from streampca.stores.models import load as load
+
+# Names load on first use, so that `streampca --help` imports no numerical library.
+_HOMES = {
+    "AccuracyError": "errors",
+    "BudgetError": "errors",
+    "BusyError": "errors",
+    "InputError": "errors",
+    "Model": "model",
+    "StreamPCAError": "errors",
+    "WriteError": "errors",
+    "decode": "jobs.decode",
+    "demo": "jobs.demo",
+    "encode": "jobs.encode",
+    "evaluate": "jobs.evaluate",
+    "fit": "jobs.fit",
+    "info": "jobs.info",
+    "load": "stores.models",
+    "plan": "jobs.fit",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streampca' has no attribute {name!r}")
+    return getattr(import_module(f"streampca.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,98 @@
+"""Running a job as a command: results on standard output; progress and errors on standard error."""
+
+import dataclasses
+import functools
+import json
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from streampca.errors import StreamPCAError
+
+SECONDS_BETWEEN_LINES = 10
+
+
+def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]], Any]:
+    """Give a command --json and --quiet, and show its result through `render`."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+        @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+        @functools.wraps(function)
+        def command(as_json: bool, quiet: bool, **arguments: Any) -> None:
+            given = {name: value for name, value in arguments.items() if value is not None}
+            result = _run(function, given, quiet)
+            facts = result if isinstance(result, dict) else dataclasses.asdict(result)
+            click.echo(json.dumps(facts, default=str) if as_json else render(facts))
+
+        return command
+
+    return decorate
+
+
+def _run(function: Callable[..., Any], arguments: dict[str, Any], quiet: bool) -> Any:
+    log = logging.getLogger("streampca")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    # A scheduler's SIGTERM unwinds like Ctrl-C, so drafts and scratch files are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    progress = _Bar() if sys.stderr.isatty() else _Lines()
+    try:
+        return function(**arguments, progress=None if quiet else progress)
+    except StreamPCAError as error:
+        message, status = str(error), error.exit_status
+    except MemoryError:
+        message, status = "The system refused memory. Set --memory to what this job may use.", 1
+    except KeyboardInterrupt:
+        message, status = "Interrupted.", 1
+    finally:
+        progress.close()
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(status)
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        if self._bar is None:
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=label, total=total, unit="", unit_scale=True, leave=False)
+        self._bar.update(done - self._bar.n)
+        if done == total:
+            self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+
+class _Lines:
+    """For a log: a line now and then, and one at the end of each pass."""
+
+    def __init__(self) -> None:
+        self._start: float | None = None
+        self._last = 0.0
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if self._start is None:
+            self._start = self._last = now
+        if done == total or now - self._last >= SECONDS_BETWEEN_LINES:
+            click.echo(
+                f"{label}: {100 * done // total}% ({done} of {total}) in {now - self._start:.1f} s", err=True
+            )
+            self._last = now
+        if done == total:
+            self.close()
+
+    def close(self) -> None:
+        self._start = None

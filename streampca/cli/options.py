@@ -1,0 +1,86 @@
+"""Options that commands share. One that isn't given is left out, so the Python function's default holds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _count_or_share(context: click.Context, parameter: click.Parameter, text: str) -> int | float:
+    try:
+        if text.endswith("%"):
+            return float(text[:-1]) / 100
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is neither a count such as 32 nor a share such as 0.95."
+        ) from None
+
+
+def _number_or_name(context: click.Context, parameter: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and text.removeprefix("-").isdecimal() else text
+
+
+def _choice(*choices: str) -> click.Choice[str]:
+    return click.Choice(choices, case_sensitive=False)
+
+
+inputs = _together(
+    click.argument("inputs", metavar="INPUT...", nargs=-1, required=True),
+    click.option("--var", metavar="NAME", help="The array to read, where a file holds several."),
+    click.option(
+        "--sample-axis",
+        metavar="AXIS",
+        callback=_number_or_name,
+        help="The number or name of the axis of samples. Default: the model's, or 0 in a fit.",
+    ),
+)
+
+fitting = _together(
+    click.option(
+        "-k",
+        "--n-components",
+        metavar="K",
+        required=True,
+        callback=_count_or_share,
+        help="A count such as 32, or a share of the variance such as 0.95 or 95%.",
+    ),
+    click.option("--solver", type=_choice("auto", "covariance", "qr"), help="Default: auto."),
+    click.option("--tolerance", type=float, help="The largest relative error of a variance. Default: 1e-6."),
+    click.option("--center/--no-center", default=None, help="Subtract the mean. Default: yes."),
+    click.option("--standardize", is_flag=True, help="Divide each feature by its standard deviation."),
+    click.option("--whiten", is_flag=True, help="Scale each score to variance 1."),
+    click.option("--ddof", type=int, metavar="0|1", help="Variances divide by n - ddof. Default: 1."),
+    click.option(
+        "--missing", type=_choice("error", "mean", "drop-rows"), help="What to do with NaN. Default: error."
+    ),
+)
+
+running = _together(
+    click.option(
+        "--memory", metavar="SIZE", help="Peak memory, such as 512MB. Default: up to half the limit."
+    ),
+    click.option("--workers", type=int, metavar="N", help="Threads to use. Default: one for each core."),
+    click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler's address or file."),
+    click.option("--scratch", metavar="DIR", help="Where to stage data that can't be streamed."),
+)
+
+overwrite = click.option("--overwrite", is_flag=True, help="Replace a store that streampca wrote.")
+
+
+def output(kind: str) -> Decorator:
+    return _together(
+        click.option("-o", "--output", metavar=kind, required=True, help="The Zarr store to write."),
+        overwrite,
+    )

@@ -1,0 +1,103 @@
+"""Results as text for people."""
+
+from itertools import accumulate
+from typing import Any
+
+from streampca.units import format_bytes
+
+Facts = dict[str, Any]
+
+MOST_ROWS = 10
+
+
+def demo(facts: Facts) -> str:
+    kept = f"The stores are in {facts['folder']}." if facts["folder"] else "Pass -o DIR to keep the stores."
+    return (
+        f"Fitted {facts['n_samples']} handwritten digits of {facts['n_features']} pixels from a Zarr store.\n"
+        f"{facts['n_components']} components keep {facts['explained_variance_ratio']:.2%} of the variance.\n"
+        f"Encoded and decoded, a pixel (0 to 16) is off by {facts['root_mean_squared_error']:.2f} (RMS).\n"
+        f"{kept}"
+    )
+
+
+def plan(facts: Facts) -> str:
+    fallback = facts["fallback"] and f"{facts['fallback']}, if the data need it"
+    if not facts["fallback_fits"]:
+        fallback += " (QR would not fit in this budget)"
+    return _table(
+        Data=f"{facts['n_samples']} samples × {facts['n_features']} features, {facts['dtype']}",
+        Solver=facts["method"],
+        Passes=facts["passes"],
+        Fallback=fallback,
+        Threads=f"{facts['threads']}"
+        + (f" on each of {facts['processes']} workers" * (facts["processes"] > 1)),
+        Parts=f"{facts['parts']}, in tiles of up to {facts['tile_rows']} rows",
+        Memory=f"up to {format_bytes(facts['memory'])} of {format_bytes(facts['budget'])}",
+        Scratch=facts["scratch"] and f"{format_bytes(facts['scratch'])} on disk, to decode the input first",
+    )
+
+
+def fitted(facts: Facts) -> str:
+    data = f"{facts['n_samples']} samples × {facts['n_features']} features"
+    return f"Wrote {facts['path']}: {_kept(facts)} of {data}."
+
+
+def written(facts: Facts) -> str:
+    return f"Wrote {facts['path']}: {_array(facts)}."
+
+
+def evaluation(facts: Facts) -> str:
+    return _table(
+        Samples=facts["n_samples"],
+        Mean_squared_error=f"{facts['mean_squared_error']:.6g}",
+        RMS_error=f"{facts['root_mean_squared_error']:.6g}",
+        Largest_error=f"{facts['max_error']:.6g}",
+        Variance_kept=f"{facts['explained_variance_ratio']:.2%} of {facts['total_variance']:.6g}",
+    )
+
+
+def info(facts: Facts) -> str:
+    rows = {
+        "Store": f"{facts['kind']}, format {facts['format_version']}, {format_bytes(facts['bytes'])}",
+        "Array": "array" in facts and _array(facts),
+        "Model": facts["model_id"],
+    }
+    model = facts.get("model", facts)
+    if "n_components" not in model:
+        return _table(**rows)
+    steps = [name for name in ("center", "standardize", "whiten") if model[name]]
+    summary = _table(
+        **rows,
+        Fitted_on=f"{model['n_samples']} samples of {_shape(model['feature_shape'])} features",
+        Solver=f"{model['solver']}, {model['passes']} pass{'es' * (model['passes'] > 1)}",
+        Options=", ".join([*steps, *(f"{name} {model[name]}" for name in ("ddof", "missing", "tolerance"))]),
+        Result=_kept(model),
+    )
+    ratios = model["explained_variance_ratio"]
+    columns = zip(model["explained_variance"], ratios, accumulate(ratios), strict=True)
+    lines = [
+        f"{at:>9}  {value:>12.6g}  {ratio:>7.2%}  {total:>10.2%}"
+        for at, (value, ratio, total) in enumerate(columns)
+    ]
+    if len(lines) > MOST_ROWS:
+        lines[MOST_ROWS - 2 : -1] = [f"{'...':>9}"]
+    return "\n".join([summary, "", "Component      Variance    Share  Cumulative", *lines])
+
+
+def _kept(model: Facts) -> str:
+    count = model["n_components"]
+    subject = "1 component keeps" if count == 1 else f"{count} components keep"
+    return f"{subject} {sum(model['explained_variance_ratio']):.2%} of the variance"
+
+
+def _array(facts: Facts) -> str:
+    return f"{facts['array']}, {_shape(facts['shape'])} {facts['dtype']}"
+
+
+def _shape(shape: list[int]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def _table(**rows: Any) -> str:
+    width = max(map(len, rows)) + 2
+    return "\n".join(f"{name.replace('_', ' '):<{width}}{value}" for name, value in rows.items() if value)

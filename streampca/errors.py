@@ -1,0 +1,93 @@
+"""Expected failures. Each message gives the cause, the place and the remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class StreamPCAError(Exception):
+    """The base of every expected failure."""
+
+    exit_status = 1
+
+
+class InputError(StreamPCAError, ValueError):
+    """An option, an input or an output path can't be used."""
+
+    exit_status = 2
+
+
+class PathNotFoundError(InputError, FileNotFoundError):
+    """Nothing is at the given path."""
+
+
+class OutputExistsError(InputError, FileExistsError):
+    """The output path is taken."""
+
+
+class BudgetError(InputError):
+    """The job needs more memory than it may use."""
+
+
+class AccuracyError(StreamPCAError, ArithmeticError):
+    """No solver can show that its result is within the tolerance."""
+
+
+class WriteError(StreamPCAError, OSError):
+    """The output can't be written."""
+
+
+class BusyError(StreamPCAError):
+    """Another run holds the output."""
+
+    exit_status = 75
+
+
+class BadCellError(InputError):
+    """A value that can't be used, raised where only its position is known. The pass names the file."""
+
+    def __init__(self, row: int, feature: int, value: float) -> None:
+        super().__init__(row, feature, value)
+        self.row, self.feature, self.value = row, feature, value
+
+    def explain(self, place: str) -> InputError:
+        return InputError(self._describe(place))
+
+    def _describe(self, place: str) -> str:
+        if self.value != self.value:
+            return (
+                f"{place} is missing (NaN or a declared fill value). Fit with --missing mean to use "
+                "the feature's mean there, or with --missing drop-rows to leave such rows out."
+            )
+        if abs(self.value) == float("inf"):
+            return f"{place} is {self.value}. Replace or remove infinite values."
+        return f"{place} is {self.value:g}, too large to compute with. Rescale or remove such values."
+
+    def __str__(self) -> str:
+        return self._describe(f"row {self.row}, feature {self.feature}")
+
+
+@contextmanager
+def reading(place: str) -> Iterator[None]:
+    """Name `place` in whatever a format's library raises; each has exception types of its own."""
+    try:
+        yield
+    except (StreamPCAError, MemoryError):
+        raise
+    except PermissionError as error:
+        raise InputError(f"{place} can't be read: {error.strerror}.") from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        raise InputError(f"{place} can't be read: {cause}. Is it damaged or incomplete?") from error
+
+
+@contextmanager
+def writing(place: str) -> Iterator[None]:
+    """Name `place` when the file system refuses a write."""
+    try:
+        yield
+    except StreamPCAError:
+        raise
+    except OSError as error:
+        raise WriteError(
+            f"{place} can't be written: {error.strerror or error}. Fix that or choose another path."
+        ) from error

@@ -1,0 +1,84 @@
+"""What the jobs that apply a model share."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from streampca.blocks import Array, Scratch
+from streampca.errors import InputError
+from streampca.model import Model
+from streampca.passes import Passes
+from streampca.planner import Cost
+from streampca.projection import Decoder, Encoder
+from streampca.readers import local_path, open_source
+from streampca.source import Source, without_item
+from streampca.stores.arrays import Leftovers, RowWriter, Target
+from streampca.stores.models import load
+
+ModelLike = Model | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Written:
+    """The array that `encode` or `decode` wrote."""
+
+    path: Path  # of the store
+    array: str
+    shape: tuple[int, ...]
+    dtype: str
+    model_id: str
+    absent_chunks: int
+
+
+def open_model_and_source(
+    model: ModelLike, inputs: Any, var: str | None, sample_axis: int | str | None
+) -> tuple[Model, Source, list[Path]]:
+    """Both, checked against each other, and the paths that they come from."""
+    paths = [] if isinstance(model, Model) else [local_path(model).absolute()]
+    model = model if isinstance(model, Model) else load(model)
+    source = open_source(inputs, var, model.layout.sample_axis if sample_axis is None else sample_axis)
+    model.check_features(source.label, source.layout.feature_shape)
+    if (own := model.layout.dimensions) and (theirs := source.layout.dimensions):
+        features = without_item(theirs, source.layout.sample_axis)
+        expected = without_item(own, model.layout.sample_axis)
+        if features != expected and (sorted(features) == sorted(expected) or sorted(own) == sorted(theirs)):
+            raise InputError(
+                f"{source.label} has features along {features}, but the model has them along {expected}. "
+                "Check --sample-axis, or store the input in the model's order."
+            )
+    return model, source, paths + source.paths
+
+
+def model_cost(model: Model, per_row: int, chunk_bytes: int = 0) -> Cost:
+    # Beside the model: its weights, and a copy while they are made or sent.
+    return Cost(
+        per_row=per_row,
+        per_thread=4 * chunk_bytes,
+        per_result=2 * chunk_bytes,
+        shared=3 * model.components.nbytes + 8 * model.mean.nbytes,
+        tile_rows=min(256, max(1, 2**21 // model.n_features)),
+    )
+
+
+def write_mapped(passes: Passes, label: str, model: Model, step: Encoder | Decoder, target: Target) -> None:
+    """Write `step` of every row to `target`."""
+    per_value = step.weights.itemsize + (10 if model.missing != "error" else 0)
+    per_row = per_value * model.n_features + 16 * model.n_components + target.row_bytes
+    target.create()
+    cost = model_cost(model, per_row, target.chunk_rows * target.row_bytes)
+    leftovers = passes.reduce(label, cost, partial(_Mapper, step, target))
+    assert leftovers is not None and not leftovers.pieces  # noqa: PT018
+    target.finish()
+
+
+class _Mapper:
+    def __init__(self, step: Encoder | Decoder, target: Target) -> None:
+        self._step, self._writer, self._scratch = step, RowWriter(target), Scratch()
+
+    def add(self, first_row: int, tile: Array) -> None:
+        self._writer.write(first_row, self._step.apply(first_row, tile, self._scratch))
+
+    def finish(self) -> Leftovers:
+        return self._writer.finish()

@@ -1,0 +1,42 @@
+"""Running a pass on this process's threads."""
+
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from streampca.passes.blas import blas_threads
+from streampca.passes.graph import Merge, Progress, Work, build_graph
+from streampca.resources import Resources
+
+
+@dataclass(frozen=True)
+class Threads:
+    resources: Resources
+
+    def run(
+        self, parts: list[Work], merge: Merge, graph: Any, threads: int, label: str, progress: Progress | None
+    ) -> Any:
+        from dask.threaded import get
+
+        total, done = sum(part.amount for part in parts), 0
+        lock, stopped = threading.Lock(), threading.Event()
+
+        def report(amount: int) -> None:
+            nonlocal done
+            if stopped.is_set():
+                raise CancelledError
+            if progress:
+                with lock:
+                    done += amount
+                    progress(label, done, total)
+
+        report(0)
+        graph, _, root = build_graph(parts, merge, graph, lambda function, spans: function(spans, report))
+        # BLAS gets only the cores that parts leave idle.
+        spare = self.resources.threads // min(threads, len(parts))
+        with blas_threads(spare), ThreadPoolExecutor(threads, "streampca") as pool:
+            try:
+                return get(graph, root, pool=pool)
+            finally:
+                stopped.set()  # after a failure, the other parts end at their next tile

@@ -1,0 +1,192 @@
+"""HDF5 data sets. h5py holds one global lock, so common filters are undone here, in parallel."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import deflate
+import h5py
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.errors import InputError, reading
+from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region
+from streampca.readers.containers import choose_array, missing_markers
+from streampca.readers.raw import RawArray
+from streampca.source import Read, StoredArray
+
+
+def _inflate(data: Any, size: int, itemsize: int) -> Any:
+    return deflate.zlib_decompress(data, size)
+
+
+def _unshuffle(data: Any, size: int, itemsize: int) -> Array:
+    out = np.empty((size // itemsize, itemsize), np.uint8)
+    planes = np.frombuffer(data, np.uint8).reshape(itemsize, -1)
+    for start in range(0, len(out), step := 2**17):  # stays in cache between planes
+        for byte, plane in enumerate(planes):
+            out[start : start + step, byte] = plane[start : start + step]
+    return out
+
+
+def _numcodecs(name: str) -> Callable[[Any, int, int], Any]:
+    def decode(data: Any, size: int, itemsize: int) -> Any:
+        import numcodecs
+
+        return numcodecs.get_codec({"id": name}).decode(data)
+
+    return decode
+
+
+# By the identifiers that The HDF Group registers.
+DECODERS = {1: _inflate, 2: _unshuffle, 32001: _numcodecs("blosc"), 32015: _numcodecs("zstd")}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Hdf5Array(StoredArray):
+    file: Path
+    key: str
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        with reading(self.label):
+            file = h5py.File(self.file, "r", rdcc_nbytes=0)
+        with file:
+            dataset = file[self.key]
+            _load_filters(self.label, dataset)
+            yield self._read_chunks(dataset) if self.chunks else self._read_regions(dataset)
+
+    def _read_regions(self, dataset: h5py.Dataset) -> Read:
+        is_unwritten = not dataset.is_virtual and not dataset.id.get_storage_size()
+
+        def read(region: tuple[slice, ...]) -> tuple[Array, int]:
+            with reading(self.label):
+                return dataset[region], int(is_unwritten and not any(span.start for span in region))
+
+        return read
+
+    def _read_chunks(self, dataset: h5py.Dataset) -> Read:
+        chunks, filters, itemsize = dataset.chunks, _filters(dataset), self.dtype.itemsize
+        size = int(np.prod(chunks)) * itemsize
+        is_direct = _decodes_directly(dataset)
+
+        def load(index: ChunkIndex) -> Array | None:
+            region = chunk_region(self, index)
+            corner = tuple(span.start for span in region)
+            try:
+                skipped, data = dataset.id.read_direct_chunk(corner)
+            except Exception:
+                if dataset.id.get_chunk_info_by_coord(corner).byte_offset is None:
+                    return None
+                raise
+            if not is_direct:
+                del data
+                return dataset[region]
+            for position in reversed(range(len(filters))):
+                if not skipped >> position & 1:
+                    data = DECODERS[filters[position]](data, size, itemsize)
+            return np.frombuffer(data, self.dtype).reshape(chunks)
+
+        return chunk_reader(self, load, dataset.fillvalue)
+
+
+def open_array(path: Path, var: str | None) -> StoredArray:
+    try:
+        file = h5py.File(path, "r")
+    except BlockingIOError as error:
+        raise InputError(f"{path} is locked by a program that is writing it. Wait until it ends.") from error
+    with file:
+        if var is None or not isinstance(file.get(var), h5py.Dataset):
+            var = choose_array(path, _shapes(file), var)
+        return describe_dataset(file[var], f"{path} ({var})", (path.absolute(),))
+
+
+def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Path, ...] = ()) -> StoredArray:
+    file = Path(dataset.file.filename).absolute()  # another file, behind an external link
+    _load_filters(label, dataset)
+    fields: dict[str, Any] = {
+        "label": label,
+        "name": dataset.name.rpartition("/")[2],
+        "shape": dataset.shape or (),
+        "dtype": dataset.dtype,
+        "dimensions": _dimensions(dataset),
+        "markers": missing_markers(label, dataset.attrs, dataset.dtype),
+        "paths": (*paths, file, *_virtual_sources(dataset, label)),
+        "file": file,
+    }
+    if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) and _is_plain(dataset):
+        return RawArray(offset=offset, **fields)
+    return Hdf5Array(key=dataset.name, chunks=dataset.chunks, **fields)
+
+
+def _shapes(file: h5py.File) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+
+    def note(name: str, link: Any) -> None:
+        # A soft link is a second name for an array, not a second candidate.
+        if not isinstance(link, h5py.SoftLink) and isinstance(member := file.get(name), h5py.Dataset):
+            shapes[name] = member.shape or ()
+
+    file.visititems_links(note)
+    return shapes
+
+
+def _dimensions(dataset: h5py.Dataset) -> tuple[str, ...] | None:
+    if not dataset.shape:
+        return None
+    names = tuple(
+        axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else "") for axis in dataset.dims
+    )
+    return names if all(names) else None
+
+
+def _is_plain(dataset: h5py.Dataset) -> bool:
+    """Whether the stored bytes are NumPy's. HDF5 also has 12-bit integers, custom floats and more."""
+    return dataset.dtype.kind in "buif" and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+
+
+def _filters(dataset: h5py.Dataset) -> list[int]:
+    properties = dataset.id.get_create_plist()
+    return [properties.get_filter(position)[0] for position in range(properties.get_nfilters())]
+
+
+def _decodes_directly(dataset: h5py.Dataset) -> bool:
+    filters = _filters(dataset)
+    # Only one compressor, last, is sure to decode to exactly a chunk's size.
+    is_usual = set(filters[:-1]) <= {h5py.h5z.FILTER_SHUFFLE} and set(filters) <= DECODERS.keys()
+    return is_usual and _is_plain(dataset)
+
+
+def _load_filters(label: str, dataset: h5py.Dataset) -> None:
+    if not dataset.is_virtual and _decodes_directly(dataset):
+        return
+    with suppress(ImportError):
+        import hdf5plugin  # noqa: F401  (importing registers its filters)
+    if unknown := [code for code in _filters(dataset) if not h5py.h5z.filter_avail(code)]:
+        raise InputError(
+            f"{label} needs HDF5 filter {unknown[0]}. Install streampca's hdf5-filters extra "
+            "(the hdf5plugin package), or set HDF5_PLUGIN_PATH."
+        )
+
+
+def _virtual_sources(dataset: h5py.Dataset, label: str) -> Iterator[Path]:
+    """The files behind a virtual data set. HDF5 would silently read a missing one as fill values."""
+    if not dataset.is_virtual:
+        return
+    own = Path(dataset.file.filename).absolute()
+    prefix = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(own.parent))
+    folders = [*(Path(folder) for folder in prefix.split(os.pathsep) if folder), own.parent, Path.cwd()]
+    for name, key in {(source.file_name, source.dset_name) for source in dataset.virtual_sources()}:
+        # HDF5's order of search; an absolute name that is gone is tried again as a bare file name.
+        bare = Path(name).name if os.path.isabs(name) else name
+        places = [own] if name == "." else [folders[0] / name, *(folder / bare for folder in folders)]
+        if path := next((place for place in places if place.is_file()), None):
+            with h5py.File(path, "r") as file:
+                if isinstance(inner := file.get(key), h5py.Dataset):
+                    yield path
+                    yield from _virtual_sources(inner, label)
+                    continue
+        raise InputError(f"{label} is a virtual data set whose source {name} ({key}) is missing. Restore it.")

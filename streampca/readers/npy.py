@@ -1,0 +1,22 @@
+"""NumPy's .npy files."""
+
+from pathlib import Path
+from typing import IO, Any
+
+from numpy.lib import format as npy_format
+
+from streampca.readers.raw import RawArray
+
+
+def open_array(path: Path, var: str | None) -> RawArray:
+    file = path.absolute()
+    with file.open("rb") as stream:
+        return RawArray(label=str(path), paths=(file,), file=file, **read_header(stream))
+
+
+def read_header(stream: IO[bytes]) -> dict[str, Any]:
+    """The fields of a RawArray that the header gives."""
+    is_first_version = npy_format.read_magic(stream) == (1, 0)
+    read = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
+    shape, is_fortran, dtype = read(stream)
+    return {"shape": shape, "is_fortran": is_fortran, "dtype": dtype, "offset": stream.tell()}

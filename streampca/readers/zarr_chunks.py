@@ -1,0 +1,178 @@
+"""Decoding Zarr chunks in the calling thread.
+
+zarr's own reads run on a shared event loop, copy each chunk, and can't tell an absent chunk from a full one.
+"""
+
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import deflate
+import google_crc32c
+import numcodecs
+import numpy as np
+from numcodecs.compat import ensure_contiguous_ndarray
+
+from streampca.blocks import Array
+from streampca.readers.chunks import ChunkIndex
+from streampca.readers.raw import read_exactly, stored_offset
+
+# Gives a key's bytes, or a slice of them, or None where the key is absent.
+Fetch = Callable[[str, slice | None], Array | None]
+Decode = Callable[[Any], Any]
+
+ABSENT = 2**64 - 1  # in a shard's index
+
+
+@contextmanager
+def open_files(store: Path, prefix: str) -> Iterator[Fetch]:
+    """The keys under `prefix` in a folder or a zip file."""
+
+    def from_folder(key: str, part: slice | None) -> Array | None:
+        try:
+            descriptor = os.open(os.path.join(store, prefix, key), os.O_RDONLY)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            start, stop, _ = (part or slice(None)).indices(os.fstat(descriptor).st_size)
+            data = np.empty(max(0, stop - start), np.uint8)
+            read_exactly(descriptor, data, start)
+        finally:
+            os.close(descriptor)
+        return data
+
+    def from_zip(key: str, part: slice | None) -> Array | None:
+        try:
+            entry = archive.getinfo(f"{prefix}/{key}".lstrip("/"))
+        except KeyError:
+            return None
+        start, stop, _ = (part or slice(None)).indices(entry.file_size)
+        if part and entry.compress_type == zipfile.ZIP_STORED:  # zipfile would read its way to `start`
+            origin = stored_offset(store, entry)
+            return np.fromfile(store, np.uint8, count=max(0, stop - start), offset=origin + start)
+        with archive.open(entry) as stream:
+            stream.seek(start)
+            return np.frombuffer(stream.read(max(0, stop - start)), np.uint8)
+
+    if store.is_dir():
+        yield from_folder
+    else:
+        with zipfile.ZipFile(store) as archive:
+            yield from_zip
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How one chunk's bytes become an array."""
+
+    steps: Sequence[Decode]
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]  # the order in which they are stored
+    index: "Encoding | None" = None  # of a shard
+    index_bytes: slice | None = None
+
+    def decode(self, data: Any) -> Array:
+        for step in self.steps:
+            data = step(data)
+        values = ensure_contiguous_ndarray(data).view(np.uint8).view(self.dtype)
+        return values.reshape([self.shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
+
+    @staticmethod
+    def of(metadata: dict[str, Any], dtype: np.dtype[Any]) -> "Encoding | None":
+        """None for the rare codecs that are left to zarr."""
+        if metadata["zarr_format"] == 2:
+            configurations = [metadata["compressor"], *reversed(metadata["filters"] or ())]
+            steps = [numcodecs.get_codec(dict(each)).decode for each in configurations if each]
+            axes = tuple(range(len(metadata["chunks"])))
+            return Encoding(steps, dtype, metadata["chunks"], axes[:: -1 if metadata["order"] == "F" else 1])
+        shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+        match metadata["codecs"]:
+            case [{"name": "sharding_indexed", "configuration": sharding}]:
+                return _sharded(sharding, dtype, shape)
+        return _from_codecs(metadata["codecs"], dtype, shape)
+
+
+class ChunkFiles:
+    """One array's chunks, each in a file of its own or inside a shard."""
+
+    def __init__(self, fetch: Fetch, metadata: Any, encoding: Encoding | None) -> None:
+        self._fetch, self._metadata, self._encoding = fetch, metadata, encoding
+        chunks = metadata.chunks
+        self._per_file = [
+            outer // inner for outer, inner in zip(metadata.shards or chunks, chunks, strict=True)
+        ]
+        self._shard_indexes: dict[str, Array | None] = {}
+
+    def name(self, index: ChunkIndex) -> str:
+        return self._metadata.encode_chunk_key(
+            tuple(at // count for at, count in zip(index, self._per_file, strict=True))
+        )
+
+    def has(self, index: ChunkIndex) -> bool:
+        return self._fetch(self.name(index), slice(0)) is not None
+
+    def decode(self, index: ChunkIndex) -> Array | None:
+        assert self._encoding is not None
+        key, part = self.name(index), None
+        if self._encoding.index:
+            if (places := self._shard_index(key, self._encoding.index, self._encoding.index_bytes)) is None:
+                return None
+            start, length = places[tuple(np.mod(index, self._per_file))].tolist()
+            if start == ABSENT:
+                return None
+            part = slice(start, start + length)
+        data = self._fetch(key, part)
+        return None if data is None else self._encoding.decode(data)
+
+    def _shard_index(self, key: str, encoding: Encoding, part: slice | None) -> Array | None:
+        if key not in self._shard_indexes:
+            if len(self._shard_indexes) >= 64:
+                self._shard_indexes.clear()
+            data = self._fetch(key, part)
+            self._shard_indexes[key] = None if data is None else encoding.decode(data)
+        return self._shard_indexes[key]
+
+
+def _sharded(sharding: dict[str, Any], dtype: np.dtype[Any], shard: tuple[int, ...]) -> Encoding | None:
+    chunk = sharding["chunk_shape"]
+    grid = (*(outer // inner for outer, inner in zip(shard, chunk, strict=True)), 2)
+    inner = _from_codecs(sharding["codecs"], dtype, chunk)
+    index = _from_codecs(sharding["index_codecs"], np.dtype(np.uint64), grid)
+    if inner is None or index is None:
+        return None
+    size = 8 * int(np.prod(grid)) + 4 * len(index.steps)  # an index may carry checksums only
+    part = slice(size) if sharding.get("index_location") == "start" else slice(-size, None)
+    return Encoding(inner.steps, inner.dtype, inner.shape, inner.axes, index, part)
+
+
+def _from_codecs(codecs: Sequence[Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Encoding | None:
+    steps: list[Decode] = []
+    axes = tuple(range(len(shape)))
+    for codec in codecs:
+        settings = codec.get("configuration", {})
+        match codec["name"]:
+            case "transpose":
+                axes = tuple(axes[axis] for axis in settings["order"])
+            case "bytes":
+                dtype = dtype.newbyteorder(">" if settings.get("endian") == "big" else "<")
+            case "crc32c":
+                steps.append(_strip_checksum)
+            case "gzip":
+                steps.append(deflate.gzip_decompress)
+            case "zstd" | "blosc" as name:  # their frames describe themselves
+                steps.append(numcodecs.get_codec({"id": name}).decode)
+            case _:
+                return None
+    return Encoding(steps[::-1], dtype, shape, axes)
+
+
+def _strip_checksum(data: Any) -> Array:
+    data = np.frombuffer(data, np.uint8)
+    if google_crc32c.value(data[:-4]).to_bytes(4, "little") != data[-4:].tobytes():
+        raise ValueError("its checksum does not match")
+    return data[:-4]

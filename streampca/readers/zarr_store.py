@@ -1,0 +1,158 @@
+"""Zarr stores, versions 2 and 3, as folders or zip files."""
+
+import base64
+import json
+import os
+import struct
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import LocalStore, ZipStore
+
+from streampca.blocks import Array
+from streampca.errors import InputError
+from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE
+from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region
+from streampca.readers.containers import choose_array, missing_markers
+from streampca.readers.zarr_chunks import ChunkFiles, Encoding, open_files
+from streampca.source import Read, StoredArray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ZarrArray(StoredArray):
+    store: Path
+    key: str
+    metadata: Any  # zarr's
+    is_complete: bool  # streampca writes every chunk, so in its stores an absent one is lost data
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        encoding = Encoding.of(self.metadata.to_dict(), self.dtype)
+        with open_files(self.store, self.key) as fetch, _open_store(self.store) as store:
+            files = ChunkFiles(fetch, self.metadata, encoding)
+            library = None if encoding else _open_in(store, self.key)
+
+            def load(index: ChunkIndex) -> Array | None:
+                if library is None:
+                    chunk = files.decode(index)
+                else:
+                    chunk = np.asarray(library[chunk_region(self, index)]) if files.has(index) else None
+                if chunk is None and self.is_complete:
+                    raise InputError(
+                        f"{self.label}: chunk {files.name(index)} is missing. "
+                        "Restore the store or write it again."
+                    )
+                return chunk
+
+            yield chunk_reader(self, load, self.metadata.fill_value or 0, files.name)
+
+
+def open_array(path: Path, var: str | None) -> ZarrArray:
+    root = _root_key(path)
+    documents = _node_documents(path, root, only="")
+    if "shape" in documents[""]:
+        key = ""
+    elif var is None and documents[""].get("attributes", {}).get(KIND_ATTRIBUTE) == "codes":
+        key = "scores"
+    elif var and "shape" in _node_documents(path, root, only=var.strip("/")).get(var.strip("/"), {}):
+        key = var.strip("/")
+    else:
+        # zarr's own listing fails on the first member whose dtype it doesn't know.
+        documents = _node_documents(path, root)
+        shapes = {name: tuple(node["shape"]) for name, node in documents.items() if "shape" in node}
+        key = choose_array(path, shapes, var)
+    with _open_store(path) as store:
+        array = _open_in(store, f"{root}/{key}".strip("/"))
+    return describe_array(array, f"{path} ({key})" if key else str(path), path, key.rpartition("/")[2])
+
+
+def describe_array(array: "zarr.Array[Any]", label: str, store: Path, name: str) -> ZarrArray:
+    store = store.absolute()
+    return ZarrArray(
+        **describe_values(array, label),
+        name=name or None,
+        paths=(store,),
+        store=store,
+        key=array.path,
+        metadata=array.metadata,
+        is_complete=FORMAT_ATTRIBUTE in array.attrs,
+    )
+
+
+def describe_values(array: "zarr.Array[Any]", label: str) -> dict[str, Any]:
+    """The fields of a StoredArray that don't depend on where `array` is kept."""
+    attributes: dict[str, Any] = dict(array.attrs)
+    names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
+    # xarray keeps its _FillValue as the array's fill value in version 2, and floats as base64 in version 3.
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:
+        attributes.setdefault("_FillValue", array.fill_value)
+    if isinstance(marker := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+        is_base64 = marker.endswith("=")
+        attributes["_FillValue"] = (
+            struct.unpack("<d", base64.b64decode(marker)) if is_base64 else float(marker)
+        )
+    return {
+        "label": label,
+        "shape": array.shape,
+        "dtype": array.dtype,
+        "chunks": array.chunks,
+        "dimensions": tuple(names) if names and all(names) else None,
+        "markers": missing_markers(label, attributes, array.dtype),
+    }
+
+
+@contextmanager
+def _open_store(path: Path) -> Iterator[LocalStore | ZipStore]:
+    store = LocalStore(path, read_only=True) if path.is_dir() else ZipStore(path, mode="r")
+    try:
+        yield store
+    finally:
+        if store._is_open:  # a zip store that was never read can't be closed
+            store.close()
+
+
+def _open_in(store: LocalStore | ZipStore, key: str) -> "zarr.Array[Any]":
+    return zarr.open_array(store, path=key, mode="r")
+
+
+def _root_key(path: Path) -> str:
+    """Where the store starts: `zip -r data.zip data.zarr` puts it one folder down."""
+    return "" if path.is_dir() else min(_zipped_nodes(path), key=len)
+
+
+def _zipped_nodes(path: Path) -> list[str]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name.rpartition("/") for name in archive.namelist()]
+    return [folder for folder, _, name in names if name in ("zarr.json", ".zarray", ".zgroup")]
+
+
+def _node_documents(path: Path, root: str, only: str | None = None) -> dict[str, dict[str, Any]]:
+    """The metadata of each group and array under `root`, or of the one named `only`."""
+    documents = {}
+    with open_files(path, root) as fetch:
+
+        def visit(key: str) -> bool:
+            """Note the node at `key`, and tell whether it is a group."""
+            for name in ("zarr.json", ".zarray", ".zgroup"):
+                if (text := fetch(f"{key}/{name}".lstrip("/"), None)) is not None:
+                    documents[key] = json.loads(bytes(text))
+                    return "shape" not in documents[key]
+            return False
+
+        if only is not None:
+            visit(only)
+        elif path.is_dir():
+            for folder, children, _ in os.walk(path, followlinks=True):
+                if not visit("/".join(Path(folder).relative_to(path).parts)):
+                    children.clear()
+        else:
+            for node in map(PurePosixPath, _zipped_nodes(path)):
+                if node.is_relative_to(root):
+                    visit("/".join(node.relative_to(root).parts))
+    return documents

@@ -1,0 +1,67 @@
+"""The cores and memory that this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from streampca.units import MIB
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a job may use: `processes` processes, each with this memory and these threads."""
+
+    memory: int
+    threads: int
+    processes: int = 1
+
+
+def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:
+    """The least of RAM, the limits of every enclosing cgroup and SLURM's allocation."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for folder in _cgroup_folders(root, "memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limits += _numbers(folder / name)
+    cores = _count(environment, "SLURM_CPUS_PER_TASK") or _count(environment, "SLURM_CPUS_ON_NODE") or 1
+    limits.append(_count(environment, "SLURM_MEM_PER_NODE") * MIB)
+    limits.append(_count(environment, "SLURM_MEM_PER_CPU") * MIB * cores)
+    return min(limit for limit in limits if limit > 0)
+
+
+def core_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:
+    """The least of the CPU affinity, the quotas of every enclosing cgroup and SLURM's allocation."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [visible, _count(environment, "SLURM_CPUS_PER_TASK")]
+    for folder in _cgroup_folders(root, "cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            match [number for name in names for number in _numbers(folder / name)]:
+                case [quota, period]:
+                    limits.append(math.ceil(quota / period))
+    return min(limit for limit in limits if limit > 0)
+
+
+def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # version 2 lists none
+            mount = root / "sys/fs/cgroup" / controllers
+            inner = Path(group.lstrip("/"))
+            yield from (mount / folder for folder in (inner, *inner.parents))
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(word) for word in _text(path).split() if word.isdigit()]
+
+
+def _count(environment: Mapping[str, str], name: str) -> int:
+    value = environment.get(name, "")
+    return int(value) if value.isdigit() else 0

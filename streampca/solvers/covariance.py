@@ -1,0 +1,134 @@
+"""Eigenvectors of the scatter matrix: the fastest solver, where its error estimate allows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streampca.blocks import DOUBLE_ROUNDING, SINGLE_ROUNDING, Array
+from streampca.planner import Cost
+from streampca.solvers.spectrum import Request, Spectrum, check_total
+from streampca.summaries.scatter import Scatter, ScatterAccumulator
+
+# float64's error, as a share of all sums of squares. BLAS adds some hundred terms in one chain.
+DOUBLE_ERROR = 128 * DOUBLE_ROUNDING
+# Standard deviations of float32's measured, random error that must fit within the tolerance.
+SINGLE_MARGIN = 8
+# A looser tolerance would let close components mix by more than is promised.
+LOOSEST_TOLERANCE = 1e-5
+# Up to this width NumPy's full decomposition takes less time than importing SciPy's partial one.
+NUMPY_FEATURES = 1024
+PILOT_ROWS, PILOT_FEATURES = 1024, 96
+
+
+@dataclass(frozen=True)
+class Covariance:
+    single: bool  # try float32 products
+
+    name = "covariance"
+
+    @property
+    def description(self) -> str:
+        return "covariance in " + ("float32, checked" if self.single else "float64")
+
+    def cost(self, request: Request, n_samples: int, n_features: int) -> Cost:
+        matrix = 8 * n_features**2
+        vectors = 8 * n_features * request.most_components(n_samples, n_features)
+        return Cost(
+            per_row=9 * n_features,
+            per_thread=2 * matrix + 4096 * n_features,
+            per_result=matrix,
+            finish=max((6 if n_features <= NUMPY_FEATURES else 3) * matrix, 2 * matrix + 4 * vectors),
+            tile_rows=tile_rows(n_features),
+            part_rows=32 * n_features,
+        )
+
+    def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], ScatterAccumulator]:
+        pilot = partial(_suits_single, request, n_samples) if self.single else None
+        return partial(ScatterAccumulator, n_features, pilot)
+
+    def solve(self, scatter: Scatter, request: Request) -> Spectrum | None:
+        """None where the result can't be shown to be within the tolerance."""
+        count, n_features = scatter.mean.count, len(scatter.matrix)
+        scale = request.scale(scatter.matrix.diagonal(), count)
+        weights = np.ones(n_features) if scale is None else 1 / scale
+        uncentred = np.zeros(n_features) if request.center else math.sqrt(count) * scatter.mean.value
+        magnitude = (scatter.magnitude + uncentred**2) * weights**2
+        check_total(magnitude.sum())
+
+        # Features that never vary are left out, so that their variance is exactly 0.
+        live = np.flatnonzero(magnitude)
+        matrix = scatter.matrix.copy() if len(live) == n_features else scatter.matrix[np.ix_(live, live)]
+        if not request.center:
+            matrix += np.outer(uncentred[live], uncentred[live])
+        if scale is not None:
+            matrix *= weights[live]
+            matrix *= weights[live, None]
+        total = float(matrix.trace())
+        wanted = request.most_components(count, n_features)
+        found, directions = _leading_eigenpairs(matrix, min(wanted, len(live)))
+        del matrix
+        values = np.pad(found, (0, wanted - len(found)))
+        values = values[: request.count_kept(values, total)]
+        found, directions = found[: len(values)], directions[: len(values)]
+
+        rounding = (np.sqrt(scatter.rounding) * weights**2)[live]
+        if not _is_accurate(found, directions, magnitude, rounding, request):
+            return None
+        vectors = np.zeros((len(values), n_features))
+        vectors[: len(found), live] = directions
+        return Spectrum(scatter.mean, scale, values, vectors, total)
+
+
+def tile_rows(n_features: int) -> int:
+    """Enough rows that adding a tile's matrix to the sum costs little beside computing it."""
+    return min(8192, max(256, 6 * n_features))
+
+
+def _is_accurate(values: Array, vectors: Array, magnitude: Array, rounding: Array, request: Request) -> bool:
+    """Whether each value is within the tolerance, given each feature's sum of squares and float32 error."""
+    error = DOUBLE_ERROR * magnitude.sum()
+    if rounding.any():
+        error = error + SINGLE_MARGIN * (vectors**2 @ rounding) + 2 * SINGLE_ROUNDING * values
+    return bool((error <= min(request.tolerance, LOOSEST_TOLERANCE) * values).all())
+
+
+def _leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Largest first, with a vector in each row. `matrix` is destroyed."""
+    if len(matrix) <= NUMPY_FEATURES:
+        values, vectors = np.linalg.eigh(matrix)
+    else:
+        from scipy.linalg import eigh
+
+        wanted = (len(matrix) - count, len(matrix) - 1)
+        values, vectors = eigh(matrix.T, subset_by_index=wanted, overwrite_a=True, check_finite=False)
+    return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def _suits_single(request: Request, n_samples: int, tile: Array) -> bool:
+    """Predict from a corner of the data whether float32 will pass the check, to spare a second pass.
+
+    The eigenvalues of some of the features are lower bounds on those of all, so this errs towards float64.
+    """
+    wanted = request.most_components(n_samples, tile.shape[1])
+    width = min(tile.shape[1], max(PILOT_FEATURES, 4 * PILOT_FEATURES if request.share else 2 * wanted))
+    if len(tile) < 2 * width or width > 8 * PILOT_FEATURES:
+        return False
+    features = np.random.default_rng(0).permutation(tile.shape[1])[:width]
+    sample = tile[:: max(1, len(tile) // max(PILOT_ROWS, 2 * width)), np.sort(features)].astype(np.float64)
+    sample -= sample[0]
+    sample -= sample.mean(axis=0)
+    matrix = sample.T @ sample
+    squares = matrix.diagonal().copy()
+    if not 0 < squares.sum() < np.inf:
+        return False
+    if (scale := request.scale(squares, len(sample))) is not None:
+        matrix /= np.outer(scale, scale)
+        squares = matrix.diagonal().copy()
+    values, vectors = _leading_eigenpairs(matrix, min(wanted, int(np.count_nonzero(squares))))
+    kept = request.count_kept(values, squares.sum())
+    # A tile's error is about three roundings, and tiles' errors add up like a random walk.
+    rounding = 3 * SINGLE_ROUNDING * math.sqrt(len(tile) / n_samples) * squares
+    return _is_accurate(values[:kept], vectors[:kept], squares, rounding, request)

@@ -1,0 +1,55 @@
+"""From any solver's spectrum to a Model: the one place that settles signs, rank and ratios."""
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.missing import Gaps
+from streampca.model import Model
+from streampca.passes import Passes
+from streampca.solvers.spectrum import Request, Spectrum
+from streampca.source import Layout
+
+# Loadings this close to the largest count as tied with it, so that rounding can't flip a sign.
+SIGN_TIE = 1e-5
+
+
+def build_model(
+    spectrum: Spectrum, request: Request, layout: Layout, gaps: Gaps, solver: str, passes: Passes
+) -> Model:
+    rank = int(np.count_nonzero(spectrum.values))
+    values = spectrum.values[: max(rank, 1)] if request.share else spectrum.values
+    vectors = _complete_basis(spectrum.vectors[:rank], len(values))
+    sizes = np.abs(vectors)
+    leading = np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True), axis=1)
+    vectors *= np.sign(vectors[np.arange(len(vectors)), leading])[:, None]
+    degrees = spectrum.mean.count - request.ddof
+    shape = layout.feature_shape
+    return Model(
+        components=vectors.reshape(-1, *shape),
+        mean=spectrum.mean.value.reshape(shape) if request.center else np.zeros(shape),
+        scale=None if spectrum.scale is None else spectrum.scale.reshape(shape),
+        fill=None if gaps.fill is None else gaps.fill.reshape(shape),
+        explained_variance=values / degrees,
+        total_variance=spectrum.total / degrees,
+        n_samples=spectrum.mean.count,
+        layout=layout,
+        center=bool(request.center),
+        whiten=bool(request.whiten),
+        ddof=int(request.ddof),
+        missing=request.missing,
+        tolerance=float(request.tolerance),
+        solver=solver,
+        passes=passes.count,
+        absent_chunks=passes.absent_chunks,
+    )
+
+
+def _complete_basis(vectors: Array, count: int) -> Array:
+    """Add directions without variance. Any would do, so they are made to depend on `vectors`' span alone."""
+    if len(vectors) == count:
+        return np.array(vectors, order="C")
+    extra = np.random.default_rng(0).standard_normal((count - len(vectors), vectors.shape[1]))
+    for _ in range(2):  # the second round removes what rounding left
+        extra -= (extra @ vectors.T) @ vectors
+        extra = np.linalg.qr(extra.T)[0].T
+    return np.concatenate([vectors, extra], out=np.empty((count, vectors.shape[1])))

@@ -1,0 +1,67 @@
+"""Tall-skinny QR, then the SVD of R: accurate whatever the conditioning."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streampca.blocks import DOUBLE_ROUNDING
+from streampca.planner import Cost
+from streampca.solvers.covariance import tile_rows
+from streampca.solvers.spectrum import DEFAULT_TOLERANCE, RESOLUTION, Request, Spectrum, check_total
+
+if TYPE_CHECKING:
+    from streampca.summaries.factor import Factor, FactorAccumulator
+
+# A singular value's error, as a share of the largest.
+SINGULAR_ERROR = 8 * DOUBLE_ROUNDING
+
+
+@dataclass(frozen=True)
+class QR:
+    name = "qr"
+    description = "QR in float64"
+
+    def cost(self, request: Request, n_samples: int, n_features: int) -> Cost:
+        matrix = 8 * n_features**2
+        return Cost(
+            per_row=17 * n_features,
+            per_thread=5 * matrix + 4096 * n_features,
+            per_result=matrix,
+            finish=8 * matrix,
+            tile_rows=tile_rows(n_features),
+            part_rows=64 * n_features,
+        )
+
+    def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], "FactorAccumulator"]:
+        from streampca.summaries.factor import FactorAccumulator  # loads SciPy
+
+        return partial(FactorAccumulator, n_features, min(request.tolerance, DEFAULT_TOLERANCE) / 10)
+
+    def solve(self, factor: "Factor", request: Request) -> Spectrum | None:
+        """None where the result can't be shown to be within the tolerance."""
+        from scipy.linalg import svd
+
+        from streampca.summaries.lapack import append_rows
+
+        count, upper = factor.mean.count, factor.upper.copy(order="F")
+        scale = request.scale(np.einsum("ij,ij->j", upper, upper), count)
+        if not request.center:
+            append_rows(upper, math.sqrt(count) * factor.mean.value[None])
+        if scale is not None:
+            upper /= scale
+        total = check_total(float(np.einsum("ij,ij->", upper, upper)))
+        try:
+            _, singular, vectors = svd(upper, check_finite=False)
+        except np.linalg.LinAlgError:  # divide and conquer fails to converge on rare matrices
+            _, singular, vectors = svd(upper, check_finite=False, lapack_driver="gesvd")
+        values = singular[: request.most_components(count, len(upper))] ** 2
+        values = values[: request.count_kept(values, total)]
+        values[values < RESOLUTION * values[0]] = 0
+        smallest = singular[np.count_nonzero(values) - 1]
+        if 2 * SINGULAR_ERROR * singular[0] > request.tolerance * smallest:
+            return None
+        return Spectrum(factor.mean, scale, values, vectors[: len(values)], total)

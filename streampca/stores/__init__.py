@@ -1,0 +1,1 @@
+"""The stores that streampca writes. docs/stores.md describes the format."""

@@ -1,0 +1,139 @@
+"""Writing a Zarr v3 array from many tasks, with one writer for each chunk."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from streampca.blocks import Array, copy_into
+from streampca.readers import FORMAT_ATTRIBUTE
+from streampca.source import with_item
+from streampca.stores.groups import FORMAT_VERSION, write_document
+from streampca.units import MIB
+
+CHUNK_BYTES = 4 * MIB
+
+
+@dataclass(frozen=True)
+class Target:
+    """An array that is chunked along its samples only."""
+
+    path: Path
+    n_rows: int
+    row_shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    dimensions: tuple[str, ...]
+    axis: int = 0
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.row_shape) * self.dtype.itemsize
+
+    @property
+    def chunk_rows(self) -> int:
+        # Zarr pads the last chunk, so the rows are shared out evenly.
+        chunks = math.ceil(self.n_rows / max(1, CHUNK_BYTES // self.row_bytes))
+        return math.ceil(self.n_rows / chunks)
+
+    def rows_in(self, chunk: int) -> int:
+        return min(self.chunk_rows, self.n_rows - chunk * self.chunk_rows)
+
+    def create(self) -> None:
+        (self.path / "c").mkdir(parents=True)
+
+    def write_chunk(self, chunk: int, rows: Array) -> None:
+        values = (
+            np.zeros((self.chunk_rows, rows.shape[1]), self.dtype) if len(rows) < self.chunk_rows else rows
+        )
+        if values is not rows:
+            values[: len(rows)] = rows
+        values = np.moveaxis(values.reshape(-1, *self.row_shape), 0, self.axis)
+        data = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+        # No parents are made: a task that outlives a failed run must not bring its draft back.
+        path = self.path / "c"
+        for index in with_item((0,) * len(self.row_shape), self.axis, chunk):
+            if path.name != "c":
+                path.mkdir(exist_ok=True)
+            path /= str(index)
+        # A task that runs twice writes the same bytes, so the file is never truncated.
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(data.data)
+            file.write(google_crc32c.value(data).to_bytes(4, "little"))
+            file.flush()
+            if hasattr(os, "posix_fadvise"):  # starts the write to disk now, so the final flush is short
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def finish(self) -> None:
+        """Write the metadata. Until then no Zarr reader sees an array here."""
+        chunk_shape = with_item(self.row_shape, self.axis, self.chunk_rows)
+        document = {
+            "node_type": "array",
+            "shape": with_item(self.row_shape, self.axis, self.n_rows),
+            "data_type": self.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": "NaN",  # other readers show a lost chunk as NaN, not as plausible zeros
+            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
+            "dimension_names": self.dimensions,
+            "attributes": {FORMAT_ATTRIBUTE: FORMAT_VERSION},
+        }
+        write_document(self.path, document)
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    """The rows of chunks that a part shares with its neighbours. A merge writes those that become whole."""
+
+    target: Target
+    pieces: dict[int, Array]
+
+    def merge(self, other: "Leftovers") -> "Leftovers":
+        pieces = self.pieces | other.pieces
+        for chunk in self.pieces.keys() & other.pieces.keys():
+            pieces[chunk] = np.concatenate([self.pieces[chunk], other.pieces[chunk]])
+            if len(pieces[chunk]) == self.target.rows_in(chunk):
+                self.target.write_chunk(chunk, pieces.pop(chunk))
+        return Leftovers(self.target, pieces)
+
+
+class RowWriter:
+    """Takes consecutive rows, and writes each chunk that they fill."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._buffer = np.empty((target.chunk_rows, math.prod(target.row_shape)), target.dtype)
+        self._chunk = self._filled = 0
+        self._pieces: dict[int, Array] = {}
+
+    def write(self, first_row: int, rows: Array) -> None:
+        while len(rows):
+            self._chunk, position = divmod(first_row, len(self._buffer))
+            room = self._target.rows_in(self._chunk) - position
+            count = min(room, len(rows))
+            copy_into(self._buffer[self._filled : self._filled + count], rows[:count])
+            self._filled += count
+            if count == room:
+                self._close_chunk()
+            first_row, rows = first_row + count, rows[count:]
+
+    def finish(self) -> Leftovers:
+        self._close_chunk()
+        return Leftovers(self._target, self._pieces)
+
+    def _close_chunk(self) -> None:
+        rows, self._filled = self._buffer[: self._filled], 0
+        if len(rows) == self._target.rows_in(self._chunk):
+            self._target.write_chunk(self._chunk, rows)
+        elif len(rows):
+            self._pieces[self._chunk] = rows.copy()
+
+
+def write_array(path: Path, values: Array, dimensions: tuple[str, ...]) -> None:
+    target = Target(path, len(values), values.shape[1:], values.dtype, dimensions)
+    target.create()
+    RowWriter(target).write(0, values.reshape(len(values), -1))
+    target.finish()

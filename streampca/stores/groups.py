@@ -1,0 +1,66 @@
+"""The Zarr groups at the top of streampca's stores."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from streampca import __version__
+from streampca.errors import InputError, PathNotFoundError, reading
+from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE, local_path
+
+FORMAT_VERSION = 1
+KINDS = {"model": "a model", "codes": "codes", "decoded": "decoded data", "example": "example data"}
+FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
+
+
+def write_group(path: Path, kind: str, **attributes: Any) -> None:
+    marks = {FORMAT_ATTRIBUTE: FORMAT_VERSION, KIND_ATTRIBUTE: kind, "streampca_version": __version__}
+    write_document(path, {"node_type": "group", "attributes": marks | attributes})
+
+
+def write_document(path: Path, document: dict[str, Any]) -> None:
+    (path / "zarr.json").write_text(json.dumps({"zarr_format": 3, **document}, indent=2, allow_nan=False))
+
+
+def read_group(location: str | os.PathLike[str], *kinds: str) -> tuple[Path, dict[str, Any]]:
+    """The path and attributes of a finished store of one of these kinds."""
+    path = local_path(location)
+    if not path.exists():
+        raise PathNotFoundError(f"{path} does not exist. Check the path.")
+    with reading(str(path / "zarr.json")):
+        attributes = _attributes(path) if (path / "zarr.json").is_file() else {}
+    wanted = " or ".join(KINDS[kind] for kind in kinds)
+    if KIND_ATTRIBUTE not in attributes:
+        raise InputError(f"{path} is not a finished store that streampca wrote. Pass {wanted}.")
+    if (version := attributes.get(FORMAT_ATTRIBUTE)) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, but this streampca reads version {FORMAT_VERSION}. "
+            "Upgrade streampca."
+        )
+    if (kind := attributes[KIND_ATTRIBUTE]) not in kinds:
+        raise InputError(f"{path} holds {KINDS.get(kind, kind)}. Pass {wanted}.")
+    return path, attributes
+
+
+def is_ours(path: Path, mark: str = KIND_ATTRIBUTE) -> bool:
+    try:
+        return mark in _attributes(path)
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def foreign_entries(group: Path) -> Iterator[Path]:
+    """What others have added to one of streampca's groups or arrays."""
+    for entry in group.iterdir():
+        if entry.name in ("zarr.json", *FILE_MANAGERS_FILES) or (entry.name == "c" and not is_ours(group)):
+            continue
+        if is_ours(entry, FORMAT_ATTRIBUTE):
+            yield from foreign_entries(entry)
+        else:
+            yield entry
+
+
+def _attributes(path: Path) -> dict[str, Any]:
+    return json.loads((path / "zarr.json").read_bytes()).get("attributes", {})

@@ -1,0 +1,1 @@
+"""Statistics of a run of rows, with an associative `merge`."""
