@@ -73,6 +73,10 @@ def reading(place: str) -> Iterator[None]:
         yield
     except (StreamPCAError, MemoryError):
         raise
+    except BlockingIOError as error:
+        raise InputError(
+            f"{place} is locked by a program that has it open for writing. Close it there."
+        ) from error
     except PermissionError as error:
         raise InputError(f"{place} can't be read: {error.strerror}.") from error
     except Exception as error:

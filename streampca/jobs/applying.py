@@ -17,6 +17,8 @@ from streampca.source import Source, without_item
 from streampca.stores.arrays import Leftovers, RowWriter, Target
 from streampca.stores.models import load
 
+TILE_ROWS = 256  # enough to pay for packing the weights
+
 ModelLike = Model | str | os.PathLike[str]
 
 
@@ -58,7 +60,7 @@ def model_cost(model: Model, per_row: int, chunk_bytes: int = 0) -> Cost:
         per_thread=4 * chunk_bytes,
         per_result=2 * chunk_bytes,
         shared=3 * model.components.nbytes + 8 * model.mean.nbytes,
-        tile_rows=min(256, max(1, 2**21 // model.n_features)),
+        tile_rows=min(TILE_ROWS, max(1, 2**21 // model.n_features)),
     )
 
 

@@ -94,11 +94,7 @@ class Hdf5Array(StoredArray):
 
 
 def open_array(path: Path, var: str | None) -> StoredArray:
-    try:
-        file = h5py.File(path, "r")
-    except BlockingIOError as error:
-        raise InputError(f"{path} is locked by a program that is writing it. Wait until it ends.") from error
-    with file:
+    with h5py.File(path, "r") as file:
         if var is None or not isinstance(file.get(var), h5py.Dataset):
             var = choose_array(path, _shapes(file), var)
         return describe_dataset(file[var], f"{path} ({var})", (path.absolute(),))

@@ -20,6 +20,7 @@ SINGLE_MARGIN = 8
 LOOSEST_TOLERANCE = 1e-5
 # Up to this width NumPy's full decomposition takes less time than importing SciPy's partial one.
 NUMPY_FEATURES = 1024
+SHORTEST_TILE, LONGEST_TILE = 256, 8192
 PILOT_ROWS, PILOT_FEATURES = 1024, 96
 
 
@@ -84,7 +85,7 @@ class Covariance:
 
 def tile_rows(n_features: int) -> int:
     """Enough rows that adding a tile's matrix to the sum costs little beside computing it."""
-    return min(8192, max(256, 6 * n_features))
+    return min(LONGEST_TILE, max(SHORTEST_TILE, 6 * n_features))
 
 
 def _is_accurate(values: Array, vectors: Array, magnitude: Array, rounding: Array, request: Request) -> bool:

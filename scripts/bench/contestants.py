@@ -1,0 +1,189 @@
+"""One timed process: contestants NAME INPUT OUTPUT.
+
+Each contestant does its imports and returns the job, so that the time without imports can be shown too.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+N_COMPONENTS = 32
+DASK_CHUNK_BYTES = 64 * 2**20
+
+Job = Callable[[], Any]
+
+
+def open_array(path: Path) -> Any:
+    if path.suffix == ".npy":
+        import numpy as np
+
+        return np.load(path, mmap_mode="r")
+    if path.suffix == ".h5":
+        import h5py
+
+        return h5py.File(path, "r")["x"]
+    import zarr
+
+    return zarr.open_array(path, mode="r")
+
+
+def batch_rows(array: Any, size: int) -> int:
+    """About `size` bytes of whole chunks."""
+    chunk = getattr(array, "chunks", (1,))[0]
+    return max(1, size // (4 * array.shape[1] * chunk)) * chunk
+
+
+def open_dask(path: Path) -> Any:
+    import dask.array as da
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)  # as Dask's best practices say
+    array = open_array(path)
+    rows = batch_rows(array, DASK_CHUNK_BYTES)
+    if path.suffix != ".npy":
+        return da.from_array(array, chunks=(rows, -1), name=False)
+
+    def load(block_info: Any) -> Any:  # from_array would copy the whole map
+        return open_array(path)[slice(*block_info[None]["array-location"][0])].view(type(meta))
+
+    meta = da.utils.meta_from_array(None, 2, array.dtype)
+    return da.map_blocks(load, chunks=da.core.normalize_chunks((rows, -1), array.shape), meta=meta)
+
+
+def streampca_fit(path: Path, output: Path) -> Job:
+    import dask.threaded  # noqa: F401
+
+    from streampca import fit
+
+    open_array(path)
+    return lambda: fit(path, N_COMPONENTS).explained_variance
+
+
+def floor(path: Path, output: Path) -> Job:
+    """Decoding and float32 syrk on every core, with no centring, checks or eigenvectors. It is not a PCA."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import numpy as np
+    from threadpoolctl import threadpool_limits
+
+    from streampca.readers import open_path
+    from streampca.resources import core_limit
+
+    array, cores = open_path(path), core_limit()
+    n_samples, width = array.shape
+    rows = batch_rows(open_array(path), max(2**21, 16 * width**2))
+    starts = iter(range(0, n_samples, rows))
+
+    def work(_: int) -> None:
+        out = np.empty((width, width), np.float32)
+        with array.open() as read:
+            for start in starts:
+                block, _ = read((slice(start, min(n_samples, start + rows)), slice(0, width)))
+                np.matmul(block.T, block, out=out)
+                del block
+
+    def job() -> None:
+        with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
+            list(pool.map(work, range(cores)))
+
+    return job
+
+
+def numpy_loop(path: Path, output: Path) -> Job:
+    import numpy as np
+
+    array = open_array(path)
+
+    def job() -> Any:
+        n_samples, width = array.shape
+        rows, shift = batch_rows(array, 2**24), array[:1].astype(np.float64)
+        sums, products = np.zeros(width), np.zeros((width, width))
+        for start in range(0, n_samples, rows):
+            block = array[start : start + rows] - shift
+            sums += block.sum(axis=0)
+            products += block.T @ block
+        return np.linalg.eigh((products - np.outer(sums, sums) / n_samples) / (n_samples - 1))[0][::-1]
+
+    return job
+
+
+def sklearn_pca(path: Path, output: Path, solver: str = "auto") -> Job:
+    import numpy as np
+    from sklearn.decomposition import PCA
+
+    array = open_array(path)
+    pca = PCA(N_COMPONENTS, svd_solver=solver, copy=False, random_state=0)
+    return lambda: pca.fit(np.load(path) if path.suffix == ".npy" else array[...]).explained_variance_
+
+
+def incremental_pca(path: Path, output: Path) -> Job:
+    from sklearn.decomposition import IncrementalPCA
+
+    array = open_array(path)
+
+    def job() -> Any:
+        pca, rows = IncrementalPCA(N_COMPONENTS), batch_rows(array, max(2**24, 20 * array.shape[1] ** 2))
+        for start in range(0, array.shape[0], rows):
+            pca.partial_fit(array[start : start + rows])
+        return pca.explained_variance_
+
+    return job
+
+
+def dask_ml_pca(path: Path, output: Path, solver: str = "auto") -> Job:
+    from dask_ml.decomposition import PCA
+
+    data = open_dask(path)
+    return lambda: PCA(N_COMPONENTS, svd_solver=solver, random_state=0).fit(data).explained_variance_
+
+
+def dask_cov(path: Path, output: Path) -> Job:
+    import dask.array as da
+    from scipy.linalg import eigh
+
+    data = open_dask(path)
+    top = (data.shape[1] - N_COMPONENTS, data.shape[1] - 1)
+    return lambda: eigh(da.cov(data, rowvar=False).compute(), subset_by_index=top)[0][::-1]
+
+
+def dask_ml_apply(path: Path, output: Path, method: str) -> Job:
+    """Uncompressed float32, as streampca writes, but with no checksum and no flush to disk."""
+    import numpy as np
+    from dask_ml.decomposition import PCA
+
+    reference = np.load(Path(os.environ["BENCH_REFERENCE"]))
+    pca = PCA(N_COMPONENTS)
+    pca.components_, pca.mean_ = (reference[name].astype("f4") for name in ("components", "mean"))
+    pca.n_components_, pca.n_features_in_ = pca.components_.shape
+    data = open_dask(path)
+    if method == "inverse_transform":
+        data = data.rechunk((DASK_CHUNK_BYTES // (4 * pca.n_features_in_), -1))
+    return lambda: getattr(pca, method)(data).to_zarr(output, compressors=None)
+
+
+CONTESTANTS: dict[str, tuple[Any, ...]] = {
+    "streampca.fit()": (streampca_fit,),
+    "floor": (floor,),
+    "NumPy loop": (numpy_loop,),
+    "scikit-learn": (sklearn_pca,),
+    "scikit-learn eigh": (sklearn_pca, "covariance_eigh"),
+    "IncrementalPCA": (incremental_pca,),
+    "dask-ml": (dask_ml_pca,),
+    "dask-ml full": (dask_ml_pca, "full"),
+    "dask cov": (dask_cov,),
+    "dask-ml transform": (dask_ml_apply, "transform"),
+    "dask-ml inverse": (dask_ml_apply, "inverse_transform"),
+}
+
+if __name__ == "__main__":
+    prepare, *settings = CONTESTANTS[sys.argv[1]]
+    run = prepare(Path(sys.argv[2]), Path(sys.argv[3]), *settings)
+    began = time.perf_counter()
+    variances = run()
+    seconds = time.perf_counter() - began
+    found = [] if variances is None else variances[:N_COMPONENTS].tolist()
+    print(json.dumps({"work_seconds": seconds, "explained_variance": found}))

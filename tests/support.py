@@ -1,0 +1,217 @@
+"""An independent reference, and the ways in which users store an array."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import dask.array as da
+import h5py
+import hdf5plugin
+import numcodecs
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
+
+COMMAND = str(Path(sys.executable).with_name("streampca"))
+REAL_DATA = Path(os.environ.get("STREAMPCA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def real_file(name):
+    if not (REAL_DATA / name).exists():
+        pytest.skip(f"{name} is not in {REAL_DATA}; set STREAMPCA_TEST_DATA")
+    return REAL_DATA / name
+
+
+def command(*arguments, status=0, **options):
+    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def correlated(n_samples, n_features, seed=0, deviations=None, offset=3.0):
+    """Rows whose variances are near 1/j in a random basis."""
+    random = np.random.default_rng(seed)
+    if deviations is None:
+        deviations = np.arange(1, n_features + 1) ** -0.5
+    basis = np.linalg.qr(random.standard_normal((n_features, n_features)))[0]
+    rows = (random.standard_normal((n_samples, n_features)) * deviations) @ basis
+    return rows + offset * random.standard_normal(n_features)
+
+
+def dense_svd(data, center=True, standardize=False, ddof=1):
+    """Variances and components from NumPy's float64 SVD."""
+    rows = np.asarray(data, np.float64).reshape(len(data), -1)
+    centred = rows - rows[0]
+    centred -= centred.mean(axis=0)
+    deviations = centred.std(axis=0, ddof=ddof)
+    rows = centred if center else rows
+    if standardize:
+        rows = rows / np.where(deviations > 0, deviations, 1)
+    if len(rows) > 10 * rows.shape[1]:
+        rows = np.linalg.qr(rows, mode="r")
+    _, singular, components = np.linalg.svd(rows, full_matrices=False)
+    return singular**2 / (len(data) - ddof), components
+
+
+def assert_promise(model, data, **options):
+    """The accuracy promise, against the dense SVD."""
+    variances, components = dense_svd(data, **options)
+    count = model.n_components
+    resolved = variances[:count] > 1e-16 * variances[0]
+    assert_allclose(model.explained_variance[resolved], variances[:count][resolved], rtol=1e-6)
+    assert (model.explained_variance[~resolved] <= 2e-16 * variances[0]).all()
+    assert (model.explained_variance[variances[:count] < 1e-20 * variances[0]] == 0).all()
+    assert_allclose(model.total_variance, variances.sum(), rtol=1e-6)
+    found = model.components.reshape(count, -1)
+    assert_allclose(found @ found.T, np.eye(count), atol=1e-10)
+    gaps = np.concatenate([[True], variances[1:] < 0.99 * variances[:-1], [True]])
+    apart = (gaps[:-1] & gaps[1:])[:count] & resolved
+    assert (np.abs(np.sum(found * components[:count], axis=1))[apart] >= 1 - 1e-6).all()
+    assert model.n_samples == len(data)
+
+
+def read(store, name):
+    return zarr.open_array(Path(store) / name, mode="r")[...]
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def flip_bit(path, position=5):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 1
+    path.write_bytes(data)
+
+
+def tiles_of(data):
+    """Chunks that divide no axis evenly."""
+    return tuple(max(1, size // 3 + 1) for size in data.shape)
+
+
+def write_zarr(folder, data, name="data.zarr", **options):
+    options.setdefault("chunks", tiles_of(data))
+    zarr.create_array(folder / name, shape=data.shape, dtype=data.dtype, **options)[...] = data
+    return folder / name
+
+
+def write_hdf5(folder, data, userblock_size=0, **options):
+    with h5py.File(folder / "data.h5", "w", userblock_size=userblock_size) as file:
+        file.create_dataset("group/x", data=data, **options)
+        file["labels"] = np.arange(len(data))
+    return folder / "data.h5"
+
+
+def write_npy(folder, data, name="data.npy"):
+    np.save(folder / name, data)
+    return folder / name
+
+
+def write_npz(folder, data, save=np.savez):
+    save(folder / "data.npz", x=data, labels=np.arange(len(data)))
+    return folder / "data.npz"
+
+
+def _zarr_group(folder, data, zarr_format):
+    group = zarr.open_group(folder / "data.zarr", mode="w", zarr_format=zarr_format)
+    group.create_group("inner").create_array("x", data=data, chunks=tiles_of(data))
+    group.create_array("labels", data=np.arange(len(data)))
+    return folder / "data.zarr"
+
+
+def _sharded(folder, data, location="end"):
+    shards = {"shape": tuple(2 * size for size in tiles_of(data)), "index_location": location}
+    return write_zarr(folder, data, shards=shards)
+
+
+def _zipped(store, inside, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(store.with_suffix(".zip"), "w", compression) as archive:
+        for path in store.rglob("*"):
+            archive.write(path, inside / path.relative_to(store))
+    shutil.rmtree(store)
+    return store.with_suffix(".zip")
+
+
+def _virtual(folder, data):
+    layout = h5py.VirtualLayout(data.shape, data.dtype)
+    layout[...] = h5py.VirtualSource(write_hdf5(folder, data).name, "group/x", data.shape)
+    with h5py.File(folder / "virtual.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    return folder / "virtual.h5"
+
+
+def _files(folder, data):
+    for index, rows in enumerate(np.array_split(data, 12)):
+        write_npy(folder, rows, f"part-{index}.npy")
+    return folder / "part-*.npy"
+
+
+def _in_memory_hdf5(folder, data):
+    file = h5py.File(folder / "unsaved.h5", "w", driver="core", backing_store=False)
+    return file.create_dataset("x", data=data, chunks=tiles_of(data))
+
+
+def _chunked(**options):
+    return lambda folder, data: write_hdf5(folder, data, chunks=tiles_of(data), **options)
+
+
+def _zarr(**options):
+    return lambda folder, data: write_zarr(folder, data, **options)
+
+
+FILES = {
+    "npy": write_npy,
+    "npy in Fortran order": lambda folder, data: write_npy(folder, np.asfortranarray(data)),
+    "npz": write_npz,
+    "npz compressed": lambda folder, data: write_npz(folder, np.asfortranarray(data), np.savez_compressed),
+    "hdf5 contiguous": write_hdf5,
+    "hdf5 with a user block": lambda folder, data: write_hdf5(folder, data, userblock_size=512),
+    "hdf5 chunked": _chunked(),
+    "hdf5 gzip": _chunked(compression="gzip"),
+    "hdf5 gzip shuffled": _chunked(compression="gzip", shuffle=True),
+    "hdf5 lzf checksummed": _chunked(compression="lzf", fletcher32=True),
+    "hdf5 blosc": _chunked(**hdf5plugin.Blosc()),
+    "hdf5 zstd": _chunked(shuffle=True, **hdf5plugin.Zstd()),
+    "hdf5 lz4": _chunked(**hdf5plugin.LZ4()),
+    "hdf5 virtual": _virtual,
+    "zarr 3": write_zarr,
+    "zarr 3 uncompressed": _zarr(compressors=None),
+    "zarr 3 gzip checksummed": _zarr(compressors=[GzipCodec(), Crc32cCodec()]),
+    "zarr 3 blosc big-endian": _zarr(compressors=BloscCodec(), serializer=BytesCodec(endian="big")),
+    "zarr 3 transposed": lambda folder, data: write_zarr(
+        folder, data, filters=[TransposeCodec(order=[*range(1, data.ndim), 0])]
+    ),
+    "zarr 3 rare codec": _zarr(compressors={"name": "numcodecs.lz4", "configuration": {}}),
+    "zarr 3 sharded": _sharded,
+    "zarr 3 sharded, index first": lambda folder, data: _sharded(folder, data, "start"),
+    "zarr 3 group": lambda folder, data: _zarr_group(folder, data, 3),
+    "zarr 3 sharded zip": lambda folder, data: _zipped(_sharded(folder, data), Path()),
+    "zarr 2": _zarr(zarr_format=2),
+    "zarr 2 Fortran, filtered": _zarr(
+        zarr_format=2, order="F", filters=[numcodecs.Shuffle(1)], compressors=numcodecs.Blosc()
+    ),
+    "zarr 2 group": lambda folder, data: _zarr_group(folder, data, 2),
+    "zarr 2 folder, zipped": lambda folder, data: _zipped(
+        _zarr_group(folder, data, 2), Path("data.zarr"), zipfile.ZIP_DEFLATED
+    ),
+}
+OBJECTS = {
+    "numpy": lambda folder, data: data,
+    "memory map": lambda folder, data: np.load(write_npy(folder, data), mmap_mode="r"),
+    "dask": lambda folder, data: da.from_array(data, chunks=tiles_of(data)),
+    "zarr array": lambda folder, data: zarr.open_array(write_zarr(folder, data), mode="r"),
+    "zarr array in memory": lambda folder, data: zarr.create_array({}, data=data, chunks=tiles_of(data)),
+    "h5py, open for writing": lambda folder, data: h5py.File(_chunked()(folder, data), "r+")["group/x"],
+    "h5py, open for reading": lambda folder, data: h5py.File(_chunked()(folder, data))["group/x"],
+    "h5py in memory": _in_memory_hdf5,
+    "xarray": lambda folder, data: xr.DataArray(data),
+    "xarray on dask": lambda folder, data: xr.DataArray(da.from_array(data, chunks=tiles_of(data))),
+}
+INPUTS = FILES | OBJECTS | {"glob": _files}

@@ -1,0 +1,66 @@
+"""A real cluster of worker processes, on loopback."""
+
+import json
+
+import dask.array as da
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from numpy.testing import assert_allclose
+from support import INPUTS, assert_promise, command, correlated, read, write_npy
+
+import streampca
+
+DATA = correlated(60_000, 40)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit="1GB",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+    ) as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize(
+    "form", ["hdf5 lz4", "h5py, open for reading", "zarr 3 sharded zip", "npz compressed", "numpy", "dask"]
+)
+def test_an_active_client_runs_every_pass(cluster, form, tmp_path):
+    source = INPUTS[form](tmp_path, DATA)
+    with Client(cluster), get_task_stream() as stream:
+        model = streampca.fit(source, 5, solver="qr" if form == "numpy" else "auto")
+        streampca.encode(model, source, tmp_path / "codes.zarr")
+        written = streampca.decode(tmp_path / "codes.zarr", tmp_path / "restored.zarr")
+        evaluation = streampca.evaluate(model, source)
+    assert len({task["key"][0] for task in stream.data if "streampca-part" in str(task["key"])}) == 4
+    assert_promise(model, DATA)
+    assert_allclose(read(written.path, written.array), model.inverse_transform(model.transform(DATA)))
+    assert evaluation.explained_variance_ratio == pytest.approx(model.explained_variance_ratio.sum())
+
+
+def test_a_persisted_dask_array(cluster):
+    with Client(cluster):
+        assert_promise(streampca.fit((da.from_array(DATA, chunks=(7000, 40)) + 0).persist(), 3), DATA)
+
+
+def test_the_command_takes_an_address_or_a_file_and_relative_paths(cluster, tmp_path):
+    write_npy(tmp_path, DATA)
+    (tmp_path / "scheduler.json").write_text(json.dumps({"address": cluster.scheduler_address}))
+    for scheduler in (cluster.scheduler_address, "scheduler.json"):
+        options = ("data.npy", "-k", 3, "--scheduler", scheduler)
+        done = command("fit", *options, "-o", "model.zarr", "--overwrite", cwd=tmp_path)
+        assert "Fitting: 100%" in done.stderr
+        assert_promise(streampca.load(tmp_path / "model.zarr"), DATA)
+    plan = json.loads(command("plan", *options, "--json", cwd=tmp_path).stdout)
+    assert (plan["processes"], plan["threads"], plan["budget"]) == (2, 1, 5 * 10**8)
+
+
+def test_errors_come_back_from_workers(cluster, tmp_path):
+    data = DATA.copy()
+    data[50_000, 3] = float("nan")
+    with pytest.raises(streampca.InputError, match=r"data\.npy: row 50000, feature 3"):
+        streampca.fit(write_npy(tmp_path, data), 2, scheduler=cluster.scheduler_address)

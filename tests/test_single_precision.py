@@ -1,0 +1,114 @@
+"""float32 products, on data chosen to make their rounding errors add up."""
+
+import numpy as np
+import pytest
+from support import assert_promise, correlated, dense_svd
+
+import streampca
+from streampca.solvers import covariance
+from streampca.solvers.spectrum import Request
+from streampca.summaries.scatter import ScatterAccumulator
+
+SHAPE = (40_000, 64)
+
+
+def awkward(kind, seed=0, shape=SHAPE):
+    random = np.random.default_rng(seed)
+    data = correlated(*shape, seed)
+    match kind:
+        case "binary":
+            data = 0.1 * (data > data.mean(axis=0) + 0.3)
+        case "one-hot":
+            data = np.eye(shape[1])[random.zipf(1.5, shape[0]) % shape[1]]
+        case "sparse":
+            data = 0.7 * (random.random(shape) < np.geomspace(0.2, 1e-3, shape[1]))
+        case "twin features":
+            data = np.repeat(data[:, : shape[1] // 16], 16, axis=1)
+            data[::100] += 0.3 * random.standard_normal(data[::100].shape)
+        case "repeated rows":
+            data = np.repeat(data[: shape[0] // 500], 500, axis=0)
+        case "one dominant direction":
+            data += 30 * random.standard_normal((shape[0], 1))
+        case "outlying row":
+            data[shape[0] // 2] = -9999
+        case "heavy tails":
+            data *= random.standard_t(2, (shape[0], 1))
+        case "sorted":
+            data += np.linspace(0, 50, shape[0])[:, None]
+        case "large offset":
+            data += 1e4
+        case "mixed scales":
+            data *= np.logspace(-6, 6, shape[1])
+        case "tiny":
+            data *= 1e-25
+        case "huge":
+            data *= 1e25
+        case "faint late feature":
+            data[:, 7] *= 1e-28 * (np.arange(shape[0]) > shape[0] // 2)
+    return data.astype(np.float32)
+
+
+KINDS = [
+    *("plain", "binary", "one-hot", "sparse", "twin features", "repeated rows", "one dominant direction"),
+    *("outlying row", "heavy tails", "sorted", "large offset", "mixed scales", "tiny", "huge"),
+    "faint late feature",
+]
+
+
+@pytest.fixture(autouse=True)
+def _every_job_is_large(monkeypatch):
+    monkeypatch.setattr("streampca.solvers.SINGLE_LEAST_PRODUCTS", 0)
+
+
+def in_float32(data, tile_rows=2000):
+    accumulator = ScatterAccumulator(data.shape[1], suits_single=lambda tile: True)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(data), tile_rows):
+            accumulator.add(start, data[start : start + tile_rows])
+    return accumulator.finish()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
+def test_whatever_the_check_accepts_is_within_the_tolerance(kind, options):
+    data = awkward(kind)
+    scatter, exact = in_float32(data), dense_svd(data, **options)[0]
+    for k in (1, 4, 16, 64):
+        for tolerance in (2e-7, 1e-6, 1e-5):
+            if spectrum := covariance.Covariance(single=True).solve(
+                scatter, Request(k, tolerance=tolerance, **options)
+            ):
+                assert spectrum.values / (len(data) - 1) == pytest.approx(exact[:k], rel=tolerance, abs=0)
+    assert_promise(streampca.fit(data, 16, **options), data, **options)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_ordinary_data_take_float32_in_one_pass(dtype):
+    data = (100 * awkward("plain")).astype(dtype)
+    model = streampca.fit(data, 8)
+    error = np.abs(model.explained_variance / dense_svd(data)[0][:8] - 1).max()
+    assert 1e-12 < error < 1e-7
+    assert model.passes == 1
+
+
+def test_a_steep_spectrum_is_foreseen_and_takes_one_pass():
+    data = correlated(*SHAPE, deviations=np.logspace(0, -3, 64)).astype("f4")
+    model = streampca.fit(data)
+    assert_promise(model, data)
+    assert model.passes == 1
+
+
+def test_a_misleading_start_costs_a_pass_not_accuracy():
+    data = correlated(*SHAPE)
+    data[20_000:] += 100 * np.random.default_rng(1).standard_normal((20_000, 1))
+    data = data.astype("f4")
+    model = streampca.fit(data, 8, workers=1)
+    assert_promise(model, data)
+    assert (model.solver, model.passes) == ("covariance", 2)
+
+
+def test_nan_is_still_named():
+    data = awkward("plain")
+    data[30_001, 5] = np.nan
+    with pytest.raises(streampca.InputError, match="row 30001, feature 5 is missing"):
+        streampca.fit(data, 8)
