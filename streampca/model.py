@@ -14,6 +14,7 @@ from streampca.blocks import Array, as_numpy, float_type, is_instance
 from streampca.errors import InputError
 from streampca.missing import Gaps
 from streampca.projection import Decoder, Encoder, apply_in_tiles
+from streampca.resources import core_limit
 from streampca.source import Layout, check_numbers, describe_features, find_sample_axis
 
 # float32 arithmetic serves float32 data while the weakest component has this share of the variance.
@@ -158,7 +159,7 @@ class Model:
 
 def _apply(step: Encoder | Decoder, rows: Any) -> Any:
     if isinstance(rows, np.ndarray):
-        return apply_in_tiles(step, rows)
+        return apply_in_tiles(step, rows, threads=core_limit() if len(rows) > 4096 else 1)
     rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1)).reshape(rows.shape[0], -1)
     return rows.map_blocks(
         partial(_apply_to_block, step),

@@ -1,12 +1,16 @@
 """Encoding and decoding one tile."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from streampca.blas import blas_threads
 from streampca.blocks import Array, Scratch, subtract_row, worst_cell
 from streampca.missing import Gaps
+
+TILES_PER_THREAD = 16  # the least that pays for starting one
 
 
 @dataclass(frozen=True)
@@ -51,14 +55,25 @@ class Decoder:
         return subtract_row(out, -self.mean, out).astype(self.dtype, copy=False)
 
 
-def apply_in_tiles(step: Encoder | Decoder, rows: Array, first_row: int = 0) -> Array:
+def apply_in_tiles(step: Encoder | Decoder, rows: Array, first_row: int = 0, threads: int = 1) -> Array:
     """`step` on rows in memory, with temporaries the size of a tile."""
     out = np.empty((len(rows), step.weights.shape[1]), step.dtype)
-    scratch, tile_rows = Scratch(), max(256, 2**19 // max(step.weights.shape))
-    with np.errstate(all="ignore"):
-        for start in range(0, len(rows), tile_rows):
-            tile = rows[start : start + tile_rows]
-            out[start : start + tile_rows] = step.apply(
-                first_row + start, tile.reshape(len(tile), -1), scratch
-            )
+    tile_rows = max(256, 2**18 // max(step.weights.shape))
+    starts = range(0, len(rows), tile_rows)
+
+    def apply(starts: range) -> None:
+        scratch = Scratch()
+        with np.errstate(all="ignore"):
+            for start in starts:
+                tile = rows[start : start + tile_rows]
+                out[start : start + len(tile)] = step.apply(
+                    first_row + start, tile.reshape(len(tile), -1), scratch
+                )
+
+    share = max(TILES_PER_THREAD, -(-len(starts) // threads))
+    if share >= len(starts):
+        apply(starts)
+    else:
+        with blas_threads(1), ThreadPoolExecutor(threads) as pool:
+            list(pool.map(apply, (starts[first : first + share] for first in range(0, len(starts), share))))
     return out

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+from streampca.blas import blas_threads
 from streampca.errors import BudgetError, InputError, StreamPCAError
-from streampca.passes.blas import blas_threads
 from streampca.passes.graph import Merge, Progress, Work, build_graph
 from streampca.resources import Resources, memory_limit
 from streampca.source import Span

@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from streampca.passes.blas import blas_threads
+from streampca.blas import blas_threads
 from streampca.passes.graph import Merge, Progress, Work, build_graph
 from streampca.resources import Resources
 

@@ -9,6 +9,7 @@ import numpy as np
 from streampca.blocks import Array
 from streampca.missing import mark_gaps
 from streampca.source import Span, sample_region
+from streampca.units import MIB
 
 
 class TileReader:
@@ -21,6 +22,8 @@ class TileReader:
         self._short_rows = 0
 
     def read(self, spans: list[Span]) -> None:
+        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in new pages.
+        np.empty(8 * MIB, np.uint8)
         for span in spans:
             self._read_span(span)
         self._flush()

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from streampca.blas import blas_threads
 from streampca.blocks import Array
 from streampca.errors import AccuracyError, BudgetError, InputError
 from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.passes import Accumulator, Passes
-from streampca.passes.blas import blas_threads
 from streampca.planner import Cost
 from streampca.solvers.covariance import Covariance
 from streampca.solvers.finish import build_model
@@ -23,8 +23,8 @@ from streampca.summaries.mean import PresentMean
 log = logging.getLogger("streampca")
 
 # float32 saves too little on smaller or narrower jobs to pay for its checks.
-SINGLE_LEAST_PRODUCTS = 2**35
-SINGLE_LEAST_FEATURES = 64
+SINGLE_LEAST_PRODUCTS = 2**33
+SINGLE_LEAST_FEATURES = 24
 
 
 class Solver(Protocol):

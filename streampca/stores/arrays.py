@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from streampca.stores.groups import FORMAT_VERSION, write_document
 from streampca.units import MIB
 
 CHUNK_BYTES = 4 * MIB
+CACHED_CHUNKS = 16
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,22 @@ class Target:
             values[: len(rows)] = rows
         values = np.moveaxis(values.reshape(-1, *self.row_shape), 0, self.axis)
         data = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        # No parents are made: a task that outlives a failed run must not bring its draft back.
         path = self.path / "c"
-        for index in with_item((0,) * len(self.row_shape), self.axis, chunk):
+        # One level at a time: a task that outlives a failed run must not bring its draft back.
+        for name in self._key(chunk):
             if path.name != "c":
                 path.mkdir(exist_ok=True)
-            path /= str(index)
+            path /= name
         # A task that runs twice writes the same bytes, so the file is never truncated.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(data.data)
             file.write(google_crc32c.value(data).to_bytes(4, "little"))
-            file.flush()
-            if hasattr(os, "posix_fadvise"):  # starts the write to disk now, so the final flush is short
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        # The first request starts the write to disk, so the final flush is short. The second frees the pages.
+        for earlier in (chunk, chunk - CACHED_CHUNKS):
+            _drop_from_cache(self.path.joinpath("c", *self._key(earlier)))
+
+    def _key(self, chunk: int) -> tuple[str, ...]:
+        return with_item(("0",) * len(self.row_shape), self.axis, str(chunk))
 
     def finish(self) -> None:
         """Write the metadata. Until then no Zarr reader sees an array here."""
@@ -137,3 +142,9 @@ def write_array(path: Path, values: Array, dimensions: tuple[str, ...]) -> None:
     target.create()
     RowWriter(target).write(0, values.reshape(len(values), -1))
     target.finish()
+
+
+def _drop_from_cache(path: Path) -> None:
+    if hasattr(os, "posix_fadvise"):
+        with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -6,13 +6,17 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from streampca.errors import BusyError, InputError, OutputExistsError, writing
 from streampca.readers import local_path
 from streampca.stores.groups import foreign_entries, is_ours
+
+FLUSH_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -122,9 +126,11 @@ def _tidy(workshop: Path, final: Path) -> None:
 
 
 def _flush_tree(root: Path) -> None:
-    for folder, _, names in os.walk(root, topdown=False):
-        for name in (*names, "."):
-            _flush(Path(folder, name))
+    # Flushes that overlap share the file system's journal commits.
+    with ThreadPoolExecutor(FLUSH_THREADS) as pool:
+        paths = (Path(folder, name) for folder, _, names in os.walk(root) for name in (*names, "."))
+        while batch := list(islice(paths, 256)):
+            list(pool.map(_flush, batch))
 
 
 def _flush(path: Path) -> None:
