@@ -49,13 +49,14 @@ class BadCellError(InputError):
         super().__init__(row, feature, value)
         self.row, self.feature, self.value = row, feature, value
 
-    def explain(self, place: str) -> InputError:
-        return InputError(self._describe(place))
+    def explain(self, place: str, markers: tuple[float, ...]) -> InputError:
+        return InputError(self._describe(place, markers))
 
-    def _describe(self, place: str) -> str:
+    def _describe(self, place: str, markers: tuple[float, ...] = ()) -> str:
         if self.value != self.value:
+            declared = "".join(f" or its declared fill value {marker:g}" for marker in dict.fromkeys(markers))
             return (
-                f"{place} is missing (NaN or a declared fill value). Fit with --missing mean to use "
+                f"{place} is missing (NaN{declared}). Fit with --missing mean to use "
                 "the feature's mean there, or with --missing drop-rows to leave such rows out."
             )
         if abs(self.value) == float("inf"):
@@ -77,6 +78,8 @@ def reading(place: str) -> Iterator[None]:
         raise InputError(
             f"{place} is locked by a program that has it open for writing. Close it there."
         ) from error
+    except NotImplementedError as error:
+        raise InputError(f"{place} is in a form that streampca can't read: {error}") from error
     except PermissionError as error:
         raise InputError(f"{place} can't be read: {error.strerror}.") from error
     except Exception as error:

@@ -14,8 +14,9 @@ from streampca.blocks import Array, as_numpy, float_type, is_instance
 from streampca.errors import InputError
 from streampca.missing import Gaps
 from streampca.projection import Decoder, Encoder, apply_in_tiles
+from streampca.readers.objects import wrap_object
 from streampca.resources import core_limit
-from streampca.source import Layout, check_numbers, describe_features, find_sample_axis
+from streampca.source import Layout, StoredArray, check_numbers, describe_features, find_layout
 
 # float32 arithmetic serves float32 data while the weakest component has this share of the variance.
 SINGLE_LEAST_SHARE = 1e-5
@@ -93,16 +94,24 @@ class Model:
 
         save(self, path, overwrite)
 
-    def transform(self, data: Any, sample_axis: int | None = None) -> Any:
+    def transform(self, data: Any, sample_axis: int | str | None = None) -> Any:
         """Scores, as (samples, k). A Dask array gives a lazy Dask array, and anything else a NumPy array."""
+        described = (
+            wrap_object(data, "The input", None)
+            if hasattr(data, "attrs") and hasattr(data, "shape")
+            else None
+        )
+        data = data.data if is_instance(data, "xarray", "DataArray") else data
         data = data if is_instance(data, "dask.array", "Array") else as_numpy(data)
         check_numbers("The input", data.dtype)
-        wanted = self.layout.sample_axis if sample_axis is None else sample_axis
-        if sample_axis is None and data.ndim != len(self.layout.feature_shape) + 1:
-            wanted = 0
-        data = np.moveaxis(data, find_sample_axis("The input", data.shape, None, wanted), 0)
-        self.check_features("The input", data.shape[1:])
-        return _apply(self.encoder(data.dtype), data)
+        if sample_axis is None:
+            sample_axis = self.layout.sample_axis if data.ndim == len(self.layout.feature_shape) + 1 else 0
+        described = described or StoredArray(label="The input", shape=data.shape, dtype=data.dtype)
+        layout = find_layout(described, sample_axis)
+        self.check_layout("The input", layout)
+        if described.markers:
+            data = np.where(np.isin(data, described.markers), float_type(data.dtype).type(np.nan), data)
+        return _apply(self.encoder(data.dtype), np.moveaxis(data, layout.sample_axis, 0))
 
     def inverse_transform(self, scores: Any) -> Any:
         """The data that `scores` stand for, in the shape and axis order of the training data."""
@@ -113,16 +122,19 @@ class Model:
                 f"The scores have shape {scores.shape}, but must be (samples, {self.n_components})."
             )
         rows = _apply(self.decoder(scores.dtype), scores)
-        return np.moveaxis(rows.reshape(len(rows), *self.layout.feature_shape), 0, self.layout.sample_axis)
+        if len(self.layout.feature_shape) > 1:
+            rows = rows.reshape(len(rows), *self.layout.feature_shape)
+        return np.moveaxis(rows, 0, self.layout.sample_axis)
 
-    def check_features(self, label: str, shape: tuple[int, ...]) -> None:
+    def check_layout(self, label: str, layout: Layout) -> None:
         """Samples must have the model's shape, though either may be flat."""
-        own = self.layout.feature_shape
+        shape, own = layout.feature_shape, self.layout.feature_shape
         if shape != own and not (np.prod(shape) == self.n_features and 1 in (len(shape), len(own))):
             raise InputError(
                 f"{label} has {describe_features(shape)}, but the model has {describe_features(own)}. "
                 "Check the input and --sample-axis."
             )
+        layout.check_order(label, self.layout, "the model")
 
     def encoder(self, dtype: DTypeLike) -> Encoder:
         """For data of `dtype`."""
@@ -160,13 +172,15 @@ class Model:
 def _apply(step: Encoder | Decoder, rows: Any) -> Any:
     if isinstance(rows, np.ndarray):
         return apply_in_tiles(step, rows, threads=core_limit() if len(rows) > 4096 else 1)
-    rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1)).reshape(rows.shape[0], -1)
+    rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
     return rows.map_blocks(
         partial(_apply_to_block, step),
+        drop_axis=list(range(2, rows.ndim)),
         chunks=(rows.chunks[0], step.weights.shape[1]),
         meta=np.empty((0, 0), step.dtype),
     )
 
 
 def _apply_to_block(step: Encoder | Decoder, block: Array, block_info: Any = None) -> Array:
-    return apply_in_tiles(step, as_numpy(block), block_info[0]["array-location"][0][0])
+    first_row = block_info[0]["array-location"][0][0]  # NaN where chunk sizes are unknown
+    return apply_in_tiles(step, as_numpy(block), int(np.nan_to_num(first_row)))

@@ -87,9 +87,14 @@ def choose_sizes(geometry: Geometry, cost: Cost, resources: Resources) -> Sizes:
         cause = f"chunks of {format_bytes(geometry.chunk_bytes)}"
     else:
         cause = f"{geometry.n_features} features"
+    remedy = f"Run it with --memory {format_bytes(least)} or more."
+    if least > resources.limit:
+        remedy = (
+            f"The limit here is {format_bytes(resources.limit)}, so it needs a larger machine or allocation."
+        )
     raise BudgetError(
         f"With {cause} this job needs {format_bytes(least)} of memory, but may use "
-        f"{format_bytes(resources.memory)}. Run it with --memory {format_bytes(least)} or more."
+        f"{format_bytes(resources.memory)}. {remedy}"
     )
 
 

@@ -16,6 +16,7 @@ class Resources:
     memory: int
     threads: int
     processes: int = 1
+    limit: float = math.inf  # the most memory that a process could be given
 
 
 def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:

@@ -30,6 +30,7 @@ class StoredArray:
     chunks: tuple[int, ...] | None = None  # the unit of decoding; None where any region reads at its own cost
     name: str | None = None
     dimensions: tuple[str, ...] | None = None
+    orders: tuple[str, ...] = ()  # see Layout.orders; here for every axis
     paths: tuple[Path, ...] = ()  # what no output may touch
     markers: tuple[float, ...] = ()  # values that stand for "missing"
 
@@ -78,11 +79,19 @@ class Layout:
     sample_axis: int = 0
     name: str | None = None
     dimensions: tuple[str, ...] | None = None
+    # For each feature axis with coordinates, "A/B": digests of the set of labels, and of their sequence.
+    orders: tuple[str, ...] = ()
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layout":
         dimensions = fields["dimensions"] and tuple(fields["dimensions"])
-        return cls(tuple(fields["feature_shape"]), fields["sample_axis"], fields["name"], dimensions)
+        return cls(
+            tuple(fields["feature_shape"]),
+            fields["sample_axis"],
+            fields["name"],
+            dimensions,
+            tuple(fields["orders"]),
+        )
 
     @property
     def n_features(self) -> int:
@@ -98,6 +107,24 @@ class Layout:
             return self.dimensions
         features = ("feature",) if rank == 1 else tuple(f"feature_{axis}" for axis in range(rank))
         return with_item(features, self.sample_axis, "sample")
+
+    def check_order(self, label: str, other: "Layout", other_label: str) -> None:
+        """Features are matched by position, so refuse those whose names show that they are out of place."""
+        names, others = (without_item(each.dimensions or (), each.sample_axis) for each in (self, other))
+        is_turned = sorted(names) == sorted(others) or sorted(self.dimensions or ()) == sorted(
+            other.dimensions or ()
+        )
+        if names != others and is_turned:
+            raise InputError(
+                f"{label} has features along {names}, but {other_label} has them along {others}. "
+                "Check --sample-axis, or put both in the same order."
+            )
+        for name, own, theirs in zip(names, self.orders, other.orders, strict=False):
+            if own != theirs and own.partition("/")[0] == theirs.partition("/")[0]:
+                raise InputError(
+                    f"{label} has its {name} labels in another order than {other_label}. "
+                    "Put both in the same order."
+                )
 
     def name_feature(self, feature: int) -> str:
         position = tuple(map(int, np.unravel_index(feature, self.feature_shape)))
@@ -173,22 +200,19 @@ def stack(arrays: list[StoredArray], sample_axis: int | str) -> Source:
                 f"{array.label} has {describe_features(other.feature_shape)}, but {first.label} has "
                 f"{describe_features(layout.feature_shape)}. All inputs must have the same features."
             )
-        if other.dimensions and layout.dimensions and _reordered(other.dimensions, layout.dimensions):
-            raise InputError(
-                f"{array.label} has dimensions {other.dimensions}, but {first.label} has "
-                f"{layout.dimensions}. Store all inputs in the same order."
-            )
+        other.check_order(array.label, layout, first.label)
     return Source(tuple(arrays), layout)
 
 
 def find_layout(array: StoredArray, sample_axis: int | str) -> Layout:
-    axis = find_sample_axis(array.label, array.shape, array.dimensions, sample_axis)
-    return Layout(without_item(array.shape, axis), axis, array.name, array.dimensions)
+    axis = _find_axis(array, sample_axis)
+    return Layout(
+        without_item(array.shape, axis), axis, array.name, array.dimensions, without_item(array.orders, axis)
+    )
 
 
-def find_sample_axis(
-    label: str, shape: tuple[int, ...], names: tuple[str, ...] | None, wanted: int | str
-) -> int:
+def _find_axis(array: StoredArray, wanted: int | str) -> int:
+    label, shape, names = array.label, array.shape, array.dimensions
     rank = len(shape)
     if rank < 2:
         raise InputError(
@@ -222,7 +246,3 @@ def without_item(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
 def sample_region(shape: tuple[int, ...], axis: int, start: int, stop: int) -> Region:
     """The region that holds every feature of the samples `start` to `stop`."""
     return tuple(slice(start, stop) if at == axis else slice(0, size) for at, size in enumerate(shape))
-
-
-def _reordered(names: tuple[str, ...], others: tuple[str, ...]) -> bool:
-    return names != others and sorted(names) == sorted(others)

@@ -61,7 +61,7 @@ def test_every_job_stays_under_the_budget(write, tmp_path):
     assert_allclose(read(model, "explained_variance"), dense_svd(rows, ddof=0)[0][:4], rtol=1e-6)
     expected = (rows - read(model, "mean")) @ read(model, "components").T
     assert_allclose(read(codes, "scores"), np.tile(expected, (REPEATS, 1)), atol=1e-5)
-    assert {path for path in tmp_path.iterdir()} == {source, model, codes, restored}  # noqa: C416
+    assert set(tmp_path.iterdir()) == {source, model, codes, restored}
 
 
 @pytest.mark.parametrize(

@@ -121,3 +121,12 @@ def test_a_feature_with_no_values(missing, message):
     data[:, 1] = np.nan
     with pytest.raises(InputError, match=message):
         streampca.fit(data, 1, missing=missing)
+
+
+def test_dask_arrays_of_unknown_or_no_length():
+    data = correlated(40, 4)
+    model, lazy = streampca.fit(data), da.from_array(data, chunks=(9, 4))
+    chosen = data[:, 0] > np.median(data[:, 0])
+    restored = model.inverse_transform(model.transform(lazy[da.from_array(chosen, chunks=9)]))
+    assert_allclose(restored.compute(), data[chosen])
+    assert model.transform(lazy[:0]).compute().shape == (0, 4)

@@ -290,3 +290,58 @@ def test_masked_values_are_missing():
 
 def test_nested_lists_are_one_array():
     assert_array_equal(streampca.fit([[1, 2], [3, 6]], 1).mean, [2, 4])
+
+
+def test_labels_in_another_order_are_refused(tmp_path):
+    data = xr.DataArray(correlated(20, 3), dims=("time", "station"), coords={"station": ["a", "b", "c"]})
+    flipped = data.isel(station=[2, 1, 0])
+    streampca.fit(data.to_dataset(name="rain"), 2, tmp_path / "model.zarr")
+    model = streampca.load(tmp_path / "model.zarr")
+    assert_allclose(model.transform(data), model.transform(data.values))
+    for job in (
+        lambda: streampca.fit([data, flipped]),
+        lambda: model.transform(flipped),
+        lambda: streampca.evaluate(model, flipped),
+    ):
+        with pytest.raises(InputError, match="station labels in another order"):
+            job()
+
+
+def test_transform_knows_declared_fill_values():
+    data = correlated(20, 3)
+    data[4, 1] = np.nan
+    marked = xr.DataArray(np.nan_to_num(data, nan=-9999), attrs={"_FillValue": -9999})
+    model = streampca.fit(marked, 2, missing="mean")
+    for each in (marked, marked.chunk(7)):
+        assert_allclose(model.transform(each), model.transform(data))
+
+
+@pytest.mark.parametrize("form", ["memory map", "h5py, open for reading"])
+def test_an_open_object_is_read_and_not_the_file_that_took_its_name(form, tmp_path):
+    data = correlated(50, 3)
+    (tmp_path / "other").mkdir()
+    opened, _ = OBJECTS[form](tmp_path, data), OBJECTS[form](tmp_path / "other", 10 * data)
+    for path in (tmp_path / "other").iterdir():
+        path.replace(tmp_path / path.name)
+    assert_promise(streampca.fit(opened), data)
+
+
+def test_an_open_group_with_locking_off(tmp_path):
+    data = correlated(50, 3)
+    with h5py.File(write_hdf5(tmp_path, data, compression="gzip"), locking=False) as file:
+        assert_promise(streampca.fit(file), data)
+
+
+def test_holes_in_a_virtual_data_set_are_counted(tmp_path):
+    layout = h5py.VirtualLayout((60, 3), "f8")
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        inner = file.create_dataset("inner", (50, 3), "f8", chunks=(10, 3))
+        inner[:30] = correlated(30, 3)
+        layout[:50] = h5py.VirtualSource(inner)
+        file.create_virtual_dataset("x", layout)
+    assert streampca.fit(tmp_path / "data.h5", 2, var="x").absent_chunks == 3
+
+
+def test_one_array_by_two_routes_counts_once(tmp_path):
+    group = FILES["zarr 3 group"](tmp_path, correlated(50, 3))
+    assert streampca.fit(iter([group, group / "inner/x"]), 2).n_samples == 50

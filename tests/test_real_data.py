@@ -56,7 +56,7 @@ def test_known_variances(name, var, variances, total):
 
 
 def test_land_cells_are_not_taken_for_temperatures():
-    with pytest.raises(streampca.InputError, match="declared fill value"):
+    with pytest.raises(streampca.InputError, match=r"declared fill value 1e\+20"):
         streampca.fit(real_file("ostia_monthly.nc"), 3, var="surface_temperature")
 
 

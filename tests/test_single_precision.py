@@ -61,7 +61,7 @@ def _every_job_is_large(monkeypatch):
 
 
 def in_float32(data, tile_rows=2000):
-    accumulator = ScatterAccumulator(data.shape[1], suits_single=lambda tile: True)
+    accumulator = ScatterAccumulator(data.shape[1], allow=lambda tile: 1e6)
     with np.errstate(all="ignore"):
         for start in range(0, len(data), tile_rows):
             accumulator.add(start, data[start : start + tile_rows])
@@ -84,7 +84,7 @@ def test_whatever_the_check_accepts_is_within_the_tolerance(kind, options):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
 def test_ordinary_data_take_float32_in_one_pass(dtype):
-    data = (100 * awkward("plain")).astype(dtype)
+    data = (2000 * awkward("plain")).astype(dtype)
     model = streampca.fit(data, 8)
     error = np.abs(model.explained_variance / dense_svd(data)[0][:8] - 1).max()
     assert 1e-12 < error < 1e-7
@@ -98,13 +98,29 @@ def test_a_steep_spectrum_is_foreseen_and_takes_one_pass():
     assert model.passes == 1
 
 
+@pytest.mark.parametrize("kind", ["binary", "sparse", "one-hot", "large offset", "repeated rows"])
+def test_coarse_values_take_one_pass(kind):
+    assert streampca.fit(awkward(kind), 8).passes == 1
+
+
 def test_a_misleading_start_costs_a_pass_not_accuracy():
     data = correlated(*SHAPE)
-    data[20_000:] += 100 * np.random.default_rng(1).standard_normal((20_000, 1))
+    data += np.maximum(0, np.linspace(-10, 30, SHAPE[0]))[:, None] * np.cos(np.arange(SHAPE[0]))[:, None]
     data = data.astype("f4")
     model = streampca.fit(data, 8, workers=1)
     assert_promise(model, data)
     assert (model.solver, model.passes) == ("covariance", 2)
+
+
+@pytest.mark.parametrize("kind", ["repeated rows", "one dominant direction", "outlying row", "twin features"])
+def test_the_estimate_covers_crowded_eigenvalues(kind):
+    data = awkward(kind, shape=(12_000, 384))
+    scatter = in_float32(data)
+    exact = np.linalg.eigvalsh(np.cov(data, rowvar=False)) * (len(data) - 1)
+    values, vectors = np.linalg.eigh(scatter.matrix)
+    with np.errstate(over="ignore"):
+        estimate = covariance.single_errors(values, vectors.T, np.sqrt(scatter.rounding))
+    assert (np.abs(values - exact) <= estimate).all()
 
 
 def test_nan_is_still_named():

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -229,3 +230,31 @@ def test_codes_record_which_rows_came_from_where(model, tmp_path):
     facts = json.loads(json.dumps(streampca.info(tmp_path / "codes.zarr")))
     assert facts["inputs"] == [{"input": str(paths[0]), "rows": 9}, {"input": str(paths[1]), "rows": 10}]
     assert (facts["shape"], facts["model"]["model_id"]) == ([19, 3], model.id)
+
+
+@pytest.mark.parametrize(
+    "lazily",
+    [
+        lambda path: da.from_zarr(path, component="scores") + 1,
+        lambda path: xr.open_zarr(path, consolidated=False)["scores"] + 1,
+        lambda path: xr.open_zarr(path, consolidated=False, chunks=None)["scores"][:50],
+    ],
+)
+def test_the_store_behind_a_lazy_array_is_an_input_too(codes, lazily):
+    with pytest.raises(InputError, match="the input"):
+        streampca.fit(lazily(codes), 2, codes, overwrite=True)
+
+
+def test_a_users_copy_with_the_same_attributes_is_their_own(codes, tmp_path):
+    copy = xr.open_zarr(codes, consolidated=False).load()
+    copy["scores"][:100] = np.nan  # zarr leaves these chunks out
+    copy.to_zarr(tmp_path / "mine.zarr", consolidated=False)
+    assert streampca.fit(tmp_path / "mine.zarr", 2, missing="drop-rows").n_samples == 200
+    with pytest.raises(FileExistsError, match="did not write"):
+        streampca.fit(DATA, 2, tmp_path / "mine.zarr", overwrite=True)
+
+
+def test_a_glob_never_takes_the_model_for_data(model, tmp_path):
+    write_zarr(tmp_path, DATA)
+    with pytest.raises(InputError, match="is a model, not data"):
+        streampca.evaluate(model, tmp_path / "*.zarr")

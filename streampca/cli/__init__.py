@@ -21,7 +21,6 @@ def main() -> None:
 @main.command()
 @click.option("-o", "--output", metavar="DIR", help="Keep the stores in this folder.")
 @options.overwrite
-@options.running
 @job(text.demo)
 def demo(**arguments: Any) -> Any:
     """Fit, encode and decode scikit-learn's digits."""

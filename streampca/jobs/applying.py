@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from streampca.blocks import Array, Scratch
-from streampca.errors import InputError
 from streampca.model import Model
 from streampca.passes import Passes
 from streampca.planner import Cost
 from streampca.projection import Decoder, Encoder
 from streampca.readers import local_path, open_source
-from streampca.source import Source, without_item
+from streampca.source import Source
 from streampca.stores.arrays import Leftovers, RowWriter, Target
 from streampca.stores.models import load
 
@@ -41,15 +40,7 @@ def open_model_and_source(
     paths = [] if isinstance(model, Model) else [local_path(model).absolute()]
     model = model if isinstance(model, Model) else load(model)
     source = open_source(inputs, var, model.layout.sample_axis if sample_axis is None else sample_axis)
-    model.check_features(source.label, source.layout.feature_shape)
-    if (own := model.layout.dimensions) and (theirs := source.layout.dimensions):
-        features = without_item(theirs, source.layout.sample_axis)
-        expected = without_item(own, model.layout.sample_axis)
-        if features != expected and (sorted(features) == sorted(expected) or sorted(own) == sorted(theirs)):
-            raise InputError(
-                f"{source.label} has features along {features}, but the model has them along {expected}. "
-                "Check --sample-axis, or store the input in the model's order."
-            )
+    model.check_layout(source.label, source.layout)
     return model, source, paths + source.paths
 
 

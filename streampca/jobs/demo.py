@@ -5,7 +5,6 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from streampca.errors import writing
 from streampca.jobs.decode import decode
 from streampca.jobs.encode import encode
 from streampca.jobs.fit import fit
-from streampca.passes import Running
+from streampca.passes.graph import Progress
 from streampca.readers import local_path
 from streampca.stores.arrays import write_array
 from streampca.stores.commit import publish
@@ -31,7 +30,7 @@ class Demo:
 
 
 def demo(
-    output: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **running: Unpack[Running]
+    output: str | os.PathLike[str] | None = None, *, overwrite: bool = False, progress: Progress | None = None
 ) -> Demo:
     """Store the digits as Zarr, then fit, encode and decode them. The stores are kept only in `output`."""
     import zarr
@@ -45,9 +44,9 @@ def demo(
         with publish(digits, overwrite) as draft:
             write_array(draft.store / "images", images, ("sample", "y", "x"))
             write_group(draft.store, "example", array="images")
-        model = fit(digits, 0.95, folder / "model.zarr", overwrite=overwrite, **running)
-        encode(folder / "model.zarr", digits, codes, overwrite=overwrite, **running)
-        decode(codes, restored, overwrite=overwrite, **running)
+        model = fit(digits, 0.95, folder / "model.zarr", overwrite=overwrite, progress=progress)
+        encode(folder / "model.zarr", digits, codes, overwrite=overwrite, progress=progress)
+        decode(codes, restored, overwrite=overwrite, progress=progress)
         error = np.asarray(zarr.open_array(restored / "images", mode="r")) - images
     return Demo(
         folder if output else None,

@@ -5,8 +5,8 @@ from typing import Any
 
 from streampca.errors import reading
 from streampca.model import Model
-from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE, open_path
-from streampca.stores.groups import KINDS, read_group
+from streampca.readers import KIND_ATTRIBUTE, open_path
+from streampca.stores.groups import FORMAT_ATTRIBUTE, KINDS, read_group
 from streampca.stores.models import load
 
 

@@ -112,13 +112,13 @@ class Passes:
         ]
         graph = {key: task for array in source.arrays for key, task in array.graph().items()}
         try:
+            self.count += 1
             return self._run(label, parts, graph, sizes)
         except BadCellError as cell:
             raise self._explain(cell) from None
 
     def _run(self, label: str, parts: list[Work], graph: dict[Any, Any], sizes: Sizes) -> Any:
         outcome = self.executor.run(parts, Outcome.merge, graph, sizes.threads, label, self._progress)
-        self.count += 1
         if outcome.absent > self.absent_chunks:
             self.absent_chunks = outcome.absent
             log.warning("%s: %d absent chunks were read as the fill value", self.source.label, outcome.absent)
@@ -143,11 +143,13 @@ class Passes:
                     parts.append(Work(partial(_stage_chunks, staged.write, run), [], len(run)))
         if parts:
             self._run("Staging", parts, {}, sizes)
+        self.count += 1
         self._readable = Source(tuple(arrays), self.source.layout)
 
     def _explain(self, cell: BadCellError) -> Exception:
         array, row = self.source.locate(cell.row)
-        return cell.explain(f"{array.label}: row {row}, {self.source.layout.name_feature(cell.feature)}")
+        place = f"{array.label}: row {row}, {self.source.layout.name_feature(cell.feature)}"
+        return cell.explain(place, array.markers)
 
 
 @contextmanager
@@ -157,7 +159,7 @@ def open_passes(
     if unknown := running.keys() - Running.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     memory, workers, scratch = running.get("memory"), running.get("workers"), running.get("scratch")
-    if workers is not None and (not isinstance(workers, int) or workers < 1):
+    if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
         raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
     budget = None if memory is None else parse_memory(memory)
     with ExitStack() as cleanup:
@@ -166,7 +168,9 @@ def open_passes(
             executor = Cluster(client, cluster_resources(client, budget, workers))
         else:
             limit = memory_limit()
-            executor = Threads(Resources(min(budget or limit // 2, limit), workers or core_limit()))
+            executor = Threads(
+                Resources(min(budget or limit // 2, limit), int(workers or core_limit()), limit=limit)
+            )
         folder = Path(scratch).expanduser() if scratch else default_scratch
         yield Passes(source, executor, running.get("progress"), folder, cleanup)
 

@@ -126,4 +126,4 @@ def cluster_resources(client: Any, budget: int | None, workers: int | None) -> R
     if budget and budget > limit:
         raise BudgetError(f"--memory is per worker, and the smallest has {limit // 10**6}MB. Lower --memory.")
     threads = min(worker["nthreads"] for worker in found)
-    return Resources(budget or limit // 2, min(threads, workers or threads), len(found))
+    return Resources(budget or limit // 2, min(threads, workers or threads), len(found), limit)

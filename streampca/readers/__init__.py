@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import zipfile
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,10 @@ from streampca.source import Source, StoredArray, stack
 
 log = logging.getLogger("streampca")
 
-# streampca marks the groups that it writes with both of these, and their arrays with the first.
-FORMAT_ATTRIBUTE = "streampca_format"
+# On each group that streampca writes.
 KIND_ATTRIBUTE = "streampca_kind"
+# In each array that it writes. Unlike an attribute, a file doesn't follow the values into a user's own copy.
+MARK_FILE = "written-by-streampca"
 
 NPY_SIGNATURE = b"\x93NUMPY"
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -26,23 +28,24 @@ FORMATS = "streampca reads Zarr, HDF5, .npy and .npz"
 
 def open_source(inputs: Any, var: str | None = None, sample_axis: int | str = 0) -> Source:
     """Open a path, a glob, an array or a list of them, reading metadata only."""
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     items = list(inputs) if isinstance(inputs, list | tuple) and not _is_table(inputs) else [inputs]
     if not items:
         raise InputError("There is no input: the list is empty.")
     arrays: list[StoredArray] = []
-    seen: set[tuple[int, int]] = set()
+    seen = set()
     for position, item in enumerate(items):
         if not isinstance(item, str | os.PathLike):
             arrays.append(wrap_object(item, "the input" if len(items) == 1 else f"input {position}", var))
             continue
         for path in _expand(item):
-            with reading(str(path)):
-                status = path.stat()
+            array = open_path(path, var)
+            status = (path / getattr(array, "key", "") if path.is_dir() else path).stat()
             if (status.st_dev, status.st_ino) in seen:
-                log.warning("%s is given more than once; its rows count once", path)
-                continue
-            seen.add((status.st_dev, status.st_ino))
-            arrays.append(open_path(path, var))
+                log.warning("%s is given more than once; its rows count once", array.label)
+            else:
+                seen.add((status.st_dev, status.st_ino))
+                arrays.append(array)
     return stack(arrays, sample_axis)
 
 

@@ -11,7 +11,7 @@ from streampca.errors import InputError
 MOST_LISTED = 8
 
 
-def choose_array(path: Path, shapes: Mapping[str, tuple[int, ...]], var: str | None) -> str:
+def choose_array(path: Path | str, shapes: Mapping[str, tuple[int, ...]], var: str | None) -> str:
     """The array named `var`, or else the only one that could hold samples and features."""
     if var is not None and var.strip("/") in shapes:
         return var.strip("/")

@@ -1,6 +1,5 @@
 """HDF5 data sets. h5py holds one global lock, so common filters are undone here, in parallel."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from streampca.blocks import Array
 from streampca.errors import InputError, reading
 from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region
 from streampca.readers.containers import choose_array, missing_markers
+from streampca.readers.hdf5_virtual import count_absent, find_sources
 from streampca.readers.raw import RawArray
 from streampca.source import Read, StoredArray
 
@@ -49,6 +49,7 @@ DECODERS = {1: _inflate, 2: _unshuffle, 32001: _numcodecs("blosc"), 32015: _numc
 class Hdf5Array(StoredArray):
     file: Path
     key: str
+    absent: int  # unwritten pieces, for the layouts where a read can't tell
 
     @contextmanager
     def open(self) -> Iterator[Read]:
@@ -57,14 +58,12 @@ class Hdf5Array(StoredArray):
         with file:
             dataset = file[self.key]
             _load_filters(self.label, dataset)
-            yield self._read_chunks(dataset) if self.chunks else self._read_regions(dataset)
+            yield self._read_chunks(dataset) if dataset.chunks else self._read_regions(dataset)
 
     def _read_regions(self, dataset: h5py.Dataset) -> Read:
-        is_unwritten = not dataset.is_virtual and not dataset.id.get_storage_size()
-
         def read(region: tuple[slice, ...]) -> tuple[Array, int]:
             with reading(self.label):
-                return dataset[region], int(is_unwritten and not any(span.start for span in region))
+                return dataset[region], 0 if any(span.start for span in region) else self.absent
 
         return read
 
@@ -100,9 +99,21 @@ def open_array(path: Path, var: str | None) -> StoredArray:
         return describe_dataset(file[var], f"{path} ({var})", (path.absolute(),))
 
 
+def can_reopen(file: h5py.File) -> bool:
+    """Whether opening the file's name again gives the same file, as workers must do."""
+    if file.driver != "sec2":
+        return False
+    try:
+        with h5py.File(file.filename, "r") as again:
+            return bool(again.id == file.id)
+    except OSError:  # moved, or open with other settings
+        return False
+
+
 def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Path, ...] = ()) -> StoredArray:
     file = Path(dataset.file.filename).absolute()  # another file, behind an external link
     _load_filters(label, dataset)
+    sources = list(find_sources(dataset, label))
     fields: dict[str, Any] = {
         "label": label,
         "name": dataset.name.rpartition("/")[2],
@@ -110,12 +121,16 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Path, ...] 
         "dtype": dataset.dtype,
         "dimensions": _dimensions(dataset),
         "markers": missing_markers(label, dataset.attrs, dataset.dtype),
-        "paths": (*paths, file, *_virtual_sources(dataset, label)),
+        "paths": (*paths, file, *(source.path for source in sources)),
         "file": file,
     }
     if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) and _is_plain(dataset):
         return RawArray(offset=offset, **fields)
-    return Hdf5Array(key=dataset.name, chunks=dataset.chunks, **fields)
+    # Reads of a virtual data set follow its sources' chunks, so as not to decode them again and again.
+    grids = [source.chunks for source in sources if source.chunks and len(source.chunks) == dataset.ndim]
+    chunks = tuple(map(max, zip(*grids, strict=True))) if grids else dataset.chunks
+    absent = 0 if dataset.chunks else count_absent(dataset) + sum(source.absent for source in sources)
+    return Hdf5Array(key=dataset.name, chunks=chunks, absent=absent, **fields)
 
 
 def _shapes(file: h5py.File) -> dict[str, tuple[int, ...]]:
@@ -166,23 +181,3 @@ def _load_filters(label: str, dataset: h5py.Dataset) -> None:
             f"{label} needs HDF5 filter {unknown[0]}. Install streampca's hdf5-filters extra "
             "(the hdf5plugin package), or set HDF5_PLUGIN_PATH."
         )
-
-
-def _virtual_sources(dataset: h5py.Dataset, label: str) -> Iterator[Path]:
-    """The files behind a virtual data set. HDF5 would silently read a missing one as fill values."""
-    if not dataset.is_virtual:
-        return
-    own = Path(dataset.file.filename).absolute()
-    prefix = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(own.parent))
-    folders = [*(Path(folder) for folder in prefix.split(os.pathsep) if folder), own.parent, Path.cwd()]
-    for name, key in {(source.file_name, source.dset_name) for source in dataset.virtual_sources()}:
-        # HDF5's order of search; an absolute name that is gone is tried again as a bare file name.
-        bare = Path(name).name if os.path.isabs(name) else name
-        places = [own] if name == "." else [folders[0] / name, *(folder / bare for folder in folders)]
-        if path := next((place for place in places if place.is_file()), None):
-            with h5py.File(path, "r") as file:
-                if isinstance(inner := file.get(key), h5py.Dataset):
-                    yield path
-                    yield from _virtual_sources(inner, label)
-                    continue
-        raise InputError(f"{label} is a virtual data set whose source {name} ({key}) is missing. Restore it.")

@@ -17,7 +17,7 @@ from zarr.storage import LocalStore, ZipStore
 
 from streampca.blocks import Array
 from streampca.errors import InputError
-from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE
+from streampca.readers import KIND_ATTRIBUTE, MARK_FILE
 from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region
 from streampca.readers.containers import choose_array, missing_markers
 from streampca.readers.zarr_chunks import ChunkFiles, Encoding, open_files
@@ -56,9 +56,14 @@ class ZarrArray(StoredArray):
 def open_array(path: Path, var: str | None) -> ZarrArray:
     root = _root_key(path)
     documents = _node_documents(path, root, only="")
+    kind = documents[""].get("attributes", {}).get(KIND_ATTRIBUTE)
+    if kind == "model" and var is None:  # easily caught by a glob, and its components look like data
+        raise InputError(
+            f"{path} is a model, not data. Leave it out of the inputs, or name an array with --var."
+        )
     if "shape" in documents[""]:
         key = ""
-    elif var is None and documents[""].get("attributes", {}).get(KIND_ATTRIBUTE) == "codes":
+    elif var is None and kind == "codes":
         key = "scores"
     elif var and "shape" in _node_documents(path, root, only=var.strip("/")).get(var.strip("/"), {}):
         key = var.strip("/")
@@ -74,6 +79,8 @@ def open_array(path: Path, var: str | None) -> ZarrArray:
 
 def describe_array(array: "zarr.Array[Any]", label: str, store: Path, name: str) -> ZarrArray:
     store = store.absolute()
+    with open_files(store, array.path) as fetch:
+        is_complete = fetch(MARK_FILE, None) is not None
     return ZarrArray(
         **describe_values(array, label),
         name=name or None,
@@ -81,7 +88,7 @@ def describe_array(array: "zarr.Array[Any]", label: str, store: Path, name: str)
         store=store,
         key=array.path,
         metadata=array.metadata,
-        is_complete=FORMAT_ATTRIBUTE in array.attrs,
+        is_complete=is_complete,
     )
 
 

@@ -47,7 +47,7 @@ class Covariance:
         )
 
     def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], ScatterAccumulator]:
-        pilot = partial(_suits_single, request, n_samples) if self.single else None
+        pilot = partial(_single_allowance, request, n_samples) if self.single else None
         return partial(ScatterAccumulator, n_features, pilot)
 
     def solve(self, scatter: Scatter, request: Request) -> Spectrum | None:
@@ -69,15 +69,16 @@ class Covariance:
             matrix *= weights[live, None]
         total = float(matrix.trace())
         wanted = request.most_components(count, n_features)
-        found, directions = _leading_eigenpairs(matrix, min(wanted, len(live)))
+        # One more than is wanted, for the gap below the last.
+        found, directions = _leading_eigenpairs(matrix, min(wanted + 1, len(live)))
         del matrix
-        values = np.pad(found, (0, wanted - len(found)))
+        values = np.pad(found, (0, wanted))[:wanted]
         values = values[: request.count_kept(values, total)]
-        found, directions = found[: len(values)], directions[: len(values)]
-
         rounding = (np.sqrt(scatter.rounding) * weights**2)[live]
-        if not _is_accurate(found, directions, magnitude, rounding, request):
+        errors = DOUBLE_ERROR * magnitude.sum() + single_errors(found, directions, rounding)
+        if not (errors <= _tolerance(request) * found)[: len(values)].all():
             return None
+        found, directions = found[: len(values)], directions[: len(values)]
         vectors = np.zeros((len(values), n_features))
         vectors[: len(found), live] = directions
         return Spectrum(scatter.mean, scale, values, vectors, total)
@@ -88,12 +89,20 @@ def tile_rows(n_features: int) -> int:
     return min(LONGEST_TILE, max(SHORTEST_TILE, 6 * n_features))
 
 
-def _is_accurate(values: Array, vectors: Array, magnitude: Array, rounding: Array, request: Request) -> bool:
-    """Whether each value is within the tolerance, given each feature's sum of squares and float32 error."""
-    error = DOUBLE_ERROR * magnitude.sum()
-    if rounding.any():
-        error = error + SINGLE_MARGIN * (vectors**2 @ rounding) + 2 * SINGLE_ROUNDING * values
-    return bool((error <= min(request.tolerance, LOOSEST_TOLERANCE) * values).all())
+def single_errors(values: Array, vectors: Array, rounding: Array) -> Array:
+    """How far each eigenvalue may be off, given each feature's measured float32 error."""
+    if not rounding.any():
+        return np.zeros(len(values))
+    deviation = vectors**2 @ rounding
+    # Noise pushes close eigenvalues apart: by second-order terms, and at most by the noise's own norm.
+    steps = np.abs(np.diff(values, prepend=np.inf, append=-np.inf))
+    gaps = np.maximum(np.minimum(steps[:-1], steps[1:]), np.finfo(float).tiny)
+    push = np.minimum(len(rounding) * deviation / gaps, 2 * math.sqrt(len(rounding)))
+    return (SINGLE_MARGIN + push) * deviation + 2 * SINGLE_ROUNDING * values
+
+
+def _tolerance(request: Request) -> float:
+    return min(request.tolerance, LOOSEST_TOLERANCE)
 
 
 def _leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
@@ -108,15 +117,15 @@ def _leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def _suits_single(request: Request, n_samples: int, tile: Array) -> bool:
-    """Predict from a corner of the data whether float32 will pass the check, to spare a second pass.
+def _single_allowance(request: Request, n_samples: int, tile: Array) -> float:
+    """The error that float32 may make and still pass the check, predicted from a corner of the data.
 
     The eigenvalues of some of the features are lower bounds on those of all, so this errs towards float64.
     """
     wanted = request.most_components(n_samples, tile.shape[1])
     width = min(tile.shape[1], max(PILOT_FEATURES, 4 * PILOT_FEATURES if request.share else 2 * wanted))
     if len(tile) < 2 * width or width > 8 * PILOT_FEATURES:
-        return False
+        return 0
     features = np.random.default_rng(0).permutation(tile.shape[1])[:width]
     sample = tile[:: max(1, len(tile) // max(PILOT_ROWS, 2 * width)), np.sort(features)].astype(np.float64)
     sample -= sample[0]
@@ -124,12 +133,12 @@ def _suits_single(request: Request, n_samples: int, tile: Array) -> bool:
     matrix = sample.T @ sample
     squares = matrix.diagonal().copy()
     if not 0 < squares.sum() < np.inf:
-        return False
+        return 0
     if (scale := request.scale(squares, len(sample))) is not None:
         matrix /= np.outer(scale, scale)
         squares = matrix.diagonal().copy()
     values, vectors = _leading_eigenpairs(matrix, min(wanted, int(np.count_nonzero(squares))))
     kept = request.count_kept(values, squares.sum())
-    # A tile's error is about three roundings, and tiles' errors add up like a random walk.
-    rounding = 3 * SINGLE_ROUNDING * math.sqrt(len(tile) / n_samples) * squares
-    return _is_accurate(values[:kept], vectors[:kept], squares, rounding, request)
+    sensitivity = np.max(vectors[:kept] ** 2 @ squares / np.maximum(values[:kept], np.finfo(float).tiny))
+    relative = (_tolerance(request) - 2 * SINGLE_ROUNDING) / (SINGLE_MARGIN * sensitivity)
+    return max(0, float(relative)) * math.sqrt(n_samples)

@@ -11,9 +11,9 @@ import google_crc32c
 import numpy as np
 
 from streampca.blocks import Array, copy_into
-from streampca.readers import FORMAT_ATTRIBUTE
+from streampca.readers import MARK_FILE
 from streampca.source import with_item
-from streampca.stores.groups import FORMAT_VERSION, write_document
+from streampca.stores.groups import write_document
 from streampca.units import MIB
 
 CHUNK_BYTES = 4 * MIB
@@ -84,8 +84,9 @@ class Target:
             "fill_value": "NaN",  # other readers show a lost chunk as NaN, not as plausible zeros
             "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
             "dimension_names": self.dimensions,
-            "attributes": {FORMAT_ATTRIBUTE: FORMAT_VERSION},
+            "attributes": {},
         }
+        (self.path / MARK_FILE).write_text("Every chunk of this array was written.\n")
         write_document(self.path, document)
 
 

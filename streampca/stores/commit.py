@@ -65,13 +65,17 @@ def _check_apart(label: Path, final: Path, inputs: Iterable[Path]) -> None:
     for path in inputs:
         if identity(path) in around:
             raise InputError(f"The output {label} is inside the input {path}. Choose a path outside it.")
-        if own and own in map(identity, (path, *path.resolve().parents, *path.parents)):
+        if own and own in map(
+            identity, (path, *path.resolve().parents, *Path(os.path.abspath(path)).parents)
+        ):
             raise InputError(f"The output {label} is or contains the input {path}. Choose another path.")
     if outer := next(filter(is_ours, final.parents), None):
         raise InputError(f"The output {label} is inside the store {outer}. Choose a path outside it.")
 
 
 def _check_replaceable(label: Path, final: Path, overwrite: bool) -> None:
+    if os.path.ismount(final):
+        raise InputError(f"{label} is a mount point, which can't be replaced. Choose a path inside it.")
     if not final.exists() or (final.is_dir() and not any(final.iterdir())):
         return
     if not is_ours(final):
@@ -83,7 +87,7 @@ def _check_replaceable(label: Path, final: Path, overwrite: bool) -> None:
         raise OutputExistsError(f"{label} exists. Pass --overwrite to replace it, or choose another path.")
     if stranger := next(foreign_entries(final), None):
         raise OutputExistsError(
-            f"{label} also holds {stranger.relative_to(final)}, which streampca did not write. "
+            f"{label} holds {stranger.relative_to(final)}, which streampca did not write. "
             "Move that away, or choose another path."
         )
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from streampca import __version__
 from streampca.errors import InputError, PathNotFoundError, reading
-from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE, local_path
+from streampca.readers import KIND_ATTRIBUTE, MARK_FILE, local_path
 
+FORMAT_ATTRIBUTE = "streampca_format"
 FORMAT_VERSION = 1
 KINDS = {"model": "a model", "codes": "codes", "decoded": "decoded data", "example": "example data"}
 FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
@@ -44,21 +45,20 @@ def read_group(location: str | os.PathLike[str], *kinds: str) -> tuple[Path, dic
     return path, attributes
 
 
-def is_ours(path: Path, mark: str = KIND_ATTRIBUTE) -> bool:
+def is_ours(path: Path) -> bool:
     try:
-        return mark in _attributes(path)
+        return KIND_ATTRIBUTE in _attributes(path)
     except (OSError, ValueError, AttributeError):
         return False
 
 
-def foreign_entries(group: Path) -> Iterator[Path]:
-    """What others have added to one of streampca's groups or arrays."""
-    for entry in group.iterdir():
-        if entry.name in ("zarr.json", *FILE_MANAGERS_FILES) or (entry.name == "c" and not is_ours(group)):
-            continue
-        if is_ours(entry, FORMAT_ATTRIBUTE):
+def foreign_entries(node: Path) -> Iterator[Path]:
+    """What others have put in one of streampca's groups or arrays."""
+    own = ("zarr.json", *FILE_MANAGERS_FILES, *(("c", MARK_FILE) if (node / MARK_FILE).exists() else ()))
+    for entry in node.iterdir():
+        if is_ours(entry) or (entry / MARK_FILE).exists():
             yield from foreign_entries(entry)
-        else:
+        elif entry.name not in own:
             yield entry
 
 

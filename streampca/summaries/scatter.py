@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import SINGLE_ROUNDING, Array
 from streampca.summaries.mean import Mean
 from streampca.summaries.products import Multiplier, Products
 
 # Tiles whose centring is applied together, in one matrix product.
 PENDING_TILES = 32
+# float32 is not worth trying with less room than this, relative to one tile.
+USUAL_TILE_ERROR = 3 * SINGLE_ROUNDING
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,30 @@ class ScatterSum:
 
 
 class ScatterAccumulator:
-    """Summarises a part. `suits_single` judges from the first tile whether to use float32 products."""
+    """Summarises a part, with float32 products while their measured error stays within an allowance.
 
-    def __init__(self, n_features: int, suits_single: Callable[[Array], bool] | None = None) -> None:
+    `allow` gives that from the first tile: after n rows, a feature's relative error may be allowance / √n.
+    """
+
+    def __init__(self, n_features: int, allow: Callable[[Array], float] | None = None) -> None:
         self._sum = ScatterSum(n_features)
         self._multiplier = Multiplier()
-        self._suits_single = suits_single
-        self._multiply = self._multiplier.in_double
+        self._allow = allow
+        self._allowance = 0.0
+        self._count = 0
 
     def add(self, first_row: int, tile: Array) -> None:
-        if self._sum.mean is None and self._suits_single and self._suits_single(tile):
-            self._multiply = self._multiplier.in_single
-        self._sum.include(self._multiply(first_row, tile))
+        if self._allow and not self._count:
+            self._allowance = self._allow(tile)
+        self._count += len(tile)
+        if self._allowance > USUAL_TILE_ERROR * len(tile) ** 0.5:
+            products = self._multiplier.in_single(first_row, tile)
+            allowed = self._allowance * (self._sum.magnitude + products.squares)
+            if np.all(self._count * (self._sum.rounding + products.rounding) <= allowed**2):
+                self._sum.include(products)
+                return
+            self._allowance = 0
+        self._sum.include(self._multiplier.in_double(first_row, tile))
 
     def finish(self) -> Scatter | None:
         return self._sum.value()
