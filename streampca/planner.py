@@ -102,9 +102,10 @@ def _candidates(geometry: Geometry, cost: Cost, resources: Resources) -> Iterato
     """From fastest to leanest: give up spare parts, then large tiles, then threads, then direct reads."""
     n_samples = geometry.n_samples
     total_bytes = n_samples * geometry.row_bytes
-    best_tile = min(
-        n_samples, max(cost.tile_rows, TILE_BYTES // max(geometry.row_bytes, cost.per_row // 2), 1)
-    )
+    # Each tile holds the GIL for a fixed time, so more threads need larger tiles.
+    tile_bytes = TILE_BYTES * min(4, max(1, resources.threads // 2))
+    cached_rows = tile_bytes // max(geometry.row_bytes, cost.per_row // 2)
+    best_tile = min(n_samples, max(cost.tile_rows, cached_rows))
     least_tile = min(best_tile, SMALLEST_TILE_ROWS if cost.tile_rows > 1 else 1)
     useful_parts = max(1, min(total_bytes // SMALLEST_PART_BYTES, n_samples // cost.tile_rows))
     can_stage = geometry.band_bytes > 0 and not geometry.is_lazy

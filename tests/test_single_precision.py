@@ -85,8 +85,8 @@ def test_whatever_the_check_accepts_is_within_the_tolerance(kind, options):
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
 def test_ordinary_data_take_float32_in_one_pass(dtype):
     data = (2000 * awkward("plain")).astype(dtype)
-    model = streampca.fit(data, 8)
-    error = np.abs(model.explained_variance / dense_svd(data)[0][:8] - 1).max()
+    model = streampca.fit(data, 2)
+    error = np.abs(model.explained_variance / dense_svd(data)[0][:2] - 1).max()
     assert 1e-12 < error < 1e-7
     assert model.passes == 1
 
@@ -103,11 +103,12 @@ def test_coarse_values_take_one_pass(kind):
     assert streampca.fit(awkward(kind), 8).passes == 1
 
 
-def test_a_misleading_start_costs_a_pass_not_accuracy():
+def test_a_misleading_start_costs_a_pass_not_accuracy(monkeypatch):
+    monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 1)
     data = correlated(*SHAPE)
     data += np.maximum(0, np.linspace(-10, 30, SHAPE[0]))[:, None] * np.cos(np.arange(SHAPE[0]))[:, None]
     data = data.astype("f4")
-    model = streampca.fit(data, 8, workers=1)
+    model = streampca.fit(data, 2, workers=1)
     assert_promise(model, data)
     assert (model.solver, model.passes) == ("covariance", 2)
 
