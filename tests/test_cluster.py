@@ -4,7 +4,7 @@ import json
 
 import dask.array as da
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, Event, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose
 from support import INPUTS, assert_promise, command, correlated, read, write_npy
 
@@ -64,3 +64,22 @@ def test_errors_come_back_from_workers(cluster, tmp_path):
     data[50_000, 3] = float("nan")
     with pytest.raises(streampca.InputError, match=r"data\.npy: row 50000, feature 3"):
         streampca.fit(write_npy(tmp_path, data), 2, scheduler=cluster.scheduler_address)
+
+
+def test_progress_is_reported_while_a_part_still_runs(cluster, small_parts):
+    def hold_back_the_end(block, block_id):
+        if block_id[0] == 3:
+            assert Event("seen").wait(60)
+        return block
+
+    def progress(label, done, total):
+        reports.append(done)
+        if done:
+            Event("seen").set()
+
+    reports = []
+    lazy = da.from_array(DATA[:8000], chunks=(2000, 40)).map_blocks(hold_back_the_end, meta=DATA)
+    with Client(cluster):
+        streampca.fit(lazy, 2, progress=progress)
+    assert any(0 < done < 8000 for done in reports)
+    assert reports.count(8000) == 1

@@ -49,16 +49,14 @@ class Cluster:
 
     def _follow(self, future: Any, parts: dict[Any, Work], progress: Callable[[int, int], None]) -> None:
         """Ask the scheduler, since a future for each part would keep every result in memory."""
-        from distributed import wait
-
         total = sum(part.amount for part in parts.values())
         progress(0, total)
         while not future.done():
             try:
-                wait(future, timeout=1)
+                future.exception(timeout=1)
             except TimeoutError:
                 finished = self.client.run_on_scheduler(_finished_keys(), list(parts))
-                progress(sum(parts[key].amount for key in finished), total)
+                progress(min(total - 1, sum(parts[key].amount for key in finished)), total)  # merges remain
         if future.status == "finished":
             progress(total, total)
 
