@@ -30,9 +30,9 @@ class Factor:
 
 
 class FactorAccumulator:
-    """Summarises a part, by Cholesky QR while that is provably accurate and by Householder QR otherwise.
+    """Summarises a part, by Cholesky QR while that is accurate enough and by Householder QR otherwise.
 
-    Cholesky QR sums the scatter matrix and factors it at the end, at a third of the cost or less.
+    Cholesky QR sums the scatter matrix and factors it at the end, at half the cost or less.
     It is used while the scatter's rounding is below `error` times the variance in every direction.
     More rows only add variance, so what holds for these rows holds for the whole data set.
     """
