@@ -79,6 +79,7 @@ def floor(path: Path, output: Path) -> Job:
     starts = iter(range(0, n_samples, rows))
 
     def work(_: int) -> None:
+        np.empty(2**23, np.uint8)  # as a pass does, so that the allocator reuses blocks
         out = np.empty((width, width), np.float32)
         with array.open() as read:
             for start in starts:
