@@ -123,6 +123,15 @@ def test_changed_metadata(codes, tmp_path, document, old, new, message):
         streampca.decode(codes, tmp_path / "restored.zarr")
 
 
+def test_format_1_still_opens(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "data" / "format-1.zip", tmp_path)
+    data = np.arange(24.0).reshape(2, 6, 2) ** 1.5  # fitted along axis 1, with every option on
+    model = streampca.load(tmp_path / "model.zarr")
+    assert_allclose(model.transform(data), read(tmp_path / "codes.zarr", "scores"), atol=1e-7)
+    streampca.decode(tmp_path / "codes.zarr", tmp_path / "restored.zarr", overwrite=True)
+    assert_allclose(read(tmp_path / "restored.zarr", "data"), data, atol=1e-9)
+
+
 def test_the_wrong_kind_of_store(model, tmp_path):
     with pytest.raises(InputError, match=r"holds a model\. Pass codes"):
         streampca.decode(tmp_path / "model.zarr", tmp_path / "restored.zarr")
