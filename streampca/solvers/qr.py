@@ -31,7 +31,7 @@ class QR:
             per_row=17 * n_features,
             per_thread=5 * matrix + 4096 * n_features,
             per_result=matrix,
-            finish=8 * matrix,
+            finish=12 * matrix,  # SciPy 1.18 takes more copies than 1.17
             tile_rows=tile_rows(n_features),
             part_rows=64 * n_features,
         )
