@@ -1,4 +1,4 @@
-"""Arithmetic on tiles: 2-D runs of rows, small enough to stay in cache."""
+"""Arithmetic on tiles: runs of rows or of columns, small enough to stay in cache."""
 
 import sys
 from typing import Any
@@ -9,10 +9,13 @@ from numpy.typing import DTypeLike, NDArray
 from streampca.errors import BadCellError, InputError
 
 Array = NDArray[Any]
+Tile = Any  # samples × features: an Array, or a SciPy CSR or CSC array
 
 # The relative error of one rounding.
 SINGLE_ROUNDING = 2.0**-24
 DOUBLE_ROUNDING = 2.0**-53
+# Products of values with such standard deviations stay well within float32's range.
+SINGLE_DEVIATIONS = (1e-12, 1e12)
 
 
 def float_type(dtype: DTypeLike) -> np.dtype[Any]:
@@ -25,10 +28,32 @@ def is_instance(item: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(item, getattr(sys.modules[module], name))
 
 
+def is_sparse(values: Any) -> bool:
+    return hasattr(values, "tocsr")
+
+
+def as_tile(values: Any) -> Tile:
+    """`values` as a plain array or as CSR."""
+    if not is_sparse(values):
+        return as_numpy(values)
+    from scipy.sparse import csr_array
+
+    return csr_array(values.tocsr())
+
+
+def as_dense(tile: Tile) -> Array:
+    return tile.toarray() if is_sparse(tile) else tile
+
+
+def with_entries(tile: Tile, entries: Array) -> Tile:
+    """A sparse tile with the same pattern and other values."""
+    return type(tile)((entries, tile.indices, tile.indptr), shape=tile.shape)
+
+
 def as_numpy(values: Any) -> Array:
     """`values` as a plain array, with NaN where they are masked."""
-    if hasattr(values, "todense"):
-        raise InputError("The input is a sparse matrix, but streampca reads dense arrays only.")
+    if is_sparse(values):
+        return values.tocsr().toarray()
     if hasattr(values, "columns"):
         raise InputError(
             "The input is a data frame, whose columns streampca does not match by name. "
@@ -82,9 +107,25 @@ def subtract_row(tile: Array, row: Array, out: Array) -> Array:
     return out
 
 
-def worst_cell(first_row: int, tile: Array, skip_missing: bool = False) -> BadCellError:
+def multiply_in_place(matrix: Array, rows: Array) -> None:
+    """Overwrite the first of `rows` with `matrix @ rows`, in strips, to need no second copy."""
+    count, used = matrix.shape
+    for start in range(0, rows.shape[1], step := max(256, 2**18 // used)):
+        rows[:count, start : start + step] = matrix @ rows[:used, start : start + step]
+
+
+def orthonormalise(rows: Array) -> Array:
+    """Gram–Schmidt in place, for rows that are far from dependent."""
+    multiply_in_place(np.linalg.inv(np.linalg.cholesky(rows @ rows.T)), rows)
+    return rows
+
+
+def worst_cell(first_row: int, tile: Tile, skip_missing: bool = False) -> BadCellError:
     """The cell to blame when arithmetic on `tile` gave no finite result."""
-    size = np.abs(tile, dtype=np.float64)
+    entries = tile.tocoo() if is_sparse(tile) else None
+    values = tile if entries is None else entries.data
+    size = np.abs(values, dtype=np.float64)
     size[np.isnan(size)] = 0 if skip_missing else np.inf
-    row, feature = np.unravel_index(np.argmax(size), tile.shape)
-    return BadCellError(first_row + int(row), int(feature), float(tile[row, feature]))
+    place = np.unravel_index(np.argmax(size), values.shape)
+    row, feature = place if entries is None else (entries.row[place], entries.col[place])
+    return BadCellError(first_row + int(row), int(feature), float(values[place]))

@@ -27,6 +27,10 @@ class OutputExistsError(InputError, FileExistsError):
 class BudgetError(InputError):
     """The job needs more memory than it may use."""
 
+    def __init__(self, message: str, needed: float = 0) -> None:
+        super().__init__(message)
+        self.needed = needed  # in bytes
+
 
 class AccuracyError(StreamPCAError, ArithmeticError):
     """No solver can show that its result is within the tolerance."""

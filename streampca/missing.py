@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.blocks import Array, float_type, worst_cell
+from streampca.blocks import Array, Tile, float_type, is_sparse, with_entries, worst_cell
 
 MISSING_CHOICES = ("error", "mean", "drop-rows")
 
 
-def find_gaps(first_row: int, tile: Array) -> Array:
-    """Where `tile` is NaN. An infinity is never a gap."""
-    if np.isinf(tile).any():
+def find_gaps(first_row: int, tile: Tile) -> Array:
+    """Which of the values that `tile` stores are NaN. An infinity is never a gap."""
+    values = tile.data if is_sparse(tile) else tile
+    if np.isinf(values).any():
         raise worst_cell(first_row, tile, skip_missing=True)
-    return np.isnan(tile)
+    return np.isnan(values)
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,9 @@ class Gaps:
 
     choice: str = "error"
     fill: Array | None = None
+    complete_rows: Array | None = None  # with "drop-rows", for passes that never see a whole row
 
-    def mend(self, first_row: int, tile: Array) -> tuple[Array, Array | slice]:
+    def mend(self, first_row: int, tile: Tile) -> tuple[Tile, Array | slice]:
         """The rows to compute with, and their positions in `tile`.
 
         With "error" nothing is scanned: the arithmetic that follows notices NaN for free.
@@ -34,13 +36,22 @@ class Gaps:
         gaps = find_gaps(first_row, tile)
         if not gaps.any():
             return tile, everything
-        if self.fill is not None:
-            return np.where(gaps, self.fill.reshape(-1), tile), everything
-        complete = np.flatnonzero(~gaps.any(axis=1))
-        return tile[complete], complete
+        if self.fill is None:
+            counts = (with_entries(tile, gaps) if is_sparse(tile) else gaps).sum(axis=1)
+            complete = np.flatnonzero(counts == 0)
+            return tile[complete], complete
+        fill = self.fill.reshape(-1)
+        if is_sparse(tile):
+            return with_entries(tile, np.where(gaps, fill[tile.tocoo().col], tile.data)), everything
+        return np.where(gaps, fill, tile), everything
+
+    def mend_columns(self, features: Array, tile: Tile) -> Tile:
+        if self.complete_rows is not None:
+            return tile if len(self.complete_rows) == tile.shape[0] else tile[self.complete_rows]
+        return tile if self.fill is None else Gaps(self.choice, self.fill[features]).mend(0, tile)[0]
 
 
-def mark_gaps(tile: Array, markers: tuple[float, ...]) -> Array:
+def mark_gaps(tile: Tile, markers: tuple[float, ...]) -> Tile:
     """`tile` with NaN in place of the values that its file declares as missing."""
     if not markers or not (marked := np.isin(tile, markers)).any():
         return tile

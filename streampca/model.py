@@ -10,17 +10,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streampca.blocks import Array, as_numpy, float_type, is_instance
+from streampca.blocks import (
+    SINGLE_DEVIATIONS,
+    Array,
+    Tile,
+    as_numpy,
+    as_tile,
+    float_type,
+    is_instance,
+    is_sparse,
+)
 from streampca.errors import InputError
+from streampca.layout import Layout, describe_features
 from streampca.missing import Gaps
 from streampca.projection import Decoder, Encoder, apply_in_tiles
-from streampca.readers.objects import wrap_object
+from streampca.readers.objects import anndata_matrix, wrap_object
 from streampca.resources import core_limit
-from streampca.source import Layout, StoredArray, check_numbers, describe_features, find_layout
+from streampca.source import check_numbers, feature_names, find_layout, select_features
+from streampca.stored import StoredArray
 
 # float32 arithmetic serves float32 data while the weakest component has this share of the variance.
 SINGLE_LEAST_SHARE = 1e-5
-SINGLE_RANGE = (1e-12, 1e12)  # of standard deviations
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -43,6 +53,8 @@ class Model:
     solver: str
     passes: int
     absent_chunks: int
+    residuals: Array | None = None  # ‖Cv − λv‖ / λ for each component, where the solver iterated
+    feature_names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         for array in self.arrays().values():
@@ -77,6 +89,8 @@ class Model:
         for name, array in sorted(self.arrays().items()):
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(array, "<f8").data)
+        if self.feature_names is not None:
+            digest.update(json.dumps(self.feature_names).encode())
         return digest.hexdigest()[:16]
 
     def arrays(self) -> dict[str, Array]:
@@ -84,7 +98,7 @@ class Model:
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def settings(self) -> dict[str, Any]:
-        """All but the arrays, as JSON values."""
+        """All but the arrays and names, as JSON values."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         scalars = {name: value for name, value in values.items() if isinstance(value, int | float | str)}
         return {**scalars, "layout": asdict(self.layout)}
@@ -96,22 +110,27 @@ class Model:
 
     def transform(self, data: Any, sample_axis: int | str | None = None) -> Any:
         """Scores, as (samples, k). A Dask array gives a lazy Dask array, and anything else a NumPy array."""
-        described = (
-            wrap_object(data, "The input", None)
-            if hasattr(data, "attrs") and hasattr(data, "shape")
-            else None
-        )
+        is_anndata = is_instance(data, "anndata", "AnnData")
+        has_labels = is_anndata or (hasattr(data, "attrs") and hasattr(data, "shape"))
+        described = wrap_object(data, "The input", None) if has_labels else None
+        data = anndata_matrix(data, "The input", None) if is_anndata else data
         data = data.data if is_instance(data, "xarray", "DataArray") else data
-        data = data if is_instance(data, "dask.array", "Array") else as_numpy(data)
-        check_numbers("The input", data.dtype)
+        data = data.to_memory() if hasattr(data, "to_memory") else data
+        data = data if is_instance(data, "dask.array", "Array") else as_tile(data)
         if sample_axis is None:
             sample_axis = self.layout.sample_axis if data.ndim == len(self.layout.feature_shape) + 1 else 0
+        check_numbers("The input", data.dtype)
         described = described or StoredArray(label="The input", shape=data.shape, dtype=data.dtype)
+        if self.feature_names and (names := feature_names(described, sample_axis)):
+            described = select_features(described, names, self.feature_names, "the model")
         layout = find_layout(described, sample_axis)
         self.check_layout("The input", layout)
         if described.markers:
             data = np.where(np.isin(data, described.markers), float_type(data.dtype).type(np.nan), data)
-        return _apply(self.encoder(data.dtype), np.moveaxis(data, layout.sample_axis, 0))
+        if layout.sample_axis:
+            data = data.T.tocsr() if is_sparse(data) else np.moveaxis(data, layout.sample_axis, 0)
+        data = data if described.selection is None else data[:, described.selection]
+        return _apply(self.encoder(data.dtype, is_sparse(getattr(data, "_meta", data))), data)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The data that `scores` stand for, in the shape and axis order of the training data."""
@@ -136,27 +155,31 @@ class Model:
             )
         layout.check_order(label, self.layout, "the model")
 
-    def encoder(self, dtype: DTypeLike) -> Encoder:
-        """For data of `dtype`."""
-        weights = self.components.reshape(self.n_components, -1).T / self._feature_scale[:, None]
-        if self.whiten:
-            deviations = np.sqrt(self.explained_variance)
-            weights *= np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
-        precision, mean = self._precision(dtype), self.mean.reshape(-1)
+    def encoder(self, dtype: DTypeLike, sparse: bool = False) -> Encoder:
+        """For data of `dtype`. Sparse data are centred after the product, which takes float64's digits."""
+        deviations = np.sqrt(self.explained_variance) if self.whiten else np.ones(self.n_components)
+        factors = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
+        precision, mean = np.dtype(np.float64) if sparse else self._precision(dtype), self.mean.reshape(-1)
+        weights = self._weights(factors, 1 / self._feature_scale, precision, "F").T
         shift = mean.astype(precision)
-        correction = ((mean - shift) @ weights).astype(precision)
-        weights = np.ascontiguousarray(weights, precision)
+        correction = (mean - shift).astype(precision) @ weights
         return Encoder(shift, weights, correction, Gaps(self.missing, self.fill), float_type(dtype))
 
     def decoder(self, dtype: DTypeLike) -> Decoder:
         """For scores of `dtype`."""
-        weights = self.components.reshape(self.n_components, -1) * self._feature_scale
-        if self.whiten:
-            weights *= np.sqrt(self.explained_variance)[:, None]
+        deviations = np.sqrt(self.explained_variance) if self.whiten else np.ones(self.n_components)
         precision = self._precision(dtype)
-        return Decoder(
-            weights.astype(precision, copy=False), self.mean.reshape(-1).astype(precision), float_type(dtype)
-        )
+        weights = self._weights(deviations, self._feature_scale, precision, "C")
+        return Decoder(weights, self.mean.reshape(-1).astype(precision), float_type(dtype))
+
+    def _weights(self, per_component: Array, per_feature: Array, precision: DTypeLike, order: Any) -> Array:
+        """The scaled components, made in strips, since a model can take much of the memory."""
+        components = self.components.reshape(self.n_components, -1)
+        weights = np.empty(components.shape, precision, order)
+        for start in range(0, self.n_features, step := max(1, 2**16 // self.n_components)):
+            strip = slice(start, start + step)
+            weights[:, strip] = components[:, strip] * per_feature[strip] * per_component[:, None]
+        return weights
 
     @property
     def _feature_scale(self) -> Array:
@@ -164,14 +187,14 @@ class Model:
 
     def _precision(self, dtype: DTypeLike) -> np.dtype[Any]:
         deviations = np.concatenate([np.sqrt(self.explained_variance), self._feature_scale])
-        is_in_range = SINGLE_RANGE[0] < deviations.min() and deviations.max() < SINGLE_RANGE[1]
+        is_in_range = SINGLE_DEVIATIONS[0] < deviations.min() and deviations.max() < SINGLE_DEVIATIONS[1]
         is_benign = is_in_range and self.explained_variance_ratio[-1] >= SINGLE_LEAST_SHARE
         return float_type(dtype) if is_benign else np.dtype(np.float64)
 
 
 def _apply(step: Encoder | Decoder, rows: Any) -> Any:
-    if isinstance(rows, np.ndarray):
-        return apply_in_tiles(step, rows, threads=core_limit() if len(rows) > 4096 else 1)
+    if not is_instance(rows, "dask.array", "Array"):
+        return apply_in_tiles(step, rows, threads=core_limit() if rows.shape[0] > 4096 else 1)
     rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
     return rows.map_blocks(
         partial(_apply_to_block, step),
@@ -181,6 +204,6 @@ def _apply(step: Encoder | Decoder, rows: Any) -> Any:
     )
 
 
-def _apply_to_block(step: Encoder | Decoder, block: Array, block_info: Any = None) -> Array:
+def _apply_to_block(step: Encoder | Decoder, block: Tile, block_info: Any = None) -> Array:
     first_row = block_info[0]["array-location"][0][0]  # NaN where chunk sizes are unknown
-    return apply_in_tiles(step, as_numpy(block), int(np.nan_to_num(first_row)))
+    return apply_in_tiles(step, as_tile(block), int(np.nan_to_num(first_row)))

@@ -2,12 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from streampca.blas import blas_threads
-from streampca.blocks import Array, Scratch, subtract_row, worst_cell
+from streampca.blocks import Array, Scratch, Tile, is_sparse, subtract_row, worst_cell
 from streampca.missing import Gaps
 
 TILES_PER_THREAD = 16  # the least that pays for starting one
@@ -26,17 +27,25 @@ class Encoder:
     gaps: Gaps
     dtype: np.dtype[Any]  # of the scores
 
-    def apply(self, first_row: int, tile: Array, scratch: Scratch) -> Array:
+    @cached_property
+    def _shift_scores(self) -> Array:
+        return self.shift @ self.weights
+
+    def apply(self, first_row: int, tile: Tile, scratch: Scratch) -> Array:
         rows, positions = self.gaps.mend(first_row, tile)
-        centred = subtract_row(rows, self.shift, scratch.take(rows.shape, self.weights.dtype))
-        scores = centred @ self.weights
+        if is_sparse(rows):
+            scores = rows @ self.weights - self._shift_scores
+        else:
+            scores = (
+                subtract_row(rows, self.shift, scratch.take(rows.shape, self.weights.dtype)) @ self.weights
+            )
         scores = subtract_row(scores, self.correction, scores).astype(self.dtype, copy=False)
         # A NaN or an infinity reaches every score of its row, and scores are the fewer to check.
         if not np.isfinite(scores).all():
             raise worst_cell(first_row, tile, skip_missing=self.gaps.choice != "error")
-        if len(rows) == len(tile):
+        if len(scores) == tile.shape[0]:
             return scores
-        aligned = np.full((len(tile), scores.shape[1]), np.nan, self.dtype)
+        aligned = np.full((tile.shape[0], scores.shape[1]), np.nan, self.dtype)
         aligned[positions] = scores
         return aligned
 
@@ -55,20 +64,20 @@ class Decoder:
         return subtract_row(out, -self.mean, out).astype(self.dtype, copy=False)
 
 
-def apply_in_tiles(step: Encoder | Decoder, rows: Array, first_row: int = 0, threads: int = 1) -> Array:
+def apply_in_tiles(step: Encoder | Decoder, rows: Tile, first_row: int = 0, threads: int = 1) -> Array:
     """`step` on rows in memory, with temporaries the size of a tile."""
-    out = np.empty((len(rows), step.weights.shape[1]), step.dtype)
-    tile_rows = max(256, 2**18 // max(step.weights.shape))
-    starts = range(0, len(rows), tile_rows)
+    out = np.empty((rows.shape[0], step.weights.shape[1]), step.dtype)
+    width = max(step.weights.shape)
+    tile_rows = 4096 if is_sparse(rows) else max(min(256, 2**24 // width + 1), 2**18 // width)
+    starts = range(0, len(out), tile_rows)
 
     def apply(starts: range) -> None:
         scratch = Scratch()
         with np.errstate(all="ignore"):
             for start in starts:
                 tile = rows[start : start + tile_rows]
-                out[start : start + len(tile)] = step.apply(
-                    first_row + start, tile.reshape(len(tile), -1), scratch
-                )
+                tile = tile.reshape(tile.shape[0], -1)
+                out[start : start + tile_rows] = step.apply(first_row + start, tile, scratch)
 
     share = max(TILES_PER_THREAD, -(-len(starts) // threads))
     if share >= len(starts):

@@ -2,6 +2,8 @@
 
 import math
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ class Resources:
     threads: int
     processes: int = 1
     limit: float = math.inf  # the most memory that a process could be given
+    spare_disk: int = 0  # scratch space that may be used merely to save time
 
 
 def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:
@@ -41,6 +44,14 @@ def core_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.envir
                 case [quota, period]:
                     limits.append(math.ceil(quota / period))
     return min(limit for limit in limits if limit > 0)
+
+
+def spare_disk(folder: Path | None) -> int:
+    """Half of the free space in `folder`, or in the temporary folder."""
+    try:
+        return shutil.disk_usage(folder or tempfile.gettempdir()).free // 2
+    except OSError:
+        return 0
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:

@@ -2,9 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -12,123 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
 from streampca.errors import InputError
-
-Region = tuple[slice, ...]
-# Gives a region's values, which the caller must not change, and the number of absent chunks in it.
-Read = Callable[[Region], tuple[Array, int]]
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StoredArray:
-    """One array in some format. It holds no open handle, so it can travel to a worker."""
-
-    label: str  # how messages name it
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    chunks: tuple[int, ...] | None = None  # the unit of decoding; None where any region reads at its own cost
-    name: str | None = None
-    dimensions: tuple[str, ...] | None = None
-    orders: tuple[str, ...] = ()  # see Layout.orders; here for every axis
-    paths: tuple[Path, ...] = ()  # what no output may touch
-    markers: tuple[float, ...] = ()  # values that stand for "missing"
-
-    # A lazy array's rows come from tasks, a whole part at a time.
-    is_lazy = False
-    # A packed array reads only from start to end, so it is unpacked to scratch space first.
-    is_packed = False
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def open(self) -> AbstractContextManager[Read]:
-        raise NotImplementedError
-
-    def unpack(self, path: Path) -> "StoredArray":
-        raise NotImplementedError
-
-    def chunk_start(self, axis: int, row: int) -> int:
-        """The last position up to `row` where reading can start without decoding a chunk twice."""
-        return row - row % self.chunks[axis] if self.chunks else row
-
-    def graph(self) -> dict[Any, Any]:
-        """The Dask tasks that `span` refers to."""
-        return {}
-
-    def span(self, axis: int, start: int, stop: int) -> Any:
-        """What a task needs to read these rows: a `Span`, or a Dask task that gives one."""
-        return Span(self, start, stop)
-
-
-@dataclass(frozen=True)
-class Span:
-    """A run of one array's samples."""
-
-    array: StoredArray
-    start: int
-    stop: int
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How samples and features are arranged and named in a data set."""
-
-    feature_shape: tuple[int, ...]
-    sample_axis: int = 0
-    name: str | None = None
-    dimensions: tuple[str, ...] | None = None
-    # For each feature axis with coordinates, "A/B": digests of the set of labels, and of their sequence.
-    orders: tuple[str, ...] = ()
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Layout":
-        dimensions = fields["dimensions"] and tuple(fields["dimensions"])
-        return cls(
-            tuple(fields["feature_shape"]),
-            fields["sample_axis"],
-            fields["name"],
-            dimensions,
-            tuple(fields["orders"]),
-        )
-
-    @property
-    def n_features(self) -> int:
-        return math.prod(self.feature_shape)
-
-    def shape(self, n_samples: int) -> tuple[int, ...]:
-        return with_item(self.feature_shape, self.sample_axis, n_samples)
-
-    def dimension_names(self) -> tuple[str, ...]:
-        """The input's, or else stand-ins. All are distinct, and none is "component"."""
-        rank = len(self.feature_shape)
-        if self.dimensions and len({*self.dimensions, "component"}) == rank + 2:
-            return self.dimensions
-        features = ("feature",) if rank == 1 else tuple(f"feature_{axis}" for axis in range(rank))
-        return with_item(features, self.sample_axis, "sample")
-
-    def check_order(self, label: str, other: "Layout", other_label: str) -> None:
-        """Features are matched by position, so refuse those whose names show that they are out of place."""
-        names, others = (without_item(each.dimensions or (), each.sample_axis) for each in (self, other))
-        is_turned = sorted(names) == sorted(others) or sorted(self.dimensions or ()) == sorted(
-            other.dimensions or ()
-        )
-        if names != others and is_turned:
-            raise InputError(
-                f"{label} has features along {names}, but {other_label} has them along {others}. "
-                "Check --sample-axis, or put both in the same order."
-            )
-        for name, own, theirs in zip(names, self.orders, other.orders, strict=False):
-            if own != theirs and own.partition("/")[0] == theirs.partition("/")[0]:
-                raise InputError(
-                    f"{label} has its {name} labels in another order than {other_label}. "
-                    "Put both in the same order."
-                )
-
-    def name_feature(self, feature: int) -> str:
-        position = tuple(map(int, np.unravel_index(feature, self.feature_shape)))
-        return f"feature {position[0] if len(position) == 1 else position}"
+from streampca.layout import Layout, describe_features, match_names
+from streampca.regions import Region, Shape, narrowed, whole, with_item, without_item
+from streampca.stored import StoredArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +23,7 @@ class Source:
 
     arrays: tuple[StoredArray, ...]
     layout: Layout
+    feature_names: tuple[str, ...] | None = None
     starts: list[int] = field(init=False)  # each array's first row, then the total
 
     def __post_init__(self) -> None:
@@ -152,6 +39,10 @@ class Source:
         return np.result_type(*{array.dtype for array in self.arrays})
 
     @property
+    def is_sparse(self) -> bool:
+        return all(array.n_stored is not None for array in self.arrays)
+
+    @property
     def label(self) -> str:
         others = len(self.arrays) - 1
         return self.arrays[0].label + (f" and {others} more" if others else "")
@@ -159,6 +50,35 @@ class Source:
     @property
     def paths(self) -> list[Path]:
         return [path for array in self.arrays for path in array.paths]
+
+    @property
+    def feature_axis(self) -> int:
+        """The first one."""
+        return int(self.layout.sample_axis == 0)
+
+    @property
+    def column_unit(self) -> Shape:
+        """The smallest box of features that cuts through no chunk."""
+        shape, axis = self.layout.feature_shape, self.layout.sample_axis
+        grids = {without_item(array.chunks, axis) for array in self.arrays if array.chunks}
+        return tuple(min(size, math.lcm(*steps)) for size, *steps in zip(shape, *grids, strict=True))
+
+    @property
+    def has_sample_names(self) -> bool:
+        return any(array.names and array.names[self.layout.sample_axis] for array in self.arrays)
+
+    def sample_names(self, start: int, stop: int) -> list[str]:
+        """The rows of an array without names get empty ones."""
+        names = []
+        for array, first, last in self._runs(start, stop):
+            read = array.names[self.layout.sample_axis] if array.names else None
+            names += read(first, last) if read else [""] * (last - first)
+        return names
+
+    def name_feature(self, feature: int) -> str:
+        if self.feature_names:
+            return f"feature {self.feature_names[feature]!r}"
+        return self.layout.name_feature(feature)
 
     def locate(self, row: int) -> tuple[StoredArray, int]:
         """The array that holds `row`, and the row's position in it."""
@@ -176,23 +96,45 @@ class Source:
 
     def spans(self, start: int, stop: int) -> Iterator[Any]:
         """See `StoredArray.span`."""
+        axis = self.layout.sample_axis
+        for array, first, last in self._runs(start, stop):
+            yield array.span(narrowed(whole(array.shape), axis, first, last), axis)
+
+    def column_spans(self, features: Region) -> Iterator[Any]:
+        """All samples of a box of features."""
+        axis = self.layout.sample_axis
+        for array in self.arrays:
+            yield array.span(with_item(features, axis, slice(0, array.shape[axis])), self.feature_axis)
+
+    def _runs(self, start: int, stop: int) -> Iterator[tuple[StoredArray, int, int]]:
         while start < stop:
             array, inner = self.locate(start)
             count = min(stop - start, array.shape[self.layout.sample_axis] - inner)
-            yield array.span(self.layout.sample_axis, inner, inner + count)
+            yield array, inner, inner + count
             start += count
 
 
-def stack(arrays: list[StoredArray], sample_axis: int | str) -> Source:
-    """Check that `arrays` form one data set."""
+def stack(
+    arrays: list[StoredArray], sample_axis: int | str, model_names: tuple[str, ...] | None = None
+) -> Source:
+    """Check that `arrays` form one data set. Named features are put in the model's order, or the first's."""
     for array in arrays:
         check_numbers(array.label, array.dtype)
     # An empty file often has no meaningful width.
     arrays = [array for array in arrays if 0 not in array.shape] or arrays[:1]
     first = arrays[0]
-    layout = find_layout(first, sample_axis)
+    _find_axis(first, sample_axis)
     if 0 in first.shape:
         raise InputError(f"{first.label} has shape {first.shape}: it holds 0 values.")
+    wanted, owner = model_names, "the model"
+    for position, array in enumerate(arrays):
+        if names := feature_names(array, sample_axis):
+            if wanted is None:
+                wanted, owner = names, array.label
+            if model_names is None:  # a fit drops no feature
+                match_names(owner, wanted, names, array.label)
+            arrays[position] = select_features(array, names, wanted, owner)
+    layout = find_layout(arrays[0], sample_axis)
     for array in arrays[1:]:
         other = find_layout(array, sample_axis)
         if other.feature_shape != layout.feature_shape:
@@ -201,14 +143,28 @@ def stack(arrays: list[StoredArray], sample_axis: int | str) -> Source:
                 f"{describe_features(layout.feature_shape)}. All inputs must have the same features."
             )
         other.check_order(array.label, layout, first.label)
-    return Source(tuple(arrays), layout)
+    return Source(tuple(arrays), layout, wanted)
+
+
+def feature_names(array: StoredArray, sample_axis: int | str) -> tuple[str, ...] | None:
+    """Features that are merely numbered, as AnnData does by default, have no names."""
+    if not array.names or not (read := array.names[axis := 1 - _find_axis(array, sample_axis)]):
+        return None
+    names = tuple(read(0, array.shape[axis]))
+    return None if all(name == str(position) for position, name in enumerate(names)) else names
+
+
+def select_features(
+    array: StoredArray, names: Sequence[str], wanted: Sequence[str], owner: str
+) -> StoredArray:
+    selection = match_names(array.label, names, wanted, owner)
+    return array if selection is None else replace(array, selection=selection)
 
 
 def find_layout(array: StoredArray, sample_axis: int | str) -> Layout:
     axis = _find_axis(array, sample_axis)
-    return Layout(
-        without_item(array.shape, axis), axis, array.name, array.dimensions, without_item(array.orders, axis)
-    )
+    shape = without_item(array.shape, axis) if array.selection is None else array.selection.shape
+    return Layout(shape, axis, array.name, array.dimensions, without_item(array.orders, axis))
 
 
 def _find_axis(array: StoredArray, wanted: int | str) -> int:
@@ -229,20 +185,3 @@ def _find_axis(array: StoredArray, wanted: int | str) -> int:
 def check_numbers(label: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "buif":
         raise InputError(f"{label} has dtype {dtype}, but PCA needs real numbers (bool, integer or float).")
-
-
-def describe_features(shape: tuple[int, ...]) -> str:
-    return f"{math.prod(shape)} features" + (f" ({' × '.join(map(str, shape))})" if len(shape) > 1 else "")
-
-
-def with_item(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:axis], item, *items[axis:])
-
-
-def without_item(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
-    return items[:axis] + items[axis + 1 :]
-
-
-def sample_region(shape: tuple[int, ...], axis: int, start: int, stop: int) -> Region:
-    """The region that holds every feature of the samples `start` to `stop`."""
-    return tuple(slice(start, stop) if at == axis else slice(0, size) for at, size in enumerate(shape))

@@ -1,7 +1,12 @@
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from scipy.sparse import csr_array
+
+import streampca
 from streampca import planner
+from streampca.solvers import choice
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -15,10 +20,30 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(planner, "SMALLEST_PART_BYTES", 64)
     monkeypatch.setattr(planner, "TILE_BYTES", 2048)
     monkeypatch.setattr("streampca.solvers.covariance.SHORTEST_TILE", 8)
+    monkeypatch.setattr("streampca.solvers.loadings.TILE_CELLS", 64)
     monkeypatch.setattr("streampca.jobs.applying.TILE_ROWS", 8)
     monkeypatch.setattr("streampca.stores.arrays.CHUNK_BYTES", 700)
 
 
-@pytest.fixture(params=["auto", "covariance", "qr"])
-def solver(request):
-    return request.param
+@pytest.fixture(params=["auto", "covariance", "qr", "gram", "krylov", "krylov over columns"])
+def solver(request, monkeypatch):
+    if request.param.startswith("krylov"):
+        by_columns = request.param != "krylov"
+        monkeypatch.setattr(choice, "_handicapped_time", lambda solver, *_: solver.by_columns != by_columns)
+    return request.param.split()[0]
+
+
+@pytest.fixture(params=["dense", "sparse"])
+def fit(request, solver):
+    """`streampca.fit` through each solver, with NumPy arrays as they are or as CSR."""
+
+    def convert(data):
+        if isinstance(data, list):
+            return list(map(convert, data))
+        is_convertible = isinstance(data, np.ndarray) and data.dtype.isnative and data.dtype != "f2"
+        return csr_array(data) if request.param == "sparse" and is_convertible else data
+
+    def fit(data, *arguments, **options):
+        return streampca.fit(convert(data), *arguments, solver=solver, **options)
+
+    return fit

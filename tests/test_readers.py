@@ -7,7 +7,6 @@ import dask.array as da
 import h5py
 import numpy as np
 import pytest
-import scipy.sparse
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -57,6 +56,16 @@ def test_samples_along_another_axis(form, axis, shape, tmp_path):
     model, restored = round_trip(INPUTS[form](tmp_path, data), tmp_path, sample_axis=axis)
     assert_promise(model, np.moveaxis(data, axis, 0))
     assert_allclose(restored, data)
+
+
+@pytest.mark.parametrize("form", INPUTS)
+@pytest.mark.parametrize(("axis", "shape"), [(0, (13, 10, 22)), (1, (40, 13, 5))])
+def test_every_form_reads_by_columns(form, axis, shape, tmp_path):
+    data = np.random.default_rng(0).random(shape)
+    source = INPUTS[form](tmp_path, data)
+    if form == "glob":
+        axis = 0
+    assert_promise(streampca.fit(source, 4, solver="gram", sample_axis=axis), np.moveaxis(data, axis, 0))
 
 
 @pytest.mark.parametrize("form", INPUTS)
@@ -207,7 +216,7 @@ def test_var_chooses_among_candidates(container, tmp_path):
             zarr.open_group(path).create_array(name, data=data)
     with pytest.raises(InputError, match=r"several arrays.*--var: test \(9, 3\), train \(30, 3\)"):
         streampca.fit(path, 2)
-    with pytest.raises(InputError, match=r"no dense array named 'tain'.*train"):
+    with pytest.raises(InputError, match=r"no array named 'tain'.*train"):
         streampca.fit(path, 2, var="tain")
     assert_promise(round_trip(path, tmp_path, var="train")[0], arrays["train"])
     assert (tmp_path / "restored.zarr" / "train").is_dir()
@@ -225,7 +234,6 @@ def test_other_dtypes_are_refused_by_name(dtype, tmp_path):
 def test_unusable_inputs_name_the_cause(tmp_path):
     (tmp_path / "notes.txt").write_text("a,b\n1,2\n")
     (tmp_path / "empty.npy").touch()
-    scipy.sparse.save_npz(tmp_path / "sparse.npz", scipy.sparse.eye_array(4).tocsr())
     wide, narrow = (
         write_npy(tmp_path, np.ones((5, 4)), "a.npy"),
         write_npy(tmp_path, np.ones((5, 3)), "b.npy"),
@@ -237,8 +245,6 @@ def test_unusable_inputs_name_the_cause(tmp_path):
         (tmp_path, "folder, but not a finished Zarr store"),
         (tmp_path / "notes.txt", "unknown format"),
         (tmp_path / "empty.npy", "is empty"),
-        (tmp_path / "sparse.npz", "sparse"),
-        (scipy.sparse.eye_array(4), "sparse"),
         (xr.DataArray(np.eye(3)).to_pandas(), "data frame"),
         ([], "no input"),
         ([wide, narrow], "b.npy has 3 features, but .*a.npy has 4"),

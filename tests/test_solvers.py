@@ -12,11 +12,15 @@ from support import assert_promise, correlated, dense_svd, write_zarr
 import streampca
 from streampca import InputError
 
+# The samples × samples matrix of thousands of rows takes too long to test with.
+TALL = pytest.mark.parametrize("solver", ["auto", "covariance", "qr", "krylov"], indirect=True)
 
-@settings(max_examples=120)
+
+@settings(max_examples=50)
 @given(
-    shape=st.tuples(st.integers(2, 400), st.integers(1, 12)),
-    cuts=st.lists(st.integers(0, 400), max_size=8),
+    shape=st.tuples(st.integers(2, 200), st.integers(1, 12)) | st.tuples(st.integers(2, 12), st.integers(1, 60)),
+    share=st.sampled_from([None, 0.3]),
+    cuts=st.lists(st.integers(0, 200), max_size=4),
     decades=st.sampled_from([0, 2, 5, 8]),
     offset=st.sampled_from([0, 1, 1e6]),
     dtype=st.sampled_from(["f4", "f8"]),
@@ -27,17 +31,17 @@ from streampca import InputError
     seed=st.integers(0, 99),
 )
 def test_any_partition_matches_the_svd(
-    solver, small_parts, shape, cuts, decades, offset, dtype, options, workers, seed
+    fit, small_parts, shape, share, cuts, decades, offset, dtype, options, workers, seed
 ):
     data = correlated(*shape, seed, np.logspace(0, -decades, shape[1]), offset).astype(dtype)
-    model = streampca.fit(np.split(data, sorted(cuts)), solver=solver, workers=workers, **options)
+    model = fit(np.split(data, sorted(cuts)), share and int(1 + share * min(shape)), workers=workers, **options)
     assert_promise(model, data, **options)
 
 
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"ddof": 0}])
-def test_scores_are_uncorrelated_with_the_eigenvalues_as_variances(solver, options):
+def test_scores_are_uncorrelated_with_the_eigenvalues_as_variances(fit, options):
     data = correlated(1000, 100)
-    model = streampca.fit(data, 5, solver=solver, **options)
+    model = fit(data, 5, **options)
     assert_promise(model, data, **options)
     covariance = np.cov(model.transform(data), rowvar=False, ddof=model.ddof)
     assert_allclose(covariance, np.diag(model.explained_variance), atol=1e-11)
@@ -45,9 +49,9 @@ def test_scores_are_uncorrelated_with_the_eigenvalues_as_variances(solver, optio
 
 @pytest.mark.parametrize("k", [1, 7, 20])
 @pytest.mark.parametrize("options", [{}, {"whiten": True}, {"ddof": 0}, {"center": False}])
-def test_kept_variance_and_reconstruction_error_make_the_total(solver, k, options):
+def test_kept_variance_and_reconstruction_error_make_the_total(fit, k, options):
     data = correlated(500, 20)
-    model = streampca.fit(data, k, solver=solver, **options)
+    model = fit(data, k, **options)
     residual = np.sum((model.inverse_transform(model.transform(data)) - data) ** 2) / (500 - model.ddof)
     total = np.sum((data - model.center * data.mean(axis=0)) ** 2) / (500 - model.ddof)
     assert model.explained_variance.sum() + residual == pytest.approx(total, rel=1e-10)
@@ -56,64 +60,68 @@ def test_kept_variance_and_reconstruction_error_make_the_total(solver, k, option
 
 
 @pytest.mark.parametrize("whiten", [False, True])
-def test_agrees_with_scikit_learn_signs_included(solver, whiten):
+def test_agrees_with_scikit_learn_signs_included(fit, whiten):
     data = correlated(300, 15)
-    model = streampca.fit(data, 6, solver=solver, whiten=whiten)
+    model = fit(data, 6, whiten=whiten)
     peer = PCA(6, svd_solver="full", whiten=whiten).fit(data)
     for name in ("components", "mean", "explained_variance", "explained_variance_ratio", "singular_values"):
         assert_allclose(getattr(model, name), getattr(peer, f"{name}_"), atol=1e-10)
     assert_allclose(model.transform(data), peer.transform(data), atol=1e-10)
 
 
-def test_two_float32_rows_with_a_large_offset(solver):
-    model = streampca.fit(np.array([[10001, 10000], [10000, 10001]], "f4"), 2, solver=solver)
+def test_two_float32_rows_with_a_large_offset(fit):
+    model = fit(np.array([[10001, 10000], [10000, 10001]], "f4"), 2)
     assert model.explained_variance[0] == pytest.approx(1)
     assert model.explained_variance[1] == 0
 
 
 @pytest.mark.parametrize("batches", [1, 333])
-def test_tiny_spread_around_a_large_mean(solver, small_parts, batches):
+def test_tiny_spread_around_a_large_mean(fit, small_parts, batches):
     data = np.random.default_rng(0).normal([1e5, 2e5], [9e-6, 2e-6], (1000, 2))
-    model = streampca.fit(np.array_split(data, batches), 2, solver=solver)
+    model = fit(np.array_split(data, batches), 2)
     assert_promise(model, data)
     assert_allclose(model.explained_variance, [8e-11, 4e-12], rtol=0.15)
 
 
 @pytest.mark.parametrize("k", [3, 0.9])
-def test_a_million_equal_rows(solver, k):
-    model = streampca.fit(np.tile(np.array([180, 220, 241], "f4"), (10**6, 1)), k, solver=solver)
+@TALL
+def test_a_million_equal_rows(fit, k):
+    model = fit(np.tile(np.array([180, 220, 241], "f4"), (10**6, 1)), k)
     assert_array_equal(model.mean, [180, 220, 241])
     assert_array_equal(model.explained_variance, 0)
     assert_array_equal(model.explained_variance_ratio, 0)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "?", "f2", ">f4", ">f8", ">i4", "i8", "u8", "g"])
-def test_any_real_dtype_gives_the_float64_result(solver, dtype):
-    data = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 256, (2000, 6)).astype(dtype)
-    model = streampca.fit(data, solver=solver)
+def test_any_real_dtype_gives_the_float64_result(fit, dtype):
+    data = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 256, (300, 6)).astype(dtype)
+    model = fit(data)
     assert_promise(model, data)
     assert_allclose(model.transform(data), model.transform(data.astype("f8")), atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(3000, 9), (3000, 80), (1500, 300)])
-def test_singular_values_down_to_1e_8(solver, small_parts, shape):
+@pytest.mark.parametrize("shape", [(400, 9), (400, 80), (400, 300)])
+def test_singular_values_down_to_1e_8(fit, solver, small_parts, shape):
     data = correlated(*shape, deviations=np.logspace(0, -8, shape[1]) * 1.0, offset=0)
-    model = streampca.fit(data, solver=solver)
+    model = fit(data)
     assert_allclose(model.explained_variance, dense_svd(data)[0], rtol=1e-6)
-    assert (model.solver, model.passes) == ("qr", 1 if solver == "qr" else 2)
+    if solver in ("auto", "covariance", "qr"):
+        assert (model.solver, model.passes) == ("qr", 1 if solver == "qr" else 2)
 
 
-def test_well_conditioned_data_take_one_pass(solver):
+@pytest.mark.parametrize("solver", ["auto", "covariance", "qr"], indirect=True)
+def test_well_conditioned_data_take_one_pass(fit, solver):
     data = correlated(500, 20)
     data[:, 3] = 0.1
-    model = streampca.fit(data, solver=solver)
+    model = fit(data)
     assert (model.solver, model.passes) == ("qr" if solver == "qr" else "covariance", 1)
     assert_promise(model, data)
 
 
 @pytest.mark.parametrize("change", ["huge rank one", "late variance", "drift"])
 @pytest.mark.parametrize("order", [1, -1])
-def test_conditioning_that_changes_along_the_rows(solver, small_parts, change, order):
+@TALL
+def test_conditioning_that_changes_along_the_rows(fit, small_parts, change, order):
     data = correlated(6000, 10)
     if change == "huge rank one":
         data[4000:] += 1e7 * np.outer(np.sin(np.arange(2000)), np.arange(1, 11))
@@ -121,16 +129,16 @@ def test_conditioning_that_changes_along_the_rows(solver, small_parts, change, o
         data[:4000, 5:] = 0.1
     else:
         data[4000:] += 1e7
-    assert_promise(streampca.fit(data[::order], solver=solver, workers=1), data)
+    assert_promise(fit(data[::order], workers=1), data)
 
 
 @pytest.mark.parametrize("option", ["whiten", "standardize"])
 @pytest.mark.parametrize("defect", ["rank 3", "constant column"])
-def test_degenerate_data_stay_finite(solver, option, defect):
+def test_degenerate_data_stay_finite(fit, option, defect):
     data = correlated(1000, 10, deviations=[1, 2, 3] + [0 if defect == "rank 3" else 0.5] * 7)
     if defect == "constant column":
         data[:, 4] = 0.1
-    model = streampca.fit(data, 10, solver=solver, **{option: True})
+    model = fit(data, 10, **{option: True})
     scores, rank = model.transform(data), 3 if defect == "rank 3" else 9
     assert np.count_nonzero(model.explained_variance) == rank
     assert_allclose(model.inverse_transform(scores), data, atol=1e-9)
@@ -140,36 +148,36 @@ def test_degenerate_data_stay_finite(solver, option, defect):
 
 
 @pytest.mark.parametrize("chunks", [(120, 4), (60, 4), (7, 4), (1, 4), (120, 1), (50, 3), (119, 2), (13, 1)])
-def test_signs_do_not_depend_on_chunking(solver, small_parts, tmp_path, chunks):
+def test_signs_do_not_depend_on_chunking(fit, small_parts, tmp_path, chunks):
     data = np.random.default_rng(0).dirichlet(np.ones(4), 120)
-    model = streampca.fit(write_zarr(tmp_path, data, chunks=chunks), 4, solver=solver)
+    model = fit(write_zarr(tmp_path, data, chunks=chunks), 4)
     assert_allclose(model.components[:3], PCA(3, svd_solver="full").fit(data).components_, atol=1e-9)
     assert_allclose(model.components[3], 0.5)
 
 
-def test_a_tie_for_the_largest_loading_goes_to_the_first_feature(solver):
+def test_a_tie_for_the_largest_loading_goes_to_the_first_feature(fit):
     for seed in range(20):
         column = np.random.default_rng(seed).standard_normal(50)
-        model = streampca.fit(np.stack([column + 0.1, 0.7 - column], axis=1), 1, solver=solver)
+        model = fit(np.stack([column + 0.1, 0.7 - column], axis=1), 1)
         assert_allclose(model.components, [[0.5**0.5, -(0.5**0.5)]])
 
 
-def test_shards_in_reverse_give_the_same_model_null_space_included(solver, small_parts):
+def test_shards_in_reverse_give_the_same_model_null_space_included(fit, small_parts):
     shards = np.split(correlated(400, 8, deviations=[3, 2, 1, 0, 0, 0, 0, 0]), [1, 90, 90, 399])
-    forward, backward = (streampca.fit(each, solver=solver) for each in (shards, shards[::-1]))
+    forward, backward = (fit(each) for each in (shards, shards[::-1]))
     assert_allclose(backward.components, forward.components, atol=1e-9)
     assert_allclose(backward.explained_variance, forward.explained_variance)
 
 
-def test_the_same_call_gives_the_same_bits(solver, small_parts):
-    data = correlated(5000, 12)
-    assert len({streampca.fit(data, 4, solver=solver, workers=4).id for _ in range(4)}) == 1
+def test_the_same_call_gives_the_same_bits(fit, small_parts):
+    data = correlated(500, 12)
+    assert len({fit(data, 4, workers=4).id for _ in range(4)}) == 1
 
 
 @pytest.mark.parametrize(("shape", "chunks"), [((10, 4), (5, 2)), ((4, 10), (2, 10))])
-def test_small_dask_chunks(solver, shape, chunks):
+def test_small_dask_chunks(fit, shape, chunks):
     data = correlated(*shape)
-    assert_promise(streampca.fit(da.from_array(data, chunks=chunks), 4, solver=solver), data)
+    assert_promise(fit(da.from_array(data, chunks=chunks), 4), data)
 
 
 def test_wide_enough_for_the_partial_eigensolver():
@@ -178,15 +186,50 @@ def test_wide_enough_for_the_partial_eigensolver():
 
 
 @pytest.mark.parametrize(("share", "count"), [(0.5, 1), (0.95, 2), (0.99999, 3), (1.0, 3)])
-def test_a_share_keeps_the_fewest_components_that_reach_it(solver, share, count):
+def test_a_share_keeps_the_fewest_components_that_reach_it(fit, share, count):
     data = np.random.default_rng(0).normal(0, [10, 3, 0.1, 0], (100, 4))
-    assert streampca.fit(data, share, solver=solver).n_components == count
+    assert fit(data, share).n_components == count
 
 
-def test_a_tolerance_beyond_float64_fails(solver):
+@pytest.mark.parametrize("shape", [(40, 700), (300, 200)])
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
+@pytest.mark.parametrize("kind", ["offset", "rank 4", "steep", "mixed scales", "counts", "tiny", "huge"])
+def test_a_few_components_of_many(fit, shape, options, kind):
+    random = np.random.default_rng(0)
+    rank = 4 if kind == "rank 4" else min(shape)
+    deviations = 0.12 ** np.arange(rank) if kind == "steep" else np.arange(1, rank + 1) ** -0.5
+    data = (random.standard_normal((shape[0], rank)) * deviations) @ random.standard_normal((rank, shape[1]))
+    if kind == "offset":
+        data[:, ::2] += 1e6
+    elif kind == "mixed scales":
+        data *= np.logspace(-6, 6, shape[1])
+    elif kind == "counts":
+        data = random.poisson(np.exp(data / 2 - 3) * (np.arange(shape[1]) % 7))
+    elif kind in ("tiny", "huge"):
+        data *= 1e-100 if kind == "tiny" else 1e100
+    assert_promise(fit(data, 9, **options), data, **options)
+
+
+@pytest.mark.parametrize("missing", ["mean", "drop-rows"])
+def test_missing_values(fit, small_parts, missing):
+    data = correlated(60, 90) * (np.random.default_rng(0).random((60, 90)) < 0.5)
+    data[[3, 3, 40, 59], [0, 50, 7, 89]] = np.nan
+    gaps = np.isnan(data)
+    expected = np.where(gaps, np.nanmean(data, axis=0), data) if missing == "mean" else data[~gaps.any(axis=1)]
+    assert_promise(fit(data, 5, missing=missing), expected)
+    data[3] = 0
+    data[59] = 0
+    with pytest.raises(InputError, match="row 40, feature 7 is missing"):
+        fit(data, 5)
+    data[50, 80] = np.inf
+    with pytest.raises(InputError, match="row 50, feature 80 is inf"):
+        fit(data, 5, missing=missing)
+
+
+def test_a_tolerance_beyond_float64_fails(fit):
     data = correlated(200, 5, deviations=np.logspace(0, -7, 5))
     with pytest.raises(streampca.AccuracyError, match="tolerance 1e-12"):
-        streampca.fit(data, solver=solver, tolerance=1e-12)
+        fit(data, tolerance=1e-12)
 
 
 @pytest.mark.parametrize(

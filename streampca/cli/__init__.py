@@ -14,7 +14,7 @@ from streampca.cli.console import job
 def main() -> None:
     """PCA on data larger than memory.
 
-    An INPUT is a Zarr store, an HDF5, .npy or .npz file, or a glob. Several are stacked as one data set.
+    An INPUT is a Zarr store, an HDF5, AnnData, .npy or .npz file, or a glob. Several are stacked.
     """
 
 

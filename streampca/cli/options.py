@@ -56,8 +56,11 @@ fitting = _together(
         callback=_count_or_share,
         help="A count such as 32, or a share of the variance such as 0.95 or 95%.",
     ),
-    click.option("--solver", type=_choice("auto", "covariance", "qr"), help="Default: auto."),
+    click.option(
+        "--solver", type=_choice("auto", "covariance", "qr", "gram", "krylov"), help="Default: auto."
+    ),
     click.option("--tolerance", type=float, help="The largest relative error of a variance. Default: 1e-6."),
+    click.option("--max-passes", type=int, metavar="N", help="Where krylov gives up. Default: 200."),
     click.option("--center/--no-center", default=None, help="Subtract the mean. Default: yes."),
     click.option("--standardize", is_flag=True, help="Divide each feature by its standard deviation."),
     click.option("--whiten", is_flag=True, help="Scale each score to variance 1."),

@@ -24,16 +24,18 @@ def plan(facts: Facts) -> str:
     fallback = facts["fallback"] and f"{facts['fallback']}, if the data need it"
     if not facts["fallback_fits"]:
         fallback += " (QR would not fit in this budget)"
+    lines = "columns" if facts["by_columns"] else "rows"
     return _table(
         Data=f"{facts['n_samples']} samples × {facts['n_features']} features, {facts['dtype']}",
         Solver=facts["method"],
-        Passes=facts["passes"],
+        Passes=f"{'about ' * (facts['solver'] == 'krylov')}{facts['passes']}",
         Fallback=fallback,
         Threads=f"{facts['threads']}"
         + (f" on each of {facts['processes']} workers" * (facts["processes"] > 1)),
-        Parts=f"{facts['parts']}, in tiles of up to {facts['tile_rows']} rows",
+        Parts=f"{facts['parts']}, in tiles of up to {facts['tile_rows']} {lines}",
         Memory=f"up to {format_bytes(facts['memory'])} of {format_bytes(facts['budget'])}",
-        Scratch=facts["scratch"] and f"{format_bytes(facts['scratch'])} on disk, to decode the input first",
+        Scratch=facts["scratch"]
+        and f"{format_bytes(facts['scratch'])} on disk, for a copy of the input that streams",
     )
 
 

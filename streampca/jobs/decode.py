@@ -5,13 +5,14 @@ from typing import Unpack
 
 from streampca.errors import InputError, reading
 from streampca.jobs.applying import Written, write_mapped
+from streampca.layout import Layout
 from streampca.passes import Running, open_passes
 from streampca.readers import open_source
-from streampca.source import Layout
 from streampca.stores.arrays import Target
 from streampca.stores.commit import publish
 from streampca.stores.groups import read_group, write_group
 from streampca.stores.models import load
+from streampca.stores.names import open_names, write_feature_names, write_names
 
 
 def decode(
@@ -47,6 +48,10 @@ def decode(
             layout.sample_axis,
         )
         write_mapped(passes, "Decoding", model, decoder, target)
+        samples = layout.dimension_names()[layout.sample_axis]
+        if attributes.get("sample_names"):
+            write_names(draft.store / samples, source.n_samples, open_names(path / samples))
+        write_feature_names(draft.store, layout, model.feature_names)
         write_group(draft.store, "decoded", model_id=model.id, array=name)
     return Written(draft.final, name, layout.shape(source.n_samples), decoder.dtype.name, model.id, 0)
 

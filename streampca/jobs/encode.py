@@ -10,6 +10,7 @@ from streampca.stores.arrays import Target
 from streampca.stores.commit import publish
 from streampca.stores.groups import write_group
 from streampca.stores.models import write_model
+from streampca.stores.names import write_names
 
 
 def encode(
@@ -24,15 +25,18 @@ def encode(
 ) -> Written:
     """Store the scores of `inputs`, with a copy of the model. The sample axis defaults to the model's."""
     model, source, paths = open_model_and_source(model, inputs, var, sample_axis)
-    layout, encoder = source.layout, model.encoder(source.dtype)
+    layout, encoder = source.layout, model.encoder(source.dtype, source.is_sparse)
     dimensions = (layout.dimension_names()[layout.sample_axis], "component")
     with publish(output, overwrite, paths) as draft, open_passes(source, draft.scratch, **running) as passes:
         target = Target(
             draft.store / "scores", source.n_samples, (model.n_components,), encoder.dtype, dimensions
         )
         write_mapped(passes, "Encoding", model, encoder, target)
+        if source.has_sample_names:
+            write_names(draft.store / dimensions[0], source.n_samples, source.sample_names)
         write_model(model, draft.store / "model")
         origins = [{"input": array.label, "rows": array.shape[layout.sample_axis]} for array in source.arrays]
-        write_group(draft.store, "codes", model_id=model.id, layout=asdict(layout), inputs=origins)
+        attributes = {"layout": asdict(layout), "inputs": origins, "sample_names": source.has_sample_names}
+        write_group(draft.store, "codes", model_id=model.id, **attributes)
     shape = (source.n_samples, model.n_components)
     return Written(draft.final, "scores", shape, encoder.dtype.name, model.id, passes.absent_chunks)

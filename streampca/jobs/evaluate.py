@@ -38,9 +38,10 @@ def evaluate(
 ) -> Evaluation:
     """Compare `inputs` with their encoded and decoded form, in float64. Missing values are not compared."""
     model, source, _ = open_model_and_source(model, inputs, var, sample_axis)
-    start = partial(_Comparer, model.encoder(np.float64), model.decoder(np.float64))
+    encoder, decoder = model.encoder(np.float64), model.decoder(np.float64)
+    cost = model_cost(model, [encoder, decoder], 28 * model.n_features)
     with open_passes(source, **running) as passes:
-        sums = passes.reduce("Evaluating", model_cost(model, 28 * model.n_features), start)
+        sums = passes.reduce("Evaluating", cost, partial(_Comparer, encoder, decoder))
     if sums is None or not sums.values:
         raise InputError(f"{source.label} has no complete row to evaluate.")
     degrees = max(1, sums.rows - model.ddof)

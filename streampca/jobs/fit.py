@@ -5,11 +5,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from streampca.errors import BudgetError
 from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.readers import open_source
-from streampca.solvers import choose_solvers, solve
+from streampca.solvers import counts_rows_first, list_solvers, solve
+from streampca.solvers.choice import refusal
 from streampca.solvers.spectrum import Request
 from streampca.stores.commit import publish
 from streampca.stores.models import write_model
@@ -24,13 +24,14 @@ class Plan:
     dtype: str
     solver: str
     method: str
-    passes: int
-    fallback: str | None  # one more pass each, where `method` can't show that it is accurate enough
+    passes: int  # an estimate for krylov
+    fallback: str | None  # where `method` can't show that it is accurate enough, or converges slowly
     fallback_fits: bool
     processes: int
     threads: int
     parts: int
-    tile_rows: int
+    tile_rows: int  # columns, where `by_columns`
+    by_columns: bool
     memory: int
     budget: int
     scratch: int
@@ -50,6 +51,7 @@ def fit(
     whiten: bool = Request.whiten,
     ddof: int = Request.ddof,
     missing: str = Request.missing,
+    max_passes: int = Request.max_passes,
     overwrite: bool = False,
     **running: Unpack[Running],
 ) -> Model:
@@ -58,7 +60,7 @@ def fit(
     `inputs` is a path, a glob, an array, or a list of them. `n_components` is a count, a share of the
     variance such as 0.95, or None for all. docs/usage.md describes the other options.
     """
-    request = Request(n_components, solver, tolerance, center, standardize, whiten, ddof, missing)
+    request = Request(n_components, solver, tolerance, center, standardize, whiten, ddof, missing, max_passes)
     source = open_source(inputs, var, sample_axis)
     with nullcontext() if output is None else publish(output, overwrite, source.paths) as draft:
         with open_passes(source, draft.scratch if draft else None, **running) as passes:
@@ -80,29 +82,30 @@ def plan(
     running = {name: options.pop(name) for name in Running.__annotations__ if name in options}
     request = Request(n_components, **options)
     source = open_source(inputs, var, sample_axis)
-    shape = (source.n_samples, source.layout.n_features)
-    request.check_shape(source.label, *shape)
-    first, *fallbacks = choose_solvers(request, *shape)
     with open_passes(source, **running) as passes:
-        sizes = passes.sizes(first.cost(request, *shape))
-        try:
-            fallback_fits = all(passes.sizes(each.cost(request, *shape)) for each in fallbacks)
-        except BudgetError:
-            fallback_fits = False
-        scratch = passes.scratch_bytes(sizes)
-    return Plan(
-        *shape,
-        dtype=source.dtype.name,
-        solver=first.name,
-        method=first.description,
-        passes=1 + (request.missing == "mean") + bool(scratch),
-        fallback=", then ".join(each.description for each in fallbacks) or None,
-        fallback_fits=fallback_fits,
-        processes=passes.executor.resources.processes,
-        threads=sizes.threads,
-        parts=len(source.split(sizes.parts)) - 1,
-        tile_rows=sizes.tile_rows,
-        memory=sizes.memory,
-        budget=passes.executor.resources.memory,
-        scratch=scratch,
-    )
+        (first, *fallbacks), geometry, resources = (
+            list_solvers(passes, request),
+            passes.geometry,
+            passes.executor.resources,
+        )
+        costs = first.costs(request, geometry)
+        sizes, scratch = passes.sizes(costs[0]), passes.scratch_bytes(costs[0])
+        reads_gaps = request.missing == "mean" or counts_rows_first(first, request, geometry)
+        return Plan(
+            source.n_samples,
+            source.layout.n_features,
+            dtype=source.dtype.name,
+            solver=first.name,
+            method=first.description,
+            passes=first.passes + reads_gaps + bool(scratch),
+            fallback=", then ".join(each.description for each in fallbacks) or None,
+            fallback_fits=not any(refusal(each, request, geometry, resources) for each in fallbacks),
+            processes=resources.processes,
+            threads=sizes.threads,
+            parts=passes.count_parts(costs[0]),
+            tile_rows=sizes.tile_rows,
+            by_columns=costs[0].by_columns,
+            memory=max(passes.sizes(cost).memory for cost in costs),
+            budget=resources.memory,
+            scratch=scratch,
+        )

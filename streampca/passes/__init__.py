@@ -3,28 +3,34 @@
 import logging
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from streampca.blocks import Array
-from streampca.errors import BadCellError, InputError, writing
+from streampca.errors import BadCellError, BudgetError, InputError, WriteError, writing
 from streampca.missing import Gaps
 from streampca.passes.cluster import Cluster, cluster_resources, connect
-from streampca.passes.graph import Executor, Progress, Report, Work
+from streampca.passes.graph import Executor, Outcome, Pass, Progress, Work
+from streampca.passes.parts import Accumulator, Result, Summariser, cut_parts
+from streampca.passes.staging import Staging, run_job, scratch_bytes
 from streampca.passes.threads import Threads
-from streampca.passes.tiles import TileReader
-from streampca.planner import Cost, Geometry, Sizes, choose_sizes
-from streampca.readers.staged import StagedArray
-from streampca.resources import Resources, core_limit, memory_limit
-from streampca.source import Source, Span, StoredArray
+from streampca.planner import (
+    INTERPRETER_BYTES,
+    PARTS_PER_THREAD,
+    THREAD_BYTES,
+    Cost,
+    Geometry,
+    Sizes,
+    choose_sizes,
+)
+from streampca.resources import Resources, core_limit, memory_limit, spare_disk
+from streampca.source import Source
 from streampca.units import format_bytes, parse_memory
 
 log = logging.getLogger("streampca")
@@ -38,35 +44,6 @@ class Running(TypedDict, total=False):
     scheduler: Any  # a distributed Client, cluster, address or scheduler file, or "threads"
     scratch: str | os.PathLike[str] | None  # the folder for data that must be staged
     progress: Progress | None
-
-
-class Mergeable(Protocol):
-    def merge(self, other: Any) -> Any:
-        """The result for these rows followed by `other`'s. It changes neither, since tasks may run twice."""
-
-
-Result = TypeVar("Result", bound=Mergeable, covariant=True)
-
-
-class Accumulator(Protocol[Result]):
-    def add(self, first_row: int, tile: Array) -> None:
-        """Take the next rows of a part. `tile` is read-only and may be in any real dtype."""
-
-    def finish(self) -> Result | None: ...
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A part's result, with the number of absent chunks that it met."""
-
-    result: Any
-    absent: int
-
-    def merge(self, other: "Outcome") -> "Outcome":
-        if self.result is None or other.result is None:
-            return Outcome(self.result or other.result, self.absent + other.absent)
-        with np.errstate(all="ignore"):
-            return Outcome(self.result.merge(other.result), self.absent + other.absent)
 
 
 class Passes:
@@ -84,71 +61,92 @@ class Passes:
         self.executor = executor
         self.count = 0  # of the reads of the data so far
         self.absent_chunks = 0
-        self._readable = source
+        # Names stay here, and don't travel with each part.
+        bare = (replace(array, names=()) if array.names else array for array in source.arrays)
+        self._readable = replace(source, arrays=tuple(bare))
         self._progress = progress
         self._scratch_parent = scratch
         self._cleanup = cleanup
 
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry.of(self._readable)
+
     def sizes(self, cost: Cost) -> Sizes:
         """Raises BudgetError where a pass of this cost can't fit."""
-        return choose_sizes(Geometry.of(self._readable), cost, self.executor.resources)
+        return choose_sizes(self.geometry, cost, self.executor.resources)
 
-    def scratch_bytes(self, sizes: Sizes) -> int:
-        return sum(array.nbytes for array in self._readable.arrays if _needs_scratch(array, sizes))
+    def try_sizes(self, cost: Cost) -> Sizes | None:
+        with suppress(BudgetError):
+            return self.sizes(cost)
+        return None
+
+    def scratch_bytes(self, cost: Cost) -> int:
+        if not self.sizes(cost).staged:
+            return 0
+        return sum(scratch_bytes(array, self._streamed_axis(cost)) for array in self._readable.arrays)
+
+    def count_parts(self, cost: Cost) -> int:
+        sizes = self.sizes(cost)
+        return sizes.parts if sizes.staged else len(cut_parts(self._readable, cost, sizes))
 
     def reduce(
         self, label: str, cost: Cost, start: Callable[[], Accumulator[Result]], gaps: Gaps | None = None
     ) -> Result | None:
         """Feed each part's tiles to a new accumulator from `start`, and merge what they give."""
-        sizes = self.sizes(cost)
-        if self.scratch_bytes(sizes):
-            self._stage(sizes)
-            sizes = self.sizes(cost)
-        source = self._readable
-        summarise = partial(_summarise, start, gaps or Gaps(), source.layout.sample_axis, sizes.tile_rows)
-        parts = [
-            Work(partial(summarise, first), list(source.spans(first, stop)), stop - first)
-            for first, stop in pairwise(source.split(sizes.parts))
-        ]
-        graph = {key: task for array in source.arrays for key, task in array.graph().items()}
+        if size := self.scratch_bytes(cost):
+            self._stage(cost, size)
+        source, sizes = self._readable, self.sizes(cost)
+        layout = source.layout
+        summarise = Summariser(
+            start, gaps or Gaps(), cost, sizes, layout.sample_axis, layout.feature_shape, source.column_unit
+        )
         try:
             self.count += 1
-            return self._run(label, parts, graph, sizes)
+            return self._run(label, summarise, cut_parts(source, cost, sizes), sizes.threads)
         except BadCellError as cell:
             raise self._explain(cell) from None
 
-    def _run(self, label: str, parts: list[Work], graph: dict[Any, Any], sizes: Sizes) -> Any:
-        outcome = self.executor.run(parts, Outcome.merge, graph, sizes.threads, label, self._progress)
+    def _run(self, label: str, function: Callable[..., Outcome], parts: list[Work], threads: int) -> Any:
+        tasks = {key: task for array in self._readable.arrays for key, task in array.graph().items()}
+        outcome = self.executor.run(Pass(label, function, parts, tasks, threads), self._progress)
         if outcome.absent > self.absent_chunks:
             self.absent_chunks = outcome.absent
             log.warning("%s: %d absent chunks were read as the fill value", self.source.label, outcome.absent)
         return outcome.result
 
-    def _stage(self, sizes: Sizes) -> None:
+    def _stage(self, cost: Cost, size: int) -> None:
         with writing(str(self._scratch_parent or tempfile.gettempdir())):
             temporary = tempfile.TemporaryDirectory(prefix="streampca-", dir=self._scratch_parent)
         folder = Path(self._cleanup.enter_context(temporary)).absolute()
-        log.info("Decoding %s to scratch space in %s", format_bytes(self.scratch_bytes(sizes)), folder)
-        arrays, parts = list(self._readable.arrays), []
-        for position, array in enumerate(arrays):
-            file = folder / str(position)
-            if array.is_packed:
-                arrays[position] = array.unpack(file)
-            elif _needs_scratch(array, sizes):
-                file.touch()
-                arrays[position] = staged = StagedArray.of(array, self.source.layout.sample_axis, file)
-                chunks = range(math.prod(staged.grid))
-                step = -(-len(chunks) // sizes.parts)
-                for run in (chunks[first : first + step] for first in chunks[::step]):
-                    parts.append(Work(partial(_stage_chunks, staged.write, run), [], len(run)))
-        if parts:
-            self._run("Staging", parts, {}, sizes)
+        if size > (free := shutil.disk_usage(folder).free):
+            raise WriteError(
+                f"This job needs {format_bytes(size)} of scratch space, but {folder.parent} has "
+                f"{format_bytes(free)} free. Choose another folder with --scratch."
+            )
+        log.info("Copying %s to scratch space in %s", format_bytes(size), folder)
+        resources, source = self.executor.resources, self._readable
+        threads = self.sizes(cost).staging_threads
+        staging = Staging(
+            folder,
+            source.layout.sample_axis,
+            self._streamed_axis(cost),
+            parts=math.ceil(PARTS_PER_THREAD * threads * resources.processes / len(source.arrays)),
+            memory=(resources.memory - INTERPRETER_BYTES - cost.shared) // threads - THREAD_BYTES,
+        )
+        arrays = tuple(map(staging.add, source.arrays))
+        for label, jobs in (("Staging", staging.decoding), ("Regrouping", staging.regrouping)):
+            if jobs:
+                self._run(label, run_job, jobs, threads)
         self.count += 1
-        self._readable = Source(tuple(arrays), self.source.layout)
+        self._readable = replace(source, arrays=arrays)
+
+    def _streamed_axis(self, cost: Cost) -> int:
+        return self.source.feature_axis if cost.by_columns else self.source.layout.sample_axis
 
     def _explain(self, cell: BadCellError) -> Exception:
         array, row = self.source.locate(cell.row)
-        place = f"{array.label}: row {row}, {self.source.layout.name_feature(cell.feature)}"
+        place = f"{array.label}: row {row}, {self.source.name_feature(cell.feature)}"
         return cell.explain(place, array.markers)
 
 
@@ -162,50 +160,13 @@ def open_passes(
     if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
         raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
     budget = None if memory is None else parse_memory(memory)
+    folder = Path(scratch).expanduser() if scratch else default_scratch
     with ExitStack() as cleanup:
         executor: Executor
         if (client := cleanup.enter_context(connect(running.get("scheduler")))) is not None:
             executor = Cluster(client, cluster_resources(client, budget, workers))
         else:
             limit = memory_limit()
-            executor = Threads(
-                Resources(min(budget or limit // 2, limit), int(workers or core_limit()), limit=limit)
-            )
-        folder = Path(scratch).expanduser() if scratch else default_scratch
+            memory, threads = min(budget or limit // 2, limit), int(workers or core_limit())
+            executor = Threads(Resources(memory, threads, limit=limit, spare_disk=spare_disk(folder)))
         yield Passes(source, executor, running.get("progress"), folder, cleanup)
-
-
-def _needs_scratch(array: StoredArray, sizes: Sizes) -> bool:
-    return array.is_packed or (sizes.staged and array.chunks is not None)
-
-
-def _stage_chunks(write: Callable[[range], int], chunks: range, spans: list[Span], report: Report) -> Outcome:
-    absent = write(chunks)
-    report(len(chunks))
-    return Outcome(None, absent)
-
-
-def _summarise(
-    start: Callable[[], Accumulator[Any]],
-    gaps: Gaps,
-    axis: int,
-    tile_rows: int,
-    row: int,
-    spans: list[Span],
-    report: Report,
-) -> Outcome:
-    accumulator = start()
-
-    def take(tile: Array) -> None:
-        nonlocal row
-        rows, _ = gaps.mend(row, tile)
-        if len(rows):
-            accumulator.add(row, rows)
-        row += len(tile)
-        report(len(tile))
-
-    reader = TileReader(axis, tile_rows, take)
-    # Accumulators check their results for NaN and overflow, and name the cell.
-    with np.errstate(all="ignore"):
-        reader.read(spans)
-        return Outcome(accumulator.finish(), reader.absent)

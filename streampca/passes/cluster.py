@@ -13,9 +13,8 @@ from typing import Any
 
 from streampca.blas import blas_threads
 from streampca.errors import BudgetError, InputError, StreamPCAError
-from streampca.passes.graph import Merge, Progress, Work, build_graph
+from streampca.passes.graph import Outcome, Pass, Progress, Work, build_graph
 from streampca.resources import Resources, memory_limit
-from streampca.source import Span
 
 log = logging.getLogger("streampca")
 
@@ -27,17 +26,15 @@ class Cluster:
     client: Any
     resources: Resources
 
-    def run(
-        self, parts: list[Work], merge: Merge, graph: Any, threads: int, label: str, progress: Progress | None
-    ) -> Any:
+    def run(self, job: Pass, progress: Progress | None) -> Outcome:
         from distributed import KilledWorker
 
-        run_part = partial(_run_on_worker, uuid.uuid4().hex, threads)
-        graph, keys, root = build_graph(parts, merge, graph, run_part)
+        run_part = partial(_run_on_worker, uuid.uuid4().hex, job.threads)
+        graph, keys, root = build_graph(job, run_part)
         future = self.client.get(graph, root, sync=False)
         try:
             if progress:
-                self._follow(future, dict(zip(keys, parts, strict=True)), partial(progress, label))
+                self._follow(future, dict(zip(keys, job.parts, strict=True)), partial(progress, job.label))
             return future.result()
         except KilledWorker as error:
             raise StreamPCAError(
@@ -70,11 +67,11 @@ def _finished_keys() -> Callable[..., list[Any]]:
     return finished
 
 
-def _run_on_worker(token: str, threads: int, function: Callable[..., Any], spans: list[Span]) -> Any:
+def _run_on_worker(token: str, threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
     with _SLOTS_LOCK:
         slots = _slots(token, threads)
     with slots, blas_threads(1):
-        return function(spans, lambda amount: None)
+        return function(*arguments, lambda amount: None)
 
 
 @lru_cache(maxsize=64)

@@ -3,10 +3,9 @@
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 from streampca.blas import blas_threads
-from streampca.passes.graph import Merge, Progress, Work, build_graph
+from streampca.passes.graph import Outcome, Pass, Progress, build_graph
 from streampca.resources import Resources
 
 
@@ -14,12 +13,10 @@ from streampca.resources import Resources
 class Threads:
     resources: Resources
 
-    def run(
-        self, parts: list[Work], merge: Merge, graph: Any, threads: int, label: str, progress: Progress | None
-    ) -> Any:
+    def run(self, job: Pass, progress: Progress | None) -> Outcome:
         from dask.threaded import get
 
-        total, done = sum(part.amount for part in parts), 0
+        total, done = sum(part.amount for part in job.parts), 0
         lock, stopped = threading.Lock(), threading.Event()
 
         def report(amount: int) -> None:
@@ -29,13 +26,13 @@ class Threads:
             if progress:
                 with lock:
                     done += amount
-                    progress(label, done, total)
+                    progress(job.label, done, total)
 
         report(0)
-        graph, _, root = build_graph(parts, merge, graph, lambda function, spans: function(spans, report))
+        graph, _, root = build_graph(job, lambda function, *arguments: function(*arguments, report))
         # BLAS gets only the cores that parts leave idle.
-        spare = self.resources.threads // min(threads, len(parts))
-        with blas_threads(spare), ThreadPoolExecutor(threads, "streampca") as pool:
+        spare = self.resources.threads // min(job.threads, len(job.parts))
+        with blas_threads(spare), ThreadPoolExecutor(job.threads, "streampca") as pool:
             try:
                 return get(graph, root, pool=pool)
             finally:

@@ -1,52 +1,68 @@
-"""From stored rows to tiles of about equal length."""
+"""From stored arrays to tiles of about equal size, of whole rows or of whole columns."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import Tile, as_dense, is_sparse
 from streampca.missing import mark_gaps
-from streampca.source import Span, sample_region
+from streampca.planner import Sizes
+from streampca.regions import Region, Shape, boxes, extent, grow, narrowed, with_item, within, without_item
+from streampca.stored import Span, StoredArray
 from streampca.units import MIB
 
+MOST_OPEN_FILES = 32
 
-class TileReader:
+
+class RowTiles:
     """Hands tiles to `take`. Unlike a generator's consumer, it holds no block while it reads the next."""
 
-    def __init__(self, axis: int, tile_rows: int, take: Callable[[Array], None]) -> None:
+    def __init__(self, axis: int, sizes: Sizes, take: Callable[[Tile], None]) -> None:
         self.absent = 0
-        self._axis, self._tile_rows, self._take = axis, tile_rows, take
-        self._short: list[Array] = []
+        self._axis, self._tile_rows, self._entries, self._take = (
+            axis,
+            sizes.tile_rows,
+            sizes.tile_entries,
+            take,
+        )
+        self._short: list[Tile] = []
         self._short_rows = 0
 
     def read(self, spans: list[Span]) -> None:
-        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in new pages.
-        np.empty(8 * MIB, np.uint8)
+        _warm_allocator()
         for span in spans:
             self._read_span(span)
         self._flush()
 
     def _read_span(self, span: Span) -> None:
-        array, start = span.array, span.start
+        array, start, end = span.array, span.region[self._axis].start, span.region[self._axis].stop
+        read: Any
         with array.open() as read:
-            while start < span.stop:
-                stop = span.stop
-                if start + self._tile_rows < span.stop:
-                    stop = array.chunk_start(self._axis, start + self._tile_rows)
-                    if stop == start and array.chunks:
-                        stop = min(span.stop, start + array.chunks[self._axis])
-                block, absent = read(sample_region(array.shape, self._axis, start, stop))
+            while start < end:
+                stop = min(end, start + self._tile_rows)
+                if array.n_stored is not None:
+                    stop = read.reach(start, stop, self._entries)
+                elif stop < end and (stop := array.chunk_start(self._axis, stop)) == start and array.chunks:
+                    stop = min(end, start + array.chunks[self._axis])
+                block, absent = read(narrowed(span.region, self._axis, start, stop))
                 self.absent += absent
-                self._cut(np.moveaxis(block, self._axis, 0), array.markers)
+                self._cut(_samples_first(block, self._axis), array)
                 del block
                 start = stop
 
-    def _cut(self, block: Array, markers: tuple[float, ...]) -> None:
-        count = math.ceil(len(block) / self._tile_rows)
-        for start, stop in pairwise(len(block) * index // count for index in range(count + 1)):
-            tile = mark_gaps(block[start:stop].reshape(stop - start, -1), markers)
+    def _cut(self, block: Tile, array: StoredArray) -> None:
+        if is_sparse(block):
+            self._flush()
+            self._take(block if array.selection is None else block[:, array.selection])
+            return
+        for start, stop in _even_runs(len(block), self._tile_rows):
+            tile = mark_gaps(block[start:stop].reshape(stop - start, -1), array.markers)
+            if array.selection is not None:
+                tile = tile[:, array.selection]
             # Each tile has a fixed cost, so short files are joined.
             is_short = 4 * len(tile) < self._tile_rows
             if not is_short or self._short_rows + len(tile) > self._tile_rows // 2:
@@ -62,3 +78,77 @@ class TileReader:
             tile = np.concatenate(self._short)
             self._short, self._short_rows = [], 0
             self._take(tile)
+
+
+class ColumnTiles:
+    """Hands `take` each tile with its features' flat positions. A tile draws on every array."""
+
+    def __init__(self, axis: int, sizes: Sizes, take: Callable[[Any, Tile], None]) -> None:
+        self.absent = 0
+        self._axis, self._sizes, self._take = axis, sizes, take
+
+    def read(self, spans: list[Span], part: Region, unit: Shape, feature_shape: Shape) -> None:
+        """`part` is the box of features that `spans` hold, and `unit` the least box that cuts no chunk."""
+        _warm_allocator()
+        with ExitStack() as files:
+            kept = [files.enter_context(span.array.open()) for span in spans[:MOST_OPEN_FILES]]
+
+            def opened(index: int) -> AbstractContextManager[Any]:
+                return nullcontext(kept[index]) if index < len(kept) else spans[index].array.open()
+
+            for box in self._boxes(spans, opened, extent(part), unit):
+                block = self._read_box(spans, opened, box)
+                grid = np.ix_(*(np.arange(span.start, span.stop) for span in within(part, box)))
+                features = np.ravel_multi_index(grid, feature_shape).reshape(-1)
+                runs = _even_runs(len(features), self._sizes.tile_rows)
+                for start, stop in runs:
+                    self._take(features[start:stop], block if len(runs) == 1 else block[:, start:stop])
+                del block
+
+    def _boxes(self, spans: list[Span], opened: Any, shape: Shape, unit: Shape) -> Iterator[Region]:
+        if any(span.array.n_stored is None for span in spans):
+            yield from boxes(shape, grow(unit, shape, self._sizes.tile_rows))
+            return
+        start, n_samples = 0, sum(extent(span.region)[self._axis] for span in spans)
+        while start < shape[0]:
+            stop = min(shape[0], start + self._sizes.tile_rows)
+            for index, span in enumerate(spans):
+                origin = span.region[1 - self._axis].start
+                entries = self._sizes.tile_entries * extent(span.region)[self._axis] // n_samples
+                with opened(index) as read:
+                    stop = read.reach(origin + start, origin + stop, entries) - origin
+            yield (slice(start, stop),)
+            start = stop
+
+    def _read_box(self, spans: list[Span], opened: Any, box: Region) -> Tile:
+        pieces = []
+        for index, span in enumerate(spans):
+            features = within(without_item(span.region, self._axis), box)
+            with opened(index) as read:
+                piece, absent = read(with_item(features, self._axis, span.region[self._axis]))
+            self.absent += absent
+            piece = _samples_first(piece, self._axis)
+            pieces.append(mark_gaps(piece.reshape(piece.shape[0], -1), span.array.markers))
+        if len(pieces) == 1:
+            return pieces[0]
+        if all(map(is_sparse, pieces)):
+            from scipy.sparse import vstack
+
+            return vstack(pieces, format="csc")
+        return np.concatenate(list(map(as_dense, pieces)))
+
+
+def _samples_first(block: Tile, axis: int) -> Tile:
+    if not axis:
+        return block
+    return block.T if is_sparse(block) else np.moveaxis(block, axis, 0)
+
+
+def _even_runs(length: int, longest: int) -> list[tuple[int, int]]:
+    count = math.ceil(length / longest)
+    return list(pairwise(length * index // count for index in range(count + 1)))
+
+
+def _warm_allocator() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones instead of faulting in new pages."""
+    np.empty(8 * MIB, np.uint8)

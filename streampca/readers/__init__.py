@@ -12,7 +12,8 @@ from typing import Any
 
 from streampca.errors import InputError, PathNotFoundError, reading
 from streampca.readers.objects import wrap_object
-from streampca.source import Source, StoredArray, stack
+from streampca.source import Source, stack
+from streampca.stored import StoredArray
 
 log = logging.getLogger("streampca")
 
@@ -23,10 +24,15 @@ MARK_FILE = "written-by-streampca"
 
 NPY_SIGNATURE = b"\x93NUMPY"
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
-FORMATS = "streampca reads Zarr, HDF5, .npy and .npz"
+FORMATS = "streampca reads Zarr, HDF5, AnnData, .npy and .npz"
 
 
-def open_source(inputs: Any, var: str | None = None, sample_axis: int | str = 0) -> Source:
+def open_source(
+    inputs: Any,
+    var: str | None = None,
+    sample_axis: int | str = 0,
+    model_names: tuple[str, ...] | None = None,
+) -> Source:
     """Open a path, a glob, an array or a list of them, reading metadata only."""
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     items = list(inputs) if isinstance(inputs, list | tuple) and not _is_table(inputs) else [inputs]
@@ -40,13 +46,15 @@ def open_source(inputs: Any, var: str | None = None, sample_axis: int | str = 0)
             continue
         for path in _expand(item):
             array = open_path(path, var)
-            status = (path / getattr(array, "key", "") if path.is_dir() else path).stat()
+            status = (
+                path / getattr(getattr(array, "data", array), "key", "") if path.is_dir() else path
+            ).stat()
             if (status.st_dev, status.st_ino) in seen:
                 log.warning("%s is given more than once; its rows count once", array.label)
             else:
                 seen.add((status.st_dev, status.st_ino))
                 arrays.append(array)
-    return stack(arrays, sample_axis)
+    return stack(arrays, sample_axis, model_names)
 
 
 def open_path(path: Path, var: str | None = None) -> StoredArray:

@@ -1,6 +1,7 @@
-"""Assembling a region from a regular grid of chunks."""
+"""Assembling a region from a grid of chunks."""
 
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
@@ -8,55 +9,74 @@ import numpy as np
 
 from streampca.blocks import Array
 from streampca.errors import reading
-from streampca.source import Read, Region, StoredArray
+from streampca.regions import Region, Shape, extent
+from streampca.stored import Read, StoredArray
+from streampca.units import MIB
+
+# An uncompressed chunk above this size is read in pieces.
+LARGE_CHUNK_BYTES = 16 * MIB
 
 ChunkIndex = tuple[int, ...]
-# Gives the decoded chunk, or None where it is absent. An edge chunk may be cut short or padded.
-LoadChunk = Callable[[ChunkIndex], Array | None]
+Edges = Sequence[Sequence[int]]  # where the chunks start and end, along each axis
+# Gives a region of a chunk, counted from the chunk's corner, or None where the chunk is absent.
+LoadPiece = Callable[[ChunkIndex, Region], Array | None]
+
+
+def regular_edges(shape: Shape, chunks: Shape) -> Edges:
+    """The last edge may lie past the end."""
+    return [range(0, size + step, step) for size, step in zip(shape, chunks, strict=True)]
 
 
 def chunk_reader(
-    array: StoredArray, load: LoadChunk, fill: Any, name_chunk: Callable[[ChunkIndex], str] = str
+    array: StoredArray,
+    load: LoadPiece,
+    fill: Any = None,
+    name_chunk: Callable[[ChunkIndex], str] = str,
+    edges: Edges | None = None,
 ) -> Read:
-    assert array.chunks is not None
-    chunks = array.chunks
+    grid = edges or regular_edges(array.shape, array.chunks or array.shape)
 
     def read(region: Region) -> tuple[Array, int]:
-        overlaps = [_overlaps(span, size) for span, size in zip(region, chunks, strict=True)]
+        overlaps = [_overlaps(span, each) for span, each in zip(region, grid, strict=True)]
         is_one_chunk = all(len(each) == 1 for each in overlaps)
-        shape = [span.stop - span.start for span in region]
-        out = np.empty(0 if is_one_chunk else shape, array.dtype)
+        out = np.empty(0 if is_one_chunk else extent(region), array.dtype)
         absent = 0
         for overlap in product(*overlaps):
             index, in_chunk, in_region = zip(*overlap, strict=True)
-            with reading(f"{array.label}: chunk {name_chunk(index)}"):
-                chunk = load(index)
-            if chunk is None:
-                absent += 1
-                chunk = np.broadcast_to(np.array(fill, array.dtype), chunks)
+            try:
+                piece = load(index, in_chunk)
+            except Exception:  # naming every chunk beforehand would slow down small ones
+                with reading(f"{array.label}: chunk {name_chunk(index)}"):
+                    raise
+            if piece is None:
+                absent += not any(span.start for span in in_chunk)
+                piece = np.broadcast_to(np.array(fill, array.dtype), extent(in_chunk))
             if is_one_chunk:
-                return chunk[in_chunk], absent
-            out[in_region] = chunk[in_chunk]
-            del chunk
+                return piece, absent
+            out[in_region] = piece
+            del piece
         return out, absent
 
     return read
 
 
-def chunk_region(array: StoredArray, index: ChunkIndex) -> Region:
-    assert array.chunks is not None
+def chunk_region(shape: Shape, edges: Edges, index: ChunkIndex) -> Region:
     return tuple(
-        slice(at * size, min((at + 1) * size, length))
-        for at, size, length in zip(index, array.chunks, array.shape, strict=True)
+        slice(each[at], min(each[at + 1], size)) for at, each, size in zip(index, edges, shape, strict=True)
     )
 
 
-def _overlaps(span: slice, size: int) -> list[tuple[int, slice, slice]]:
+def touched(span: slice, edges: Sequence[int]) -> range:
+    """The chunks that `span` touches along one axis."""
+    return range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop))
+
+
+def _overlaps(span: slice, edges: Sequence[int]) -> list[tuple[int, slice, slice]]:
     """For each chunk that `span` touches: its index, and the shared part as seen from it and from `span`."""
     overlaps = []
-    for index in range(span.start // size, -(-span.stop // size)):
-        origin = index * size
-        start, stop = max(span.start, origin), min(span.stop, origin + size)
+    for index in touched(span, edges):
+        origin = edges[index]
+        start, stop = max(span.start, origin), min(span.stop, edges[index + 1])
         overlaps.append(
             (index, slice(start - origin, stop - origin), slice(start - span.start, stop - span.start))
         )

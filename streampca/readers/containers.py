@@ -24,7 +24,7 @@ def choose_array(path: Path | str, shapes: Mapping[str, tuple[int, ...]], var: s
     listing = ", ".join(f"{name} {shapes[name]}" for name in candidates[:MOST_LISTED])
     if len(candidates) > MOST_LISTED:
         listing += f" and {len(candidates) - MOST_LISTED} more"
-    problem = "holds several arrays" if var is None else f"has no dense array named {var!r}"
+    problem = "holds several arrays" if var is None else f"has no array named {var!r}"
     raise InputError(f"{path} {problem}. Choose one with --var: {listing}.")
 
 

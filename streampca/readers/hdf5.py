@@ -1,8 +1,9 @@
 """HDF5 data sets. h5py holds one global lock, so common filters are undone here, in parallel."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import numpy as np
 
 from streampca.blocks import Array
 from streampca.errors import InputError, reading
-from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region
-from streampca.readers.containers import choose_array, missing_markers
+from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
+from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader
+from streampca.readers.containers import missing_markers
 from streampca.readers.hdf5_virtual import count_absent, find_sources
 from streampca.readers.raw import RawArray
-from streampca.source import Read, StoredArray
+from streampca.regions import Region, within
+from streampca.stored import Names, Read, StoredArray
 
 
 def _inflate(data: Any, size: int, itemsize: int) -> Any:
@@ -58,7 +61,9 @@ class Hdf5Array(StoredArray):
         with file:
             dataset = file[self.key]
             _load_filters(self.label, dataset)
-            yield self._read_chunks(dataset) if dataset.chunks else self._read_regions(dataset)
+            yield (
+                self._read_chunks(dataset) if dataset.chunks and self.chunks else self._read_regions(dataset)
+            )
 
     def _read_regions(self, dataset: h5py.Dataset) -> Read:
         def read(region: tuple[slice, ...]) -> tuple[Array, int]:
@@ -72,9 +77,8 @@ class Hdf5Array(StoredArray):
         size = int(np.prod(chunks)) * itemsize
         is_direct = _decodes_directly(dataset)
 
-        def load(index: ChunkIndex) -> Array | None:
-            region = chunk_region(self, index)
-            corner = tuple(span.start for span in region)
+        def load(index: ChunkIndex, region: Region) -> Array | None:
+            corner = tuple(at * step for at, step in zip(index, chunks, strict=True))
             try:
                 skipped, data = dataset.id.read_direct_chunk(corner)
             except Exception:
@@ -83,20 +87,58 @@ class Hdf5Array(StoredArray):
                 raise
             if not is_direct:
                 del data
-                return dataset[region]
+                return dataset[within(tuple(map(slice, corner, corner)), region)]
             for position in reversed(range(len(filters))):
                 if not skipped >> position & 1:
                     data = DECODERS[filters[position]](data, size, itemsize)
-            return np.frombuffer(data, self.dtype).reshape(chunks)
+            return np.frombuffer(data, self.dtype).reshape(chunks)[region]
 
         return chunk_reader(self, load, dataset.fillvalue)
 
 
 def open_array(path: Path, var: str | None) -> StoredArray:
     with h5py.File(path, "r") as file:
-        if var is None or not isinstance(file.get(var), h5py.Dataset):
-            var = choose_array(path, _shapes(file), var)
-        return describe_dataset(file[var], f"{path} ({var})", (path.absolute(),))
+        return open_in_tree(Hdf5Tree(file, str(path), (path.absolute(),)), var)
+
+
+@dataclass(frozen=True)
+class Hdf5Tree:
+    group: h5py.Group
+    label: str
+    paths: tuple[Path, ...]
+
+    def attributes(self, key: str) -> Mapping[str, Any] | None:
+        return None if (node := self.group.get(key or ".")) is None else node.attrs
+
+    def is_array(self, key: str) -> bool:
+        return isinstance(self.group.get(key or "."), h5py.Dataset)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {}
+
+        def note(name: str, link: Any) -> None:
+            # A soft link is a second name for an array, not a second candidate.
+            member = None if isinstance(link, h5py.SoftLink) else self.group.get(name)
+            if isinstance(member, h5py.Dataset):
+                shapes[name] = member.shape or ()
+            elif member is not None and sparse_form(member.attrs):
+                shapes[name] = sparse_shape(member.attrs)
+
+        self.group.visititems_links(note)
+        return shapes
+
+    def array(self, key: str) -> StoredArray:
+        return describe_dataset(self.group[key], f"{self.label} ({key})", self.paths)
+
+    def names(self, key: str) -> Names:
+        dataset = self.group[key]
+        _load_filters(self.label, dataset)
+        return partial(_read_names, Path(dataset.file.filename).absolute(), dataset.name)
+
+
+def _read_names(path: Path, key: str, start: int, stop: int) -> list[str]:
+    with reading(f"{path} ({key})"), h5py.File(path, "r") as file:
+        return list_names(file[key][start:stop])
 
 
 def can_reopen(file: h5py.File) -> bool:
@@ -129,20 +171,15 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Path, ...] 
     # Reads of a virtual data set follow its sources' chunks, so as not to decode them again and again.
     grids = [source.chunks for source in sources if source.chunks and len(source.chunks) == dataset.ndim]
     chunks = tuple(map(max, zip(*grids, strict=True))) if grids else dataset.chunks
-    absent = 0 if dataset.chunks else count_absent(dataset) + sum(source.absent for source in sources)
+    if (
+        dataset.chunks
+        and not _filters(dataset)
+        and np.prod(chunks) * dataset.dtype.itemsize > LARGE_CHUNK_BYTES
+    ):
+        chunks = None  # HDF5 reads any region of such a chunk directly
+    is_by_chunks = dataset.chunks and chunks
+    absent = 0 if is_by_chunks else count_absent(dataset) + sum(source.absent for source in sources)
     return Hdf5Array(key=dataset.name, chunks=chunks, absent=absent, **fields)
-
-
-def _shapes(file: h5py.File) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-
-    def note(name: str, link: Any) -> None:
-        # A soft link is a second name for an array, not a second candidate.
-        if not isinstance(link, h5py.SoftLink) and isinstance(member := file.get(name), h5py.Dataset):
-            shapes[name] = member.shape or ()
-
-    file.visititems_links(note)
-    return shapes
 
 
 def _dimensions(dataset: h5py.Dataset) -> tuple[str, ...] | None:

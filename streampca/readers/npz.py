@@ -10,12 +10,14 @@ from typing import IO, Any
 import numpy as np
 
 from streampca.blocks import Array
-from streampca.errors import InputError, reading, writing
+from streampca.errors import reading, writing
 from streampca.readers.chunks import ChunkIndex, chunk_reader
 from streampca.readers.containers import choose_array
 from streampca.readers.npy import read_header
 from streampca.readers.raw import RawArray, stored_offset
-from streampca.source import Read, StoredArray
+from streampca.readers.sparse import describe_sparse
+from streampca.regions import Region
+from streampca.stored import Read, StoredArray
 from streampca.units import MIB
 
 # A member up to this size is read as one chunk.
@@ -29,31 +31,23 @@ class ZippedArray(StoredArray):
     offset: int
     is_fortran: bool
 
-    @property
-    def is_packed(self) -> bool:  # type: ignore[override]
-        return self.chunks is None
+    def streams_along(self, axis: int) -> bool:
+        return self.chunks is not None
 
     @contextmanager
     def open(self) -> Iterator[Read]:
-        def load(index: ChunkIndex) -> Array:
+        def load(index: ChunkIndex, region: Region) -> Array:
             with self._member() as stream:
                 values = np.frombuffer(stream.read(), self.dtype, offset=self.offset)
-            return values.reshape(self.shape, order="F" if self.is_fortran else "C")
+            return values.reshape(self.shape, order="F" if self.is_fortran else "C")[region]
 
-        yield chunk_reader(self, load, fill=None)
+        yield chunk_reader(self, load)
 
-    def unpack(self, path: Path) -> RawArray:
-        with writing(str(path)), path.open("wb") as file:
+    def unpack(self, path: Path) -> None:
+        """Write the member, header and all, to a file that exists."""
+        with writing(str(path)), path.open("r+b") as file:
             for piece in self._pieces():
                 file.write(piece)
-        return RawArray(
-            label=self.label,
-            shape=self.shape,
-            dtype=self.dtype,
-            file=path,
-            offset=self.offset,
-            is_fortran=self.is_fortran,
-        )
 
     def _pieces(self) -> Iterator[bytes]:
         with self._member() as stream:
@@ -71,21 +65,35 @@ class ZippedArray(StoredArray):
 
 
 def open_array(path: Path, var: str | None) -> StoredArray:
-    file = path.absolute()
-    with zipfile.ZipFile(file) as archive:
+    with zipfile.ZipFile(path) as archive:
         headers = {}
         for member in archive.namelist():
             if member.endswith(".npy"):
                 with archive.open(member) as stream:
                     headers[member.removesuffix(".npy")] = read_header(stream)
-        if {"format", "data", "shape"} <= headers.keys() and var is None:
-            raise InputError(f"{path} holds a sparse matrix, but streampca reads dense arrays only.")
+        if var is None and {"format", "data", "shape"} <= headers.keys():
+            return _open_sparse(path, archive, headers)
         name = choose_array(path, {name: header["shape"] for name, header in headers.items()}, var)
-        entry = archive.getinfo(f"{name}.npy")
-    fields: dict[str, Any] = {"label": f"{path} ({name})", "name": name, "paths": (file,), **headers[name]}
+        return _open_member(path, archive, name, headers[name])
+
+
+def _open_member(path: Path, archive: zipfile.ZipFile, name: str, header: dict[str, Any]) -> StoredArray:
+    file, entry = path.absolute(), archive.getinfo(f"{name}.npy")
+    fields: dict[str, Any] = {"label": f"{path} ({name})", "name": name, "paths": (file,), **header}
     if entry.file_size <= SMALL_MEMBER_BYTES:
-        return ZippedArray(chunks=fields["shape"], **fields)
+        return ZippedArray(chunks=tuple(max(1, size) for size in header["shape"]), **fields)
     if entry.compress_type != zipfile.ZIP_STORED:
         return ZippedArray(**fields)
     fields["offset"] += stored_offset(file, entry)
     return RawArray(file=file, **fields)
+
+
+def _open_sparse(path: Path, archive: zipfile.ZipFile, headers: dict[str, Any]) -> StoredArray:
+    """What `scipy.sparse.save_npz` writes."""
+    form, shape = (np.load(archive.open(f"{name}.npy")) for name in ("format", "shape"))
+    return describe_sparse(
+        str(path),
+        str(form.astype(str)),
+        shape,
+        lambda name: _open_member(path, archive, name, headers[name]),
+    )

@@ -1,4 +1,4 @@
-"""Arrays that are already Python objects: NumPy, Dask, Zarr, h5py and xarray."""
+"""Arrays that are already Python objects: NumPy, SciPy, Dask, Zarr, h5py, xarray and AnnData."""
 
 import hashlib
 import mmap
@@ -11,25 +11,56 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import as_numpy, is_instance
+from streampca.blocks import as_numpy, is_instance, is_sparse
 from streampca.errors import InputError, reading
+from streampca.readers.annotated import list_names, sparse_form, sparse_shape
 from streampca.readers.containers import choose_array, missing_markers
-from streampca.readers.in_memory import SlicedArray, from_dask
+from streampca.readers.dask_array import from_dask
 from streampca.readers.raw import RawArray
-from streampca.source import StoredArray
+from streampca.readers.sliced import SlicedArray
+from streampca.readers.sparse import describe_sparse, from_sparse
+from streampca.stored import Names, StoredArray
 
 
 def wrap_object(item: Any, label: str, var: str | None) -> StoredArray:
     with reading(label):
-        if any(
-            is_instance(item, *kind) for kind in (("h5py", "Group"), ("zarr", "Group"), ("xarray", "Dataset"))
-        ):
+        if is_instance(item, "anndata", "AnnData"):
+            return _from_anndata(item, label, var)
+        if is_instance(item, "xarray", "Dataset") or (_is_group(item) and not sparse_form(item.attrs)):
             item = item[var if var and var in item else choose_array(label, dict(_shapes(item)), var)]
         stored = _describe(item, label)
         return replace(stored, paths=(*stored.paths, *_files_behind(item)))
 
 
+def anndata_matrix(data: Any, label: str, var: str | None) -> Any:
+    name = "X" if var is None else var.removeprefix("layers/")
+    if (matrix := data.X if name == "X" else data.layers.get(name)) is None:
+        choices = ", ".join(["X"] * (data.X is not None) + [name for name in data.layers if name])
+        raise InputError(f"{label} has no matrix named {name!r}. Choose one with var=: {choices}.")
+    return matrix
+
+
+def _from_anndata(data: Any, label: str, var: str | None) -> StoredArray:
+    def names_in(index: Any) -> Names:
+        return lambda start, stop: list_names(np.asarray(index[start:stop]))
+
+    stored = wrap_object(anndata_matrix(data, label, var), label, None)
+    return replace(stored, names=(names_in(data.obs_names), names_in(data.var_names)))
+
+
+def _is_group(item: Any) -> bool:
+    return is_instance(item, "h5py", "Group") or is_instance(item, "zarr", "Group")
+
+
 def _describe(item: Any, label: str) -> StoredArray:
+    if is_sparse(item):
+        return from_sparse(item, label)
+    if hasattr(item, "to_memory") and hasattr(item, "group"):  # AnnData's view of a sparse group
+        item = item.group
+    if _is_group(item) and (form := sparse_form(item.attrs)):
+        return describe_sparse(
+            label, form, sparse_shape(item.attrs), lambda name: wrap_object(item[name], label, None)
+        )
     if is_instance(item, "dask.array", "Array"):
         return from_dask(item, label)
     if is_instance(item, "zarr", "Array"):
@@ -48,6 +79,8 @@ def _shapes(group: Any, prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]
     for name in group:
         if hasattr(member := group[name], "shape"):
             yield f"{prefix}{name}", member.shape
+        elif sparse_form(member.attrs):
+            yield f"{prefix}{name}", sparse_shape(member.attrs)
         else:
             yield from _shapes(member, f"{prefix}{name}/")
 

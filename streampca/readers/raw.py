@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from streampca.blocks import Array
-from streampca.errors import InputError, reading
-from streampca.source import Read, Region, StoredArray
+from streampca.errors import InputError, reading, writing
+from streampca.regions import Region, extent
+from streampca.stored import Read, StoredArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,7 +50,7 @@ def read_box(
     descriptor: int, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], region: Region
 ) -> Array:
     """A region of the C-ordered array at `offset`, with one system call for each contiguous run."""
-    out = np.empty([span.stop - span.start for span in region], dtype)
+    out = np.empty(extent(region), dtype)
     if not out.size:
         return out
     # A run covers the last partial axis and all after it.
@@ -59,8 +60,10 @@ def read_box(
         stop = span.stop if axis < run_axis else span.start + 1
         starts = np.add.outer(starts * shape[axis], np.arange(span.start, stop)).reshape(-1)
     runs = out.reshape(len(starts), -1).view(np.uint8)
+    length = runs.shape[1]
     for run, start in zip(runs, (offset + starts * dtype.itemsize).tolist(), strict=True):
-        read_exactly(descriptor, run, start)
+        if os.preadv(descriptor, [run.data], start) != length:
+            read_exactly(descriptor, run, start)
     return out
 
 
@@ -71,6 +74,13 @@ def read_exactly(descriptor: int, out: Array, offset: int) -> None:
         if not count:
             raise EOFError(f"the file ends at byte {offset + done}")
         done += count
+
+
+def reserve(path: Path, size: int) -> Path:
+    """Create a scratch file that tasks then fill in any order."""
+    with writing(str(path)), path.open("wb") as file:
+        file.truncate(size)
+    return path
 
 
 def stored_offset(path: Path, entry: zipfile.ZipInfo) -> int:

@@ -19,7 +19,8 @@ from numcodecs.compat import ensure_contiguous_ndarray
 
 from streampca.blocks import Array
 from streampca.readers.chunks import ChunkIndex
-from streampca.readers.raw import read_exactly, stored_offset
+from streampca.readers.raw import read_box, read_exactly, stored_offset
+from streampca.regions import Region
 
 # Gives a key's bytes, or a slice of them, or None where the key is absent.
 Fetch = Callable[[str, slice | None], Array | None]
@@ -118,6 +119,23 @@ class ChunkFiles:
 
     def decode(self, index: ChunkIndex) -> Array | None:
         assert self._encoding is not None
+        data = (place := self._locate(index)) and self._fetch(*place)
+        return None if data is None else self._encoding.decode(data)
+
+    def read_piece(self, folder: Path, index: ChunkIndex, region: Region) -> Array | None:
+        """A region of an uncompressed chunk, without the rest of it."""
+        encoding = self._encoding
+        assert encoding is not None
+        if (place := self._locate(index)) is None or not (folder / place[0]).exists():
+            return None
+        shape = tuple(encoding.shape[axis] for axis in encoding.axes)
+        region = tuple(region[axis] for axis in encoding.axes)
+        with (folder / place[0]).open("rb", buffering=0) as file:
+            piece = read_box(file.fileno(), place[1].start if place[1] else 0, shape, encoding.dtype, region)
+        return piece.transpose(np.argsort(encoding.axes))
+
+    def _locate(self, index: ChunkIndex) -> tuple[str, slice | None] | None:
+        assert self._encoding is not None
         key, part = self.name(index), None
         if self._encoding.index:
             if (places := self._shard_index(key, self._encoding.index, self._encoding.index_bytes)) is None:
@@ -126,8 +144,7 @@ class ChunkFiles:
             if start == ABSENT:
                 return None
             part = slice(start, start + length)
-        data = self._fetch(key, part)
-        return None if data is None else self._encoding.decode(data)
+        return key, part
 
     def _shard_index(self, key: str, encoding: Encoding, part: slice | None) -> Array | None:
         if key not in self._shard_indexes:

@@ -5,9 +5,10 @@ import json
 import os
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,12 +17,14 @@ import zarr
 from zarr.storage import LocalStore, ZipStore
 
 from streampca.blocks import Array
-from streampca.errors import InputError
+from streampca.errors import InputError, reading
 from streampca.readers import KIND_ATTRIBUTE, MARK_FILE
-from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region
-from streampca.readers.containers import choose_array, missing_markers
+from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
+from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, chunk_region, regular_edges
+from streampca.readers.containers import missing_markers
 from streampca.readers.zarr_chunks import ChunkFiles, Encoding, open_files
-from streampca.source import Read, StoredArray
+from streampca.regions import Region, within
+from streampca.stored import Names, Read, StoredArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,11 +41,16 @@ class ZarrArray(StoredArray):
             files = ChunkFiles(fetch, self.metadata, encoding)
             library = None if encoding else _open_in(store, self.key)
 
-            def load(index: ChunkIndex) -> Array | None:
-                if library is None:
-                    chunk = files.decode(index)
-                else:
-                    chunk = np.asarray(library[chunk_region(self, index)]) if files.has(index) else None
+            edges = regular_edges(self.shape, self.metadata.chunks)
+
+            def load(index: ChunkIndex, region: Region) -> Array | None:
+                if library is not None:
+                    region = within(chunk_region(self.shape, edges, index), region)
+                    chunk = np.asarray(library[region]) if files.has(index) else None
+                elif self.chunks is None:
+                    chunk = files.read_piece(self.store / self.key, index, region)
+                elif (chunk := files.decode(index)) is not None:
+                    chunk = chunk[region]
                 if chunk is None and self.is_complete:
                     raise InputError(
                         f"{self.label}: chunk {files.name(index)} is missing. "
@@ -50,39 +58,74 @@ class ZarrArray(StoredArray):
                     )
                 return chunk
 
-            yield chunk_reader(self, load, self.metadata.fill_value or 0, files.name)
+            yield chunk_reader(self, load, self.metadata.fill_value or 0, files.name, edges)
 
 
-def open_array(path: Path, var: str | None) -> ZarrArray:
-    root = _root_key(path)
-    documents = _node_documents(path, root, only="")
-    kind = documents[""].get("attributes", {}).get(KIND_ATTRIBUTE)
+def open_array(path: Path, var: str | None) -> StoredArray:
+    tree = ZarrTree(path, _root_key(path))
+    kind = (tree.attributes("") or {}).get(KIND_ATTRIBUTE)
     if kind == "model" and var is None:  # easily caught by a glob, and its components look like data
         raise InputError(
             f"{path} is a model, not data. Leave it out of the inputs, or name an array with --var."
         )
-    if "shape" in documents[""]:
-        key = ""
-    elif var is None and kind == "codes":
-        key = "scores"
-    elif var and "shape" in _node_documents(path, root, only=var.strip("/")).get(var.strip("/"), {}):
-        key = var.strip("/")
-    else:
-        # zarr's own listing fails on the first member whose dtype it doesn't know.
-        documents = _node_documents(path, root)
-        shapes = {name: tuple(node["shape"]) for name, node in documents.items() if "shape" in node}
-        key = choose_array(path, shapes, var)
-    with _open_store(path) as store:
-        array = _open_in(store, f"{root}/{key}".strip("/"))
-    return describe_array(array, f"{path} ({key})" if key else str(path), path, key.rpartition("/")[2])
+    return open_in_tree(tree, "scores" if var is None and kind == "codes" else var)
+
+
+@dataclass(frozen=True)
+class ZarrTree:
+    """Reads metadata itself, since zarr's listing fails on the first member whose dtype it doesn't know."""
+
+    store: Path
+    root: str
+
+    @property
+    def label(self) -> str:
+        return str(self.store)
+
+    def attributes(self, key: str) -> Mapping[str, Any] | None:
+        document = self._documents(key).get(key)
+        return None if document is None else document["attributes"]
+
+    def is_array(self, key: str) -> bool:
+        return "shape" in self._documents(key).get(key, {})
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {
+            key: tuple(node["shape"]) if "shape" in node else sparse_shape(node["attributes"])
+            for key, node in _node_documents(self.store, self.root).items()
+            if "shape" in node or sparse_form(node["attributes"])
+        }
+
+    def array(self, key: str) -> StoredArray:
+        with _open_store(self.store) as store:
+            array = _open_in(store, f"{self.root}/{key}".strip("/"))
+        label = f"{self.store} ({key})" if key else self.label
+        return describe_array(array, label, self.store, key.rpartition("/")[2])
+
+    def names(self, key: str) -> Names:
+        return partial(_read_names, self.store.absolute(), f"{self.root}/{key}".strip("/"))
+
+    @cached_property
+    def _documents(self) -> Callable[[str], dict[str, dict[str, Any]]]:
+        return cache(partial(_node_documents, self.store, self.root))
+
+
+def _read_names(path: Path, key: str, start: int, stop: int) -> list[str]:
+    with reading(f"{path} ({key})"), _open_store(path) as store:
+        return list_names(_open_in(store, key)[start:stop])
 
 
 def describe_array(array: "zarr.Array[Any]", label: str, store: Path, name: str) -> ZarrArray:
     store = store.absolute()
     with open_files(store, array.path) as fetch:
         is_complete = fetch(MARK_FILE, None) is not None
+    fields = describe_values(array, label)
+    if store.is_dir() and np.prod(array.chunks) * array.dtype.itemsize > LARGE_CHUNK_BYTES:
+        encoding = Encoding.of(array.metadata.to_dict(), array.dtype)
+        if encoding and not encoding.steps:
+            fields["chunks"] = None
     return ZarrArray(
-        **describe_values(array, label),
+        **fields,
         name=name or None,
         paths=(store,),
         store=store,
@@ -148,7 +191,9 @@ def _node_documents(path: Path, root: str, only: str | None = None) -> dict[str,
             """Note the node at `key`, and tell whether it is a group."""
             for name in ("zarr.json", ".zarray", ".zgroup"):
                 if (text := fetch(f"{key}/{name}".lstrip("/"), None)) is not None:
-                    documents[key] = json.loads(bytes(text))
+                    documents[key] = {"attributes": {}} | json.loads(bytes(text))
+                    if name == ".zgroup" and (text := fetch(f"{key}/.zattrs".lstrip("/"), None)) is not None:
+                        documents[key]["attributes"] = json.loads(bytes(text))
                     return "shape" not in documents[key]
             return False
 

@@ -1,104 +1,79 @@
-"""The one place that chooses a solver, and moves to a more exact one."""
+"""Running solvers until one can show that its result is within the tolerance."""
 
 import logging
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
 
 import numpy as np
 
-from streampca.blas import blas_threads
 from streampca.blocks import Array
 from streampca.errors import AccuracyError, BudgetError, InputError
 from streampca.missing import Gaps
 from streampca.model import Model
-from streampca.passes import Accumulator, Passes
-from streampca.planner import Cost
-from streampca.solvers.covariance import Covariance
+from streampca.passes import Passes
+from streampca.planner import Cost, Geometry
+from streampca.solvers.choice import Solver, choose_solvers, refusal
 from streampca.solvers.finish import build_model
-from streampca.solvers.qr import QR
-from streampca.solvers.spectrum import Request, Spectrum
-from streampca.summaries.mean import PresentMean
+from streampca.solvers.spectrum import Problem, Request
+from streampca.summaries.gaps import CompleteRows, PresentMean
 
 log = logging.getLogger("streampca")
 
-# float32 saves too little on smaller or narrower jobs to pay for its checks.
-SINGLE_LEAST_PRODUCTS = 2**33
-SINGLE_LEAST_FEATURES = 24
-
-
-class Solver(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def description(self) -> str: ...
-
-    def cost(self, request: Request, n_samples: int, n_features: int) -> Cost: ...
-
-    def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], Accumulator[Any]]: ...
-
-    def solve(self, summary: Any, request: Request, /) -> Spectrum | None: ...
-
-
-def choose_solvers(request: Request, n_samples: int, n_features: int) -> list[Solver]:
-    """The solvers to try, fastest first."""
-    # Centring n rows leaves n − 1 directions, and only QR can show that the last variance is 0.
-    asks_for_zero = (
-        request.center and not request.share and request.most_components(n_samples, n_features) == n_samples
-    )
-    if request.solver == "qr" or (request.solver == "auto" and asks_for_zero):
-        return [QR()]
-    is_large = n_features >= SINGLE_LEAST_FEATURES and n_samples * n_features**2 >= SINGLE_LEAST_PRODUCTS
-    exact: list[Solver] = [Covariance(single=False), QR()]
-    return [Covariance(single=True), *exact] if request.solver == "auto" and is_large else exact
-
 
 def solve(passes: Passes, request: Request) -> Model:
-    source = passes.source
-    shape = (source.n_samples, source.layout.n_features)
-    request.check_shape(source.label, *shape)
-    solvers = choose_solvers(request, *shape)
-    passes.sizes(solvers[0].cost(request, *shape))
-    gaps = Gaps(request.missing, _present_means(passes) if request.missing == "mean" else None)
-    while solvers:
-        solver = solvers.pop(0)
-        try:
-            summary = passes.reduce(
-                "Fitting", solver.cost(request, *shape), solver.start(request, *shape), gaps
-            )
-        except BudgetError as error:
-            raise BudgetError(
-                f"These data need {solver.description} to be within the tolerance. {error}"
-            ) from None
-        count = summary.mean.count if summary else 0
-        request.check_shape(f"{source.label} (complete rows only)", count, shape[1])
-        assert summary is not None
-        with blas_threads(passes.executor.resources.threads), np.errstate(over="ignore", invalid="ignore"):
-            spectrum = solver.solve(summary, request)
-        if solver == Covariance(single=True) and not summary.rounding.any():
-            solver = solvers.pop(0)  # every part chose float64, so that route has been tried
-        del summary
-        if spectrum:
-            return build_model(spectrum, request, source.layout, gaps, solver.name, passes)
-        if solvers:
-            log.info(
-                "The smallest variances are beyond %s; using %s", solver.description, solvers[0].description
-            )
+    solvers = list_solvers(passes, request)
+    problem = Problem(passes, request, Gaps(request.missing))
+    if request.missing == "mean":
+        problem = replace(problem, gaps=Gaps("mean", _present_means(passes)))
+    for position, solver in enumerate(solvers):
+        if position:
+            log.info("Changing from %s to %s", solvers[position - 1].description, solver.description)
+            if error := refusal(solver, request, passes.geometry, passes.executor.resources):
+                message = f"These data need {solver.description} to be within the tolerance. {error}"
+                raise BudgetError(message, error.needed)
+        if counts_rows_first(solver, request, passes.geometry) and problem.gaps.complete_rows is None:
+            rows = passes.reduce("Finding gaps", gaps_cost(passes.geometry), CompleteRows)
+            assert rows is not None
+            problem = replace(problem, gaps=Gaps(request.missing, complete_rows=rows.positions()))
+            problem.check_count(problem.n_samples)
+        if spectrum := solver.run(problem):
+            return build_model(spectrum, problem, solver.name)
     raise AccuracyError(
         f"float64 can't give the smallest of these variances within --tolerance {request.tolerance:g}. "
         "Ask for fewer components, or raise the tolerance."
     )
 
 
+def list_solvers(passes: Passes, request: Request) -> list[Solver]:
+    """Raises, before any data are read, where the job is impossible or can't fit."""
+    source, geometry = passes.source, passes.geometry
+    request.check_shape(source.label, source.n_samples, source.layout.n_features)
+    solvers = choose_solvers(request, geometry, passes.executor.resources)
+    if request.missing == "mean" or counts_rows_first(solvers[0], request, geometry):
+        passes.sizes(gaps_cost(geometry))
+    return solvers
+
+
+def counts_rows_first(solver: Solver, request: Request, geometry: Geometry) -> bool:
+    """A pass over columns must know beforehand which rows to drop."""
+    return request.missing == "drop-rows" and solver.costs(request, geometry)[0].by_columns
+
+
+def gaps_cost(geometry: Geometry) -> Cost:
+    vector = 8 * geometry.n_features
+    return Cost(
+        per_row=40 * geometry.row_entries, per_thread=8 * vector, per_result=2 * vector, takes_sparse=True
+    )
+
+
 def _present_means(passes: Passes) -> Array:
-    layout = passes.source.layout
-    start = partial(PresentMean.empty, layout.n_features)
-    present = passes.reduce("Averaging", Cost(per_row=20 * layout.n_features), start)
+    source = passes.source
+    start = partial(PresentMean.empty, source.layout.n_features)
+    present = passes.reduce("Averaging", gaps_cost(passes.geometry), start)
     assert present is not None
     if len(empty := np.flatnonzero(present.counts == 0)):
         raise InputError(
-            f"{passes.source.label}: {len(empty)} features are missing in every row, such as "
-            f"{layout.name_feature(int(empty[0]))}, so they have no mean. Remove them from the input."
+            f"{source.label}: {len(empty)} features are missing in every row, such as "
+            f"{source.name_feature(int(empty[0]))}, so they have no mean. Remove them from the input."
         )
     return present.mean

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from streampca.blocks import DOUBLE_ROUNDING, SINGLE_ROUNDING, Array
-from streampca.planner import Cost
+from streampca.planner import Cost, Geometry
+from streampca.solvers.one_pass import OnePass
 from streampca.solvers.spectrum import Request, Spectrum, check_total
 from streampca.summaries.scatter import Scatter, ScatterAccumulator
 
@@ -25,8 +26,8 @@ PILOT_ROWS, PILOT_FEATURES = 1024, 96
 
 
 @dataclass(frozen=True)
-class Covariance:
-    single: bool  # try float32 products
+class Covariance(OnePass):
+    single: bool
 
     name = "covariance"
 
@@ -34,10 +35,11 @@ class Covariance:
     def description(self) -> str:
         return "covariance in " + ("float32, checked" if self.single else "float64")
 
-    def cost(self, request: Request, n_samples: int, n_features: int) -> Cost:
+    def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
+        n_samples, n_features = geometry.n_samples, geometry.n_features
         matrix = 8 * n_features**2
         vectors = 8 * n_features * request.most_components(n_samples, n_features)
-        return Cost(
+        cost = Cost(
             per_row=9 * n_features,
             per_thread=2 * matrix + 4096 * n_features,
             per_result=matrix,
@@ -45,13 +47,13 @@ class Covariance:
             tile_rows=tile_rows(n_features),
             part_rows=32 * n_features,
         )
+        return [cost]
 
     def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], ScatterAccumulator]:
         pilot = partial(_single_allowance, request, n_samples) if self.single else None
         return partial(ScatterAccumulator, n_features, pilot)
 
     def solve(self, scatter: Scatter, request: Request) -> Spectrum | None:
-        """None where the result can't be shown to be within the tolerance."""
         count, n_features = scatter.mean.count, len(scatter.matrix)
         scale = request.scale(scatter.matrix.diagonal(), count)
         weights = np.ones(n_features) if scale is None else 1 / scale

@@ -2,26 +2,27 @@
 
 import numpy as np
 
-from streampca.blocks import Array
-from streampca.missing import Gaps
+from streampca.blocks import Array, orthonormalise
 from streampca.model import Model
-from streampca.passes import Passes
-from streampca.solvers.spectrum import Request, Spectrum
-from streampca.source import Layout
+from streampca.solvers.spectrum import Problem, Spectrum
 
 # Loadings this close to the largest count as tied with it, so that rounding can't flip a sign.
 SIGN_TIE = 1e-5
 
 
-def build_model(
-    spectrum: Spectrum, request: Request, layout: Layout, gaps: Gaps, solver: str, passes: Passes
-) -> Model:
+def build_model(spectrum: Spectrum, problem: Problem, solver: str) -> Model:
+    request, passes, gaps, layout = (
+        problem.request,
+        problem.passes,
+        problem.gaps,
+        problem.passes.source.layout,
+    )
     rank = int(np.count_nonzero(spectrum.values))
     values = spectrum.values[: max(rank, 1)] if request.share else spectrum.values
     vectors = _complete_basis(spectrum.vectors[:rank], len(values))
-    sizes = np.abs(vectors)
-    leading = np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True), axis=1)
-    vectors *= np.sign(vectors[np.arange(len(vectors)), leading])[:, None]
+    for vector in vectors:
+        sizes = np.abs(vector)
+        vector *= np.sign(vector[np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max())])
     degrees = spectrum.mean.count - request.ddof
     shape = layout.feature_shape
     return Model(
@@ -30,9 +31,11 @@ def build_model(
         scale=None if spectrum.scale is None else spectrum.scale.reshape(shape),
         fill=None if gaps.fill is None else gaps.fill.reshape(shape),
         explained_variance=values / degrees,
+        residuals=None if spectrum.residuals is None else spectrum.residuals[: len(values)],
         total_variance=spectrum.total / degrees,
         n_samples=spectrum.mean.count,
         layout=layout,
+        feature_names=passes.source.feature_names,
         center=bool(request.center),
         whiten=bool(request.whiten),
         ddof=int(request.ddof),
@@ -48,8 +51,11 @@ def _complete_basis(vectors: Array, count: int) -> Array:
     """Add directions without variance. Any would do, so they are made to depend on `vectors`' span alone."""
     if len(vectors) == count:
         return np.array(vectors, order="C")
-    extra = np.random.default_rng(0).standard_normal((count - len(vectors), vectors.shape[1]))
+    basis = np.empty((count, vectors.shape[1]))
+    basis[: len(vectors)], extra = vectors, basis[len(vectors) :]
+    np.random.default_rng(0).standard_normal(out=extra)
     for _ in range(2):  # the second round removes what rounding left
         extra -= (extra @ vectors.T) @ vectors
-        extra = np.linalg.qr(extra.T)[0].T
-    return np.concatenate([vectors, extra], out=np.empty((count, vectors.shape[1])))
+        # Random vectors that fill most of the space are close to dependent.
+        extra[...] = np.linalg.qr(extra.T)[0].T if 2 * count > vectors.shape[1] else orthonormalise(extra)
+    return basis

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streampca.blocks import DOUBLE_ROUNDING
-from streampca.planner import Cost
+from streampca.planner import Cost, Geometry
 from streampca.solvers.covariance import tile_rows
+from streampca.solvers.one_pass import OnePass
 from streampca.solvers.spectrum import DEFAULT_TOLERANCE, RESOLUTION, Request, Spectrum, check_total
 
 if TYPE_CHECKING:
@@ -21,13 +22,18 @@ SINGULAR_ERROR = 8 * DOUBLE_ROUNDING
 
 
 @dataclass(frozen=True)
-class QR:
+class QR(OnePass):
     name = "qr"
-    description = "QR in float64"
+    single = False
 
-    def cost(self, request: Request, n_samples: int, n_features: int) -> Cost:
+    @property
+    def description(self) -> str:
+        return "QR in float64"
+
+    def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
+        n_features = geometry.n_features
         matrix = 8 * n_features**2
-        return Cost(
+        cost = Cost(
             per_row=17 * n_features,
             per_thread=5 * matrix + 4096 * n_features,
             per_result=matrix,
@@ -35,6 +41,7 @@ class QR:
             tile_rows=tile_rows(n_features),
             part_rows=64 * n_features,
         )
+        return [cost]
 
     def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], "FactorAccumulator"]:
         from streampca.summaries.factor import FactorAccumulator  # loads SciPy
@@ -42,7 +49,6 @@ class QR:
         return partial(FactorAccumulator, n_features, min(request.tolerance, DEFAULT_TOLERANCE) / 10)
 
     def solve(self, factor: "Factor", request: Request) -> Spectrum | None:
-        """None where the result can't be shown to be within the tolerance."""
         from scipy.linalg import svd
 
         from streampca.summaries.lapack import append_rows

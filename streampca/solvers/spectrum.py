@@ -1,15 +1,23 @@
 """What a solver is asked, and what it answers."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blas import blas_threads
+from streampca.blocks import SINGLE_DEVIATIONS, Array
 from streampca.errors import InputError
-from streampca.missing import MISSING_CHOICES
+from streampca.missing import MISSING_CHOICES, Gaps
+from streampca.passes import Passes
+from streampca.passes.parts import Accumulator
+from streampca.planner import Cost
 from streampca.summaries.mean import Mean
+from streampca.summaries.moments import Moments
 
 DEFAULT_TOLERANCE = 1e-6
 TOLERANCE_RANGE = (1e-12, 0.1)
@@ -29,6 +37,7 @@ class Request:
     whiten: bool = False
     ddof: int = 1
     missing: str = "error"
+    max_passes: int = 200
 
     def __post_init__(self) -> None:
         wanted = self.n_components
@@ -39,9 +48,11 @@ class Request:
                 f"k is {wanted!r}, but must be a whole number from 1 up, "
                 "or a share of the variance such as 0.95."
             )
-        check_choice("--solver", self.solver, ("auto", "covariance", "qr"))
+        check_choice("--solver", self.solver, ("auto", "covariance", "qr", "gram", "krylov"))
         check_choice("--missing", self.missing, MISSING_CHOICES)
         check_choice("--ddof", self.ddof, (0, 1))
+        if not isinstance(self.max_passes, Integral) or self.max_passes < 2:
+            raise InputError(f"--max-passes is {self.max_passes!r}, but must be a whole number, 2 or more.")
         low, high = TOLERANCE_RANGE
         if not low <= self.tolerance <= high:
             raise InputError(f"--tolerance is {self.tolerance}, but must be from {low} to {high}.")
@@ -80,6 +91,63 @@ class Request:
             return None
         return np.sqrt(np.where(squares > 0, squares / (count - self.ddof), 1))
 
+    def squares(self, moments: Moments) -> Array:
+        """Each feature's sum of squares, centred or not."""
+        return moments.squares + (0 if self.center else moments.mean.count * moments.mean.value**2)
+
+    def weights(self, moments: Moments) -> Array:
+        """What to multiply features by. 0 keeps rounding out of those that add nothing."""
+        scale = self.scale(moments.squares, moments.mean.count)
+        return (self.squares(moments) > 0) / (1 if scale is None else scale)
+
+    def suits_single(self, moments: Moments) -> bool:
+        """Whether products of these features stay within float32's range."""
+        sizes = np.sqrt(np.concatenate([self.squares(moments), moments.squares]) / moments.mean.count)
+        low, high = SINGLE_DEVIATIONS
+        return bool(
+            ((sizes == 0) | (low < sizes)).all() and (sizes.max() + np.abs(moments.mean.value).max() < high)
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A request on one data set."""
+
+    passes: Passes
+    request: Request
+    gaps: Gaps
+
+    @property
+    def n_samples(self) -> int:
+        """As far as is known: a pass over rows drops incomplete ones as it goes."""
+        rows = self.gaps.complete_rows
+        return self.passes.source.n_samples if rows is None else len(rows)
+
+    @property
+    def n_features(self) -> int:
+        return self.passes.source.layout.n_features
+
+    @property
+    def most_components(self) -> int:
+        return self.request.most_components(self.n_samples, self.n_features)
+
+    def reduce(self, label: str, cost: Cost, start: Callable[[], Accumulator[Any]]) -> Any:
+        if (summary := self.passes.reduce(label, cost, start, self.gaps)) is None:
+            self.check_count(0)
+        return summary
+
+    def check_count(self, count: int) -> None:
+        self.request.check_shape(f"{self.passes.source.label} (complete rows only)", count, self.n_features)
+
+    @contextmanager
+    def solving(self) -> Iterator[None]:
+        """For arithmetic between passes, which may use every thread, and checks for overflow itself."""
+        with (
+            blas_threads(self.passes.executor.resources.threads),
+            np.errstate(over="ignore", invalid="ignore"),
+        ):
+            yield
+
 
 @dataclass(frozen=True)
 class Spectrum:
@@ -88,8 +156,9 @@ class Spectrum:
     mean: Mean
     scale: Array | None
     values: Array  # sums of squares along each vector, largest first
-    vectors: Array  # one in each row
+    vectors: Array  # one in each row, for the values that aren't 0 at least
     total: float  # the sum of all eigenvalues
+    residuals: Array | None = None  # ‖Av − λv‖ / λ, from a solver that iterates
 
 
 def check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from streampca.blocks import Array, copy_into
 from streampca.readers import MARK_FILE
-from streampca.source import with_item
+from streampca.regions import Shape, with_item
 from streampca.stores.groups import write_document
 from streampca.units import MIB
 
@@ -64,7 +64,7 @@ class Target:
         # A task that runs twice writes the same bytes, so the file is never truncated.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(data.data)
-            file.write(google_crc32c.value(data).to_bytes(4, "little"))
+            file.write(checksum(data))
         # The first request starts the write to disk, so the final flush is short. The second frees the pages.
         for earlier in (chunk, chunk - CACHED_CHUNKS):
             _drop_from_cache(self.path.joinpath("c", *self._key(earlier)))
@@ -74,20 +74,10 @@ class Target:
 
     def finish(self) -> None:
         """Write the metadata. Until then no Zarr reader sees an array here."""
-        chunk_shape = with_item(self.row_shape, self.axis, self.chunk_rows)
-        document = {
-            "node_type": "array",
-            "shape": with_item(self.row_shape, self.axis, self.n_rows),
-            "data_type": self.dtype.name,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-            "fill_value": "NaN",  # other readers show a lost chunk as NaN, not as plausible zeros
-            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
-            "dimension_names": self.dimensions,
-            "attributes": {},
-        }
-        (self.path / MARK_FILE).write_text("Every chunk of this array was written.\n")
-        write_document(self.path, document)
+        shape, chunks = (
+            with_item(self.row_shape, self.axis, rows) for rows in (self.n_rows, self.chunk_rows)
+        )
+        write_metadata(self.path, shape, chunks, self.dtype.name, self.dimensions)
 
 
 @dataclass(frozen=True)
@@ -143,6 +133,30 @@ def write_array(path: Path, values: Array, dimensions: tuple[str, ...]) -> None:
     target.create()
     RowWriter(target).write(0, values.reshape(len(values), -1))
     target.finish()
+
+
+def write_metadata(
+    path: Path, shape: Shape, chunks: Shape, data_type: str, dimensions: tuple[str, ...]
+) -> None:
+    is_text = data_type == "string"
+    serialiser = ("vlen-utf8", {}) if is_text else ("bytes", {"endian": "little"})
+    document = {
+        "node_type": "array",
+        "shape": shape,
+        "data_type": data_type,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": "" if is_text else "NaN",  # other readers show a lost chunk as NaN, not as zeros
+        "codecs": [{"name": serialiser[0], "configuration": serialiser[1]}, {"name": "crc32c"}],
+        "dimension_names": dimensions,
+        "attributes": {},
+    }
+    (path / MARK_FILE).write_text("Every chunk of this array was written.\n")
+    write_document(path, document)
+
+
+def checksum(data: Any) -> bytes:
+    return google_crc32c.value(data).to_bytes(4, "little")
 
 
 def _drop_from_cache(path: Path) -> None:

@@ -11,7 +11,7 @@ from streampca.errors import InputError, PathNotFoundError, reading
 from streampca.readers import KIND_ATTRIBUTE, MARK_FILE, local_path
 
 FORMAT_ATTRIBUTE = "streampca_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # each version so far only adds to the one before
 KINDS = {"model": "a model", "codes": "codes", "decoded": "decoded data", "example": "example data"}
 FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
 
@@ -35,9 +35,9 @@ def read_group(location: str | os.PathLike[str], *kinds: str) -> tuple[Path, dic
     wanted = " or ".join(KINDS[kind] for kind in kinds)
     if KIND_ATTRIBUTE not in attributes:
         raise InputError(f"{path} is not a finished store that streampca wrote. Pass {wanted}.")
-    if (version := attributes.get(FORMAT_ATTRIBUTE)) != FORMAT_VERSION:
+    if (version := attributes.get(FORMAT_ATTRIBUTE)) not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format version {version}, but this streampca reads version {FORMAT_VERSION}. "
+            f"{path} has format version {version}, but this streampca reads up to version {FORMAT_VERSION}. "
             "Upgrade streampca."
         )
     if (kind := attributes[KIND_ATTRIBUTE]) not in kinds:

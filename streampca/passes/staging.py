@@ -1,0 +1,113 @@
+"""The work of copying arrays to scratch space, in a form that a pass can stream."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from streampca.passes.graph import Outcome, Report, Work
+from streampca.planner import BOX_BYTES
+from streampca.readers.chunks import regular_edges
+from streampca.readers.dask_array import DaskArray
+from streampca.readers.npz import ZippedArray
+from streampca.readers.raw import RawArray, reserve
+from streampca.readers.regrouped import Regrouping
+from streampca.readers.sparse import SparseArray
+from streampca.readers.staged import StagedArray
+from streampca.regions import grow
+from streampca.stored import Span, StoredArray
+
+Job = Callable[[list[Span]], int]  # gives the number of absent chunks
+
+
+def scratch_bytes(array: StoredArray, axis: int) -> int:
+    """What staging takes for runs along `axis`."""
+    if not isinstance(array, SparseArray):
+        return array.nbytes if _needs_decoding(array) else 0
+    decoded = sum(scratch_bytes(member, 0) for member in array.members.values())
+    regrouped = array.n_stored * (array.dtype.itemsize + 8) + 8 * (array.shape[axis] + 1)
+    return decoded + (array.major != axis) * regrouped
+
+
+def run_job(job: Job, spans: list[Span], report: Report) -> Outcome:
+    absent = job(spans)
+    report(1)
+    return Outcome(None, absent)
+
+
+@dataclass
+class Staging:
+    """Gives the arrays that will be in `folder` once `decoding` and then `regrouping` have run."""
+
+    folder: Path
+    sample_axis: int
+    streamed_axis: int
+    parts: int
+    memory: int  # for each job of `regrouping`
+    decoding: list[Work] = field(default_factory=list)
+    regrouping: list[Work] = field(default_factory=list)
+    _numbers: Any = field(default_factory=count)
+
+    def add(self, array: StoredArray) -> StoredArray:
+        if not isinstance(array, SparseArray):
+            return self._decode(array, self.sample_axis)
+        members: dict[str, Any] = {name: self._decode(member, 0) for name, member in array.members.items()}
+        array = replace(array, **members)
+        if array.major == self.streamed_axis:
+            return array
+        regrouping = Regrouping.of(array, self.streamed_axis, self._new_file(), self.memory)
+        self.regrouping.append(Work(partial(_without_spans, regrouping.run), [], 1))
+        return regrouping.result
+
+    def _decode(self, array: StoredArray, axis: int) -> StoredArray:
+        if not _needs_decoding(array):
+            return array
+        fields: dict[str, Any] = {
+            name: getattr(array, name) for name in ("label", "shape", "dtype", "markers", "selection")
+        }
+        if isinstance(array, ZippedArray):
+            file = reserve(self._new_file(), array.offset + array.nbytes)
+            self.decoding.append(Work(partial(_without_spans, partial(array.unpack, file)), [], 1))
+            return RawArray(**fields, file=file, offset=array.offset, is_fortran=array.is_fortran)
+        assert array.chunks is not None
+        box = grow(array.chunks, array.shape, BOX_BYTES // array.dtype.itemsize)
+        edges: Any = regular_edges(array.shape, box)
+        if isinstance(array, DaskArray):  # its chunks may be uneven
+            steps = (-(-size // chunk) for size, chunk in zip(box, array.chunks, strict=True))
+            edges = [sorted({*each[::step], each[-1]}) for each, step in zip(array.edges, steps, strict=True)]
+        staged = StagedArray(**fields, edges=edges, axis=axis, file=reserve(self._new_file(), array.nbytes))
+        numbers = range(math.prod(staged.grid))
+        # A lazy array's tasks hand over all of a job's boxes at once.
+        step = 1 if array.is_lazy else math.ceil(len(numbers) / self.parts)
+        for run in (numbers[first : first + step] for first in numbers[::step]):
+            span = array.span(staged.box(run[0]), axis)
+            self.decoding.append(
+                Work(partial(_copy_boxes, staged, run), [span if len(run) == 1 else Span(array, ())], 1)
+            )
+        return staged
+
+    def _new_file(self) -> Path:
+        return self.folder / str(next(self._numbers))
+
+
+def _needs_decoding(array: StoredArray) -> bool:
+    is_stuck = array.is_lazy and array.n_stored is not None  # a dense copy of sparse blocks could be vast
+    return array.nbytes > 0 and not is_stuck and (array.chunks is not None or not array.streams_along(0))
+
+
+def _without_spans(job: Callable[[], int | None], spans: list[Span]) -> int:
+    return job() or 0
+
+
+def _copy_boxes(staged: StagedArray, numbers: range, spans: list[Span]) -> int:
+    (span,), absent = spans, 0
+    with span.array.open() as read:
+        for box in map(staged.box, numbers):
+            values, count = read(span.region or box)
+            staged.write(box, values)
+            absent += count
+            del values
+    return absent

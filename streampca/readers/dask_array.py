@@ -1,0 +1,92 @@
+"""Values that come from the tasks of a Dask array."""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import Array, as_numpy, as_tile, is_sparse
+from streampca.errors import InputError
+from streampca.readers.chunks import touched
+from streampca.readers.sliced import SlicedArray
+from streampca.readers.sparse import from_sparse
+from streampca.regions import Region
+from streampca.stored import Span, StoredArray
+
+# The share of cells that sparse Dask blocks are taken to store, since only computing them would tell.
+ASSUMED_DENSITY = 0.1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DaskArray(StoredArray):
+    """Its tasks join the pass's graph, so that work they share is done once."""
+
+    values: Any
+    edges: list[list[int]]  # of the chunks, along each axis
+    keys: Array
+
+    is_lazy = True
+
+    @property
+    def n_stored(self) -> int | None:
+        is_sparse_table = is_sparse(self.values._meta) and len(self.shape) == 2
+        return math.ceil(ASSUMED_DENSITY * math.prod(self.shape)) if is_sparse_table else None
+
+    def chunk_start(self, axis: int, row: int) -> int:
+        return self.edges[axis][bisect_right(self.edges[axis], row) - 1]
+
+    def graph(self) -> dict[Any, Any]:
+        return dict(self.values.__dask_graph__())
+
+    def span(self, region: Region, axis: int) -> Any:
+        from dask.task_spec import DataNode, List, Task, TaskRef
+
+        runs = [touched(span, edges) for span, edges in zip(region, self.edges, strict=True)]
+        keys = self.keys[np.ix_(*runs)]
+        corner = [edges[run.start] for run, edges in zip(runs, self.edges, strict=True)]
+        inner = tuple(slice(span.start - at, span.stop - at) for span, at in zip(region, corner, strict=True))
+        fields = {"label": self.label, "markers": self.markers, "selection": self.selection}
+        return Task(
+            None,
+            _join_chunks,
+            DataNode(None, (fields, inner, axis)),
+            keys.shape,
+            List(*map(TaskRef, keys.flat)),
+        )
+
+
+def from_dask(array: Any, label: str) -> DaskArray:
+    from dask.base import optimize
+
+    if np.isnan(array.shape).any():
+        raise InputError(f"{label} has unknown chunk sizes. Call its compute_chunk_sizes() first.")
+    (array,) = optimize(array)
+    keys = np.empty(array.numblocks, object)
+    for index in np.ndindex(keys.shape):
+        keys[index] = (array.name, *index)
+    return DaskArray(
+        label=label,
+        shape=array.shape,
+        dtype=array.dtype,
+        chunks=array.chunksize,
+        values=array,
+        edges=[[0, *accumulate(sizes)] for sizes in array.chunks],
+        keys=keys,
+    )
+
+
+def _join_chunks(share: tuple[dict[str, Any], Region, int], grid: tuple[int, ...], chunks: list[Any]) -> Span:
+    fields, region, axis = share
+    nested = np.empty(len(chunks), object)
+    for position, chunk in enumerate(chunks):
+        nested[position] = as_tile(chunk) if len(grid) == 2 else as_numpy(chunk)
+    if any(map(is_sparse, nested)):
+        from scipy.sparse import block_array
+
+        values = nested[0] if len(chunks) == 1 else block_array(nested.reshape(grid), format="csr")
+        return Span(replace(from_sparse(values, fields["label"], "csc" if axis else "csr"), **fields), region)
+    values = nested[0] if len(chunks) == 1 else np.block(nested.reshape(grid).tolist())
+    return Span(SlicedArray(shape=values.shape, dtype=values.dtype, values=values, **fields), region)

@@ -1,0 +1,65 @@
+"""What residuals tell about Ritz pairs. docs/accuracy.md explains the tests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.solvers.spectrum import RESOLUTION
+from streampca.solvers.subspace import RitzPairs, graded_eigenpairs
+
+# The promise: variances down to this share of the largest, and components whose gaps are this wide.
+SMALLEST_PROMISED = 1e-16
+PROMISED_GAP = 0.01
+LARGEST_SINE = 1e-3
+ROUNDING_MARGIN = 16
+# A direction that the basis barely touches shows in a residual at a fraction of its variance.
+NULL_MARGIN = 100
+TINY = np.finfo(float).tiny
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On each wanted pair."""
+
+    residuals: Array  # their lengths
+    is_null: Array  # its variance is shown to be too small to resolve
+    excess: Array  # the error that more passes would remove, over what is allowed
+    is_noisy: Array  # rounding alone may be too large
+    is_stuck: Array  # its residual is no larger than the rounding
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more passes in this precision would gain nothing."""
+        return bool(((self.excess <= 1) | (self.is_noisy & self.is_stuck)).all())
+
+    @property
+    def is_met(self) -> bool:
+        return bool((self.excess <= 1).all() and not self.is_noisy.any())
+
+
+def judge(pairs: RitzPairs, wanted: int, norm: float, tolerance: float) -> Verdict:
+    """`norm` is that of the data as they are multiplied. Half the tolerance is for rounding."""
+    overlaps = pairs.residuals @ pairs.residuals.T
+    values, lengths = pairs.values, np.sqrt(overlaps.diagonal())
+    # Some later pair bounds all that lies beyond it. The further down that is, the wider the gaps.
+    bounds = values[wanted:] + lengths[wanted:]
+    known = wanted + int(np.argmin(bounds)) if len(bounds) else wanted
+    gaps = values[:known] - (bounds.min() if len(bounds) else 0)
+    # A value rises by about residual² / gap, and by the residual itself where there is no gap.
+    reach = np.maximum(gaps, 0) / 2
+    scales = 1 / np.sqrt(np.maximum(reach + np.hypot(reach, lengths[:known]), TINY))
+    raised = np.diag(values[:known]) + scales[:, None] * overlaps[:known, :known] * scales
+    errors = graded_eigenpairs(raised, wanted, tolerance)[0][:wanted] - values[:wanted]
+
+    values, lengths, noise = (
+        values[:wanted],
+        lengths[:wanted],
+        ROUNDING_MARGIN * norm * pairs.rounding[:wanted],
+    )
+    sizes = np.maximum(values, max(SMALLEST_PROMISED * values[0], TINY))
+    sines = lengths / np.maximum(gaps[:wanted], PROMISED_GAP * sizes)
+    is_null = values + noise + NULL_MARGIN * lengths < RESOLUTION * values[0]
+    excess = np.maximum(2 * errors / sizes / tolerance, (sines / LARGEST_SINE) ** 2)
+    is_noisy = ~is_null & (2 * noise > min(tolerance, PROMISED_GAP * LARGEST_SINE) * sizes)
+    return Verdict(lengths, is_null, np.where(is_null, 0, excess), is_noisy, lengths <= noise)

@@ -1,0 +1,37 @@
+"""What the solvers share that read every row once, into a features × features summary."""
+
+from collections.abc import Callable
+from typing import Any
+
+from streampca.passes.parts import Accumulator
+from streampca.planner import Cost, Geometry
+from streampca.solvers.spectrum import Problem, Request, Spectrum
+
+
+class OnePass:
+    name: str
+    single: bool  # whether it tries float32 products
+
+    passes = 1
+
+    @property
+    def description(self) -> str:
+        raise NotImplementedError
+
+    def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
+        raise NotImplementedError
+
+    def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], Accumulator[Any]]:
+        raise NotImplementedError
+
+    def solve(self, summary: Any, request: Request, /) -> Spectrum | None:
+        """None where the result can't be shown to be within the tolerance."""
+        raise NotImplementedError
+
+    def run(self, problem: Problem) -> Spectrum | None:
+        request, geometry = problem.request, problem.passes.geometry
+        start = self.start(request, geometry.n_samples, problem.n_features)
+        summary = problem.reduce("Fitting", self.costs(request, geometry)[0], start)
+        problem.check_count(summary.mean.count)
+        with problem.solving():
+            return self.solve(summary, request)

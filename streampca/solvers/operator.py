@@ -1,0 +1,68 @@
+"""The data as a symmetric operator, XᵀX or XXᵀ, that one pass applies to a block of vectors."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.planner import Cost
+from streampca.solvers.spectrum import Problem, check_total
+from streampca.summaries.centring import Centring
+from streampca.summaries.images import ColumnSketcher, ImageAccumulator, RowSketcher
+from streampca.summaries.moments import Moments
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Divided by the total sum of squares, so that no scale of data overflows in the solver."""
+
+    problem: Problem
+    by_columns: bool
+    moments: Moments
+    centring: Centring
+    weights: Array
+    total: float
+
+    @classmethod
+    def sketch(cls, problem: Problem, cost: Cost, vectors: Array, single: bool) -> tuple["Operator", Array]:
+        """The first pass: the operator, and rough images of `vectors` that only serve as a start."""
+        request, block = problem.request, _as_block(vectors, single)
+        if cost.by_columns:
+            start = partial(ColumnSketcher, block, request.center, request.weights)
+            sketch = problem.reduce("Sketching", cost, start)
+            moments = Moments.from_rows(problem.n_samples, sketch.moments.assemble())
+            images = sketch.images.block.T
+        else:
+            sketch = problem.reduce("Sketching", cost, partial(RowSketcher, block, request.center))
+            moments, images = sketch.moments, sketch.images.T
+            problem.check_count(moments.mean.count)
+        weights = request.weights(moments)
+        total = check_total(float((request.squares(moments) * weights * weights).sum()))
+        images = np.nan_to_num(images if cost.by_columns else images * weights, posinf=0, neginf=0)
+        images /= np.abs(images).max() or 1
+        centring = Centring.of(moments, request.center)
+        return cls(problem, cost.by_columns, moments, centring, weights, total), images
+
+    @property
+    def live(self) -> Array:
+        """The coordinates where an eigenvector with variance can be other than 0."""
+        return np.ones(self.moments.mean.count, bool) if self.by_columns else self.weights > 0
+
+    def norm(self, largest_value: float) -> float:
+        """Of the data as they are multiplied, with the means that are taken off afterwards."""
+        late = (self.centring.origin + self.centring.offset) * self.weights * ~self.centring.heavy
+        return math.sqrt(largest_value + self.moments.mean.count * float(late @ late) / self.total)
+
+    def apply(self, label: str, cost: Cost, vectors: Array, single: bool) -> Array:
+        if self.by_columns:
+            start = partial(ImageAccumulator, _as_block(vectors, single), self.centring, self.weights)
+        else:
+            start = partial(ImageAccumulator, _as_block(vectors * self.weights, single), self.centring)
+        images = self.problem.reduce(label, cost, start).block.T
+        return np.multiply(images, (1 if self.by_columns else self.weights) / self.total, order="C")
+
+
+def _as_block(vectors: Array, single: bool) -> Array:
+    return np.ascontiguousarray(vectors.T, np.float32 if single else np.float64)
