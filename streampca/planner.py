@@ -28,8 +28,8 @@ MOST_PARTS = 8192
 BOX_BYTES = 16 * MIB
 # A sparse tile may hold this many times its share of the entries before it is cut short.
 UNEVENNESS = 2
-# From this many reads on, decoding chunks once to scratch space is faster.
-READS_WORTH_STAGING = 4
+# Tiles that are kept for later passes may hold padding, or a wider dtype.
+KEPT_GROWTH = 2
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Cost:
     part_rows: int = 1  # below this, starting and merging a part takes a noticeable share
     by_columns: bool = False  # then "row" above means column
     takes_sparse: bool = False  # or else sparse tiles are made dense
-    reads: int = 1  # how many such passes are expected
+    repeats: bool = False  # many such passes follow each other
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,7 @@ class Sizes:
     staged: bool  # chunks are first decoded to scratch space
     memory: int  # the projected peak in each process
     staging_threads: int = 1
+    kept: bool = False  # tiles stay in memory for the next pass
     tile_entries: int = 0  # the most that a sparse tile of several rows stores
 
 
@@ -164,7 +165,7 @@ def _candidates(geometry: Geometry, cost: Cost, resources: Resources) -> Iterato
     best_tile = min(n_samples, max(cost.tile_rows, cached_rows))
     least_tile = min(best_tile, SMALLEST_TILE_ROWS if cost.tile_rows > SMALLEST_TILE_ROWS else 1)
     useful_parts = max(1, min(total_bytes // SMALLEST_PART_BYTES, n_samples // cost.tile_rows))
-    for staged, threads in _routes(geometry, cost, resources, min(resources.threads, useful_parts)):
+    for staged, threads in _routes(geometry, resources, min(resources.threads, useful_parts)):
         slots = threads * resources.processes
         # Spare parts even out the threads' speeds, and bound what a lost worker repeats.
         rounds = max(
@@ -180,10 +181,13 @@ def _candidates(geometry: Geometry, cost: Cost, resources: Resources) -> Iterato
                     parts = math.ceil(total_bytes / block_bytes)
                 memory = max(staging, _peak(geometry, cost, threads, tile_rows, parts, staged))
                 entries = tile_rows * min(geometry.n_features, UNEVENNESS * geometry.row_entries)
-                yield Sizes(threads, tile_rows, parts, staged, memory, stagers, entries)
+                sizes = Sizes(threads, tile_rows, parts, staged, memory, stagers, tile_entries=entries)
+                if cost.repeats and resources.is_local and (geometry.chunk_bytes or geometry.density):
+                    yield replace(sizes, kept=True, memory=memory + KEPT_GROWTH * total_bytes)
+                yield sizes
 
 
-def _routes(geometry: Geometry, cost: Cost, resources: Resources, threads: int) -> list[tuple[bool, int]]:
+def _routes(geometry: Geometry, resources: Resources, threads: int) -> list[tuple[bool, int]]:
     """Whether to stage, and how many threads to use, best first."""
     direct, staged = ([(each, count) for count in range(threads, 0, -1)] for each in (False, True))
     if geometry.must_stage:
@@ -193,8 +197,7 @@ def _routes(geometry: Geometry, cost: Cost, resources: Resources, threads: int) 
     total_bytes = geometry.n_samples * geometry.row_bytes
     # One thread would decode most of the data alone.
     is_one_band = geometry.band_bytes > max(total_bytes // threads, 4 * geometry.chunk_bytes, 4 * BOX_BYTES)
-    is_read_often = cost.reads >= READS_WORTH_STAGING and 4 * BOX_BYTES < total_bytes <= resources.memory
-    if (is_one_band or is_read_often) and total_bytes <= resources.spare_disk and not geometry.is_lazy:
+    if is_one_band and total_bytes <= resources.spare_disk and not geometry.is_lazy:
         return staged + direct
     return direct + staged
 

@@ -20,6 +20,7 @@ class Resources:
     processes: int = 1
     limit: float = math.inf  # the most memory that a process could be given
     spare_disk: int = 0  # scratch space that may be used merely to save time
+    is_local: bool = False  # tasks run in this process, so what they read can be kept
 
 
 def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-
 from scipy.sparse import csr_array
 
 import streampca

@@ -36,7 +36,7 @@ def test_an_active_client_runs_every_pass(cluster, form, tmp_path):
         streampca.encode(model, source, tmp_path / "codes.zarr")
         written = streampca.decode(tmp_path / "codes.zarr", tmp_path / "restored.zarr")
         evaluation = streampca.evaluate(model, source)
-    assert len({task["key"][0] for task in stream.data if "streampca-part" in str(task["key"])}) == 4
+    assert len({task["key"][0] for task in stream.data if "streampca-part" in str(task["key"])}) >= 4
     assert_promise(model, DATA)
     assert_allclose(read(written.path, written.array), model.inverse_transform(model.transform(DATA)))
     assert evaluation.explained_variance_ratio == pytest.approx(model.explained_variance_ratio.sum())

@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_info
 import streampca
 from streampca.planner import MOST_PARTS, Geometry, choose_sizes
 from streampca.resources import Resources, core_limit, memory_limit
-from streampca.solvers.choice import choose_solvers
 from streampca.solvers.spectrum import Request
 from streampca.units import parse_memory
 

@@ -18,7 +18,8 @@ TALL = pytest.mark.parametrize("solver", ["auto", "covariance", "qr", "krylov"],
 
 @settings(max_examples=50)
 @given(
-    shape=st.tuples(st.integers(2, 200), st.integers(1, 12)) | st.tuples(st.integers(2, 12), st.integers(1, 60)),
+    shape=st.tuples(st.integers(2, 200), st.integers(1, 12))
+    | st.tuples(st.integers(2, 12), st.integers(1, 60)),
     share=st.sampled_from([None, 0.3]),
     cuts=st.lists(st.integers(0, 200), max_size=4),
     decades=st.sampled_from([0, 2, 5, 8]),
@@ -34,7 +35,9 @@ def test_any_partition_matches_the_svd(
     fit, small_parts, shape, share, cuts, decades, offset, dtype, options, workers, seed
 ):
     data = correlated(*shape, seed, np.logspace(0, -decades, shape[1]), offset).astype(dtype)
-    model = fit(np.split(data, sorted(cuts)), share and int(1 + share * min(shape)), workers=workers, **options)
+    model = fit(
+        np.split(data, sorted(cuts)), share and int(1 + share * min(shape)), workers=workers, **options
+    )
     assert_promise(model, data, **options)
 
 
@@ -215,7 +218,9 @@ def test_missing_values(fit, small_parts, missing):
     data = correlated(60, 90) * (np.random.default_rng(0).random((60, 90)) < 0.5)
     data[[3, 3, 40, 59], [0, 50, 7, 89]] = np.nan
     gaps = np.isnan(data)
-    expected = np.where(gaps, np.nanmean(data, axis=0), data) if missing == "mean" else data[~gaps.any(axis=1)]
+    expected = (
+        np.where(gaps, np.nanmean(data, axis=0), data) if missing == "mean" else data[~gaps.any(axis=1)]
+    )
     assert_promise(fit(data, 5, missing=missing), expected)
     data[3] = 0
     data[59] = 0

@@ -166,6 +166,88 @@ def dask_ml_apply(path: Path, output: Path, method: str) -> Job:
     return lambda: getattr(pca, method)(data).to_zarr(output, compressors=None)
 
 
+def dask_svd(path: Path, output: Path, compressed: bool = False) -> Job:
+    """In chunks of whole columns, as Dask's exact SVD of a wide array needs. It gives the components too."""
+    import dask
+    import dask.array as da
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)
+    array = open_array(path)
+    chunks = da.core.normalize_chunks((-1, DASK_CHUNK_BYTES // (4 * len(array))), array.shape)
+
+    def load(block_info: Any) -> Any:
+        return open_array(path)[:, slice(*block_info[None]["array-location"][1])].view(type(meta))
+
+    meta = da.utils.meta_from_array(None, 2, array.dtype)
+    data = da.map_blocks(load, chunks=chunks, meta=meta)
+
+    def job() -> Any:
+        centred = data - data.mean(axis=0)
+        if compressed:
+            _, singular, components = da.linalg.svd_compressed(centred, N_COMPONENTS, n_power_iter=2, seed=0)
+        else:
+            _, singular, components = da.linalg.svd(centred, coerce_signs=False)
+        return dask.compute(singular, components[:N_COMPONENTS])[0] ** 2 / (len(array) - 1)
+
+    return job
+
+
+def xeofs_eof(path: Path, output: Path) -> Job:
+    import numpy as np
+    import xarray as xr
+    from xeofs.single import EOF
+
+    def job() -> Any:
+        data = np.load(path)
+        coordinates = {"time": np.arange(len(data)), "cell": np.arange(data.shape[1])}
+        model = EOF(N_COMPONENTS, check_nans=False, random_state=0)
+        return model.fit(xr.DataArray(data, coordinates), "time").explained_variance().values
+
+    return job
+
+
+def sklearn_sparse(path: Path, output: Path, solver: str) -> Job:
+    import h5py
+    from scipy.sparse import csr_array
+    from sklearn.decomposition import PCA
+
+    def job() -> Any:
+        with h5py.File(path) as file:
+            members = tuple(file["X"][name][...] for name in ("data", "indices", "indptr"))
+            matrix = csr_array(members, shape=tuple(file["X"].attrs["shape"]))
+        return (
+            PCA(N_COMPONENTS, svd_solver=solver, copy=False, random_state=0).fit(matrix).explained_variance_
+        )
+
+    return job
+
+
+def scanpy_pca(path: Path, output: Path, lazy: bool = False) -> Job:
+    """It computes the scores too, though on Dask only lazily."""
+    import anndata
+    import h5py
+    import scanpy
+
+    def job() -> Any:
+        if lazy:
+            matrix = anndata.experimental.read_elem_lazy(h5py.File(path)["X"], chunks=(20_000, -1))
+        data = anndata.AnnData(matrix) if lazy else anndata.read_h5ad(path)
+        scanpy.pp.pca(data, N_COMPONENTS)
+        return data.uns["pca"]["variance"]
+
+    return job
+
+
+def zarr_read(path: Path, output: Path) -> Job:
+    array = open_array(path)
+
+    def job() -> None:
+        array[...]
+
+    return job
+
+
 CONTESTANTS: dict[str, tuple[Any, ...]] = {
     "streampca.fit()": (streampca_fit,),
     "floor": (floor,),
@@ -176,6 +258,16 @@ CONTESTANTS: dict[str, tuple[Any, ...]] = {
     "dask-ml": (dask_ml_pca,),
     "dask-ml full": (dask_ml_pca, "full"),
     "dask cov": (dask_cov,),
+    "scikit-learn randomized": (sklearn_pca, "randomized"),
+    "scikit-learn ARPACK": (sklearn_pca, "arpack"),
+    "scikit-learn sparse ARPACK": (sklearn_sparse, "arpack"),
+    "scikit-learn sparse eigh": (sklearn_sparse, "covariance_eigh"),
+    "scanpy": (scanpy_pca,),
+    "scanpy on Dask": (scanpy_pca, True),
+    "dask svd": (dask_svd,),
+    "dask svd_compressed": (dask_svd, True),
+    "xeofs": (xeofs_eof,),
+    "zarr, reading only": (zarr_read,),
     "dask-ml transform": (dask_ml_apply, "transform"),
     "dask-ml inverse": (dask_ml_apply, "inverse_transform"),
 }

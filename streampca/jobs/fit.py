@@ -97,7 +97,7 @@ def plan(
             dtype=source.dtype.name,
             solver=first.name,
             method=first.description,
-            passes=first.passes + reads_gaps + bool(scratch),
+            passes=first.passes(geometry) + reads_gaps + bool(scratch),
             fallback=", then ".join(each.description for each in fallbacks) or None,
             fallback_fits=not any(refusal(each, request, geometry, resources) for each in fallbacks),
             processes=resources.processes,

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -46,6 +46,15 @@ class Running(TypedDict, total=False):
     progress: Progress | None
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """The tiles of one pass, for the next of the same cost."""
+
+    cost: Cost
+    parts: list[Work]
+    tiles: list[list[Any]]
+
+
 class Passes:
     """Runs passes over one source, within one budget."""
 
@@ -64,6 +73,7 @@ class Passes:
         # Names stay here, and don't travel with each part.
         bare = (replace(array, names=()) if array.names else array for array in source.arrays)
         self._readable = replace(source, arrays=tuple(bare))
+        self._kept: _Kept | None = None
         self._progress = progress
         self._scratch_parent = scratch
         self._cleanup = cleanup
@@ -94,21 +104,29 @@ class Passes:
         self, label: str, cost: Cost, start: Callable[[], Accumulator[Result]], gaps: Gaps | None = None
     ) -> Result | None:
         """Feed each part's tiles to a new accumulator from `start`, and merge what they give."""
+        if self._kept and self._kept.cost != cost:
+            self._kept = None
         if size := self.scratch_bytes(cost):
             self._stage(cost, size)
         source, sizes = self._readable, self.sizes(cost)
-        layout = source.layout
-        summarise = Summariser(
-            start, gaps or Gaps(), cost, sizes, layout.sample_axis, layout.feature_shape, source.column_unit
+        parts = self._kept.parts if self._kept else cut_parts(source, cost, sizes)
+        if sizes.kept and not self._kept:
+            self._kept = _Kept(cost, [replace(part, spans=[]) for part in parts], [[] for _ in parts])
+        axis, shape, tiles = (
+            source.layout.sample_axis,
+            source.layout.feature_shape,
+            self._kept.tiles if self._kept else None,
         )
+        summarise = Summariser(start, gaps or Gaps(), cost, sizes, axis, shape, source.column_unit, tiles)
         try:
             self.count += 1
-            return self._run(label, summarise, cut_parts(source, cost, sizes), sizes.threads)
+            return self._run(label, summarise, parts, sizes.threads)
         except BadCellError as cell:
             raise self._explain(cell) from None
 
     def _run(self, label: str, function: Callable[..., Outcome], parts: list[Work], threads: int) -> Any:
-        tasks = {key: task for array in self._readable.arrays for key, task in array.graph().items()}
+        arrays = self._readable.arrays if any(part.spans for part in parts) else ()
+        tasks = {key: task for array in arrays for key, task in array.graph().items()}
         outcome = self.executor.run(Pass(label, function, parts, tasks, threads), self._progress)
         if outcome.absent > self.absent_chunks:
             self.absent_chunks = outcome.absent
@@ -168,5 +186,7 @@ def open_passes(
         else:
             limit = memory_limit()
             memory, threads = min(budget or limit // 2, limit), int(workers or core_limit())
-            executor = Threads(Resources(memory, threads, limit=limit, spare_disk=spare_disk(folder)))
+            executor = Threads(
+                Resources(memory, threads, limit=limit, spare_disk=spare_disk(folder), is_local=True)
+            )
         yield Passes(source, executor, running.get("progress"), folder, cleanup)

@@ -8,15 +8,19 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from streampca.blocks import Array, Tile, as_dense
+from streampca.blocks import Array, Tile, as_dense, is_sparse
 from streampca.errors import BadCellError
 from streampca.missing import Gaps
 from streampca.passes.graph import Outcome, Report, Work
 from streampca.passes.tiles import ColumnTiles, RowTiles
 from streampca.planner import Cost, Sizes
-from streampca.regions import Region, Shape, boxes, extent, grow
+from streampca.regions import Shape, boxes, extent, grow
 from streampca.source import Source
 from streampca.stored import Span
+
+
+# A block of vectors longer than this no longer fits in a core's cache.
+CACHED_LENGTH = 4096
 
 
 class Mergeable(Protocol):
@@ -38,13 +42,17 @@ class Accumulator(Protocol[Result]):
 
 
 def cut_parts(source: Source, cost: Cost, sizes: Sizes) -> list[Work]:
+    """Each one's argument is its number, with its first row or its box of features."""
     if not cost.by_columns:
-        runs = pairwise(source.split(sizes.parts))
-        return [Work(first, list(source.spans(first, stop)), stop - first) for first, stop in runs]
+        return [
+            Work((number, first), list(source.spans(first, stop)), stop - first)
+            for number, (first, stop) in enumerate(pairwise(source.split(sizes.parts)))
+        ]
     shape = source.layout.feature_shape
     box = grow(source.column_unit, shape, math.ceil(source.layout.n_features / sizes.parts))
     return [
-        Work(part, list(source.column_spans(part)), math.prod(extent(part))) for part in boxes(shape, box)
+        Work((number, part), list(source.column_spans(part)), math.prod(extent(part)))
+        for number, part in enumerate(boxes(shape, box))
     ]
 
 
@@ -59,40 +67,47 @@ class Summariser:
     axis: int
     feature_shape: Shape
     column_unit: Shape
+    kept: list[list[tuple[Any, Tile]]] | None  # for each part, its tiles and their places
 
-    def __call__(self, place: Any, spans: list[Span], report: Report) -> Outcome:
-        accumulator = self.start()
-        feed = self._feed_columns if self.cost.by_columns else self._feed_rows
+    def __call__(self, part: tuple[int, Any], spans: list[Span], report: Report) -> Outcome:
+        """A part without spans is fed from its kept tiles."""
+        (number, corner), accumulator, absent = part, self.start(), 0
+
+        def feed(place: Any, tile: Tile) -> None:
+            if spans and self.kept is not None:
+                self.kept[number].append((place, tile := _for_many_products(tile)))
+            (self._feed_columns if self.cost.by_columns else self._feed_rows)(accumulator, place, tile)
+            report(tile.shape[self.cost.by_columns])
+
         # Accumulators check their results for NaN and overflow, and name the cell.
         with np.errstate(all="ignore"):
-            absent = feed(accumulator, place, spans, report)
+            if not spans and self.kept is not None:
+                for place, tile in self.kept[number]:
+                    feed(place, tile)
+            elif self.cost.by_columns:
+                absent = ColumnTiles(self.axis, self.sizes, feed).read(
+                    spans, corner, self.column_unit, self.feature_shape
+                )
+            else:
+                absent = RowTiles(self.axis, self.sizes, feed).read(spans, corner)
             return Outcome(accumulator.finish(), absent)
 
-    def _feed_rows(self, accumulator: Accumulator[Any], row: int, spans: list[Span], report: Report) -> int:
-        def take(tile: Tile) -> None:
-            nonlocal row
-            rows, _ = self.gaps.mend(row, tile)
-            if rows.shape[0]:
-                accumulator.add(row, rows if self.cost.takes_sparse else as_dense(rows))
-            row += tile.shape[0]
-            report(tile.shape[0])
+    def _feed_rows(self, accumulator: Accumulator[Any], first_row: int, tile: Tile) -> None:
+        rows, _ = self.gaps.mend(first_row, tile)
+        if rows.shape[0]:
+            accumulator.add(first_row, rows if self.cost.takes_sparse else as_dense(rows))
 
-        tiles = RowTiles(self.axis, self.sizes, take)
-        tiles.read(spans)
-        return tiles.absent
+    def _feed_columns(self, accumulator: Accumulator[Any], features: Array, tile: Tile) -> None:
+        try:
+            tile = self.gaps.mend_columns(features, tile)
+            accumulator.add(features, tile if self.cost.takes_sparse else as_dense(tile))
+        except BadCellError as cell:
+            row = cell.row if self.gaps.complete_rows is None else self.gaps.complete_rows[cell.row]
+            raise BadCellError(int(row), int(features[cell.feature]), cell.value) from None
 
-    def _feed_columns(
-        self, accumulator: Accumulator[Any], part: Region, spans: list[Span], report: Report
-    ) -> int:
-        def take(features: Array, tile: Tile) -> None:
-            try:
-                tile = self.gaps.mend_columns(features, tile)
-                accumulator.add(features, tile if self.cost.takes_sparse else as_dense(tile))
-            except BadCellError as cell:
-                row = cell.row if self.gaps.complete_rows is None else self.gaps.complete_rows[cell.row]
-                raise BadCellError(int(row), int(features[cell.feature]), cell.value) from None
-            report(len(features))
 
-        tiles = ColumnTiles(self.axis, self.sizes, take)
-        tiles.read(spans, part, self.column_unit, self.feature_shape)
-        return tiles.absent
+def _for_many_products(tile: Tile) -> Tile:
+    """A sparse product jumps about in the block on the tile's uncompressed side, so make that the shorter."""
+    if not is_sparse(tile) or max(tile.shape) <= CACHED_LENGTH or min(tile.shape) > max(tile.shape) // 2:
+        return tile
+    return tile.tocsc() if tile.shape[0] < tile.shape[1] else tile.tocsr()

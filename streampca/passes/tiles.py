@@ -19,10 +19,10 @@ MOST_OPEN_FILES = 32
 
 
 class RowTiles:
-    """Hands tiles to `take`. Unlike a generator's consumer, it holds no block while it reads the next."""
+    """Hands `take` each tile with its first row. Unlike a generator, it holds no block as it reads the next."""
 
-    def __init__(self, axis: int, sizes: Sizes, take: Callable[[Tile], None]) -> None:
-        self.absent = 0
+    def __init__(self, axis: int, sizes: Sizes, take: Callable[[int, Tile], None]) -> None:
+        self._absent = 0
         self._axis, self._tile_rows, self._entries, self._take = (
             axis,
             sizes.tile_rows,
@@ -32,11 +32,18 @@ class RowTiles:
         self._short: list[Tile] = []
         self._short_rows = 0
 
-    def read(self, spans: list[Span]) -> None:
+    def read(self, spans: list[Span], first_row: int) -> int:
+        """Gives the number of absent chunks."""
         _warm_allocator()
+        self._row = first_row
         for span in spans:
             self._read_span(span)
         self._flush()
+        return self._absent
+
+    def _give(self, tile: Tile) -> None:
+        self._take(self._row, tile)
+        self._row += tile.shape[0]
 
     def _read_span(self, span: Span) -> None:
         array, start, end = span.array, span.region[self._axis].start, span.region[self._axis].stop
@@ -49,7 +56,7 @@ class RowTiles:
                 elif stop < end and (stop := array.chunk_start(self._axis, stop)) == start and array.chunks:
                     stop = min(end, start + array.chunks[self._axis])
                 block, absent = read(narrowed(span.region, self._axis, start, stop))
-                self.absent += absent
+                self._absent += absent
                 self._cut(_samples_first(block, self._axis), array)
                 del block
                 start = stop
@@ -57,7 +64,7 @@ class RowTiles:
     def _cut(self, block: Tile, array: StoredArray) -> None:
         if is_sparse(block):
             self._flush()
-            self._take(block if array.selection is None else block[:, array.selection])
+            self._give(block if array.selection is None else block[:, array.selection])
             return
         for start, stop in _even_runs(len(block), self._tile_rows):
             tile = mark_gaps(block[start:stop].reshape(stop - start, -1), array.markers)
@@ -71,23 +78,23 @@ class RowTiles:
                 self._short.append(tile.copy())
                 self._short_rows += len(tile)
             else:
-                self._take(tile)
+                self._give(tile)
 
     def _flush(self) -> None:
         if self._short:
             tile = np.concatenate(self._short)
             self._short, self._short_rows = [], 0
-            self._take(tile)
+            self._give(tile)
 
 
 class ColumnTiles:
     """Hands `take` each tile with its features' flat positions. A tile draws on every array."""
 
     def __init__(self, axis: int, sizes: Sizes, take: Callable[[Any, Tile], None]) -> None:
-        self.absent = 0
+        self._absent = 0
         self._axis, self._sizes, self._take = axis, sizes, take
 
-    def read(self, spans: list[Span], part: Region, unit: Shape, feature_shape: Shape) -> None:
+    def read(self, spans: list[Span], part: Region, unit: Shape, feature_shape: Shape) -> int:
         """`part` is the box of features that `spans` hold, and `unit` the least box that cuts no chunk."""
         _warm_allocator()
         with ExitStack() as files:
@@ -104,6 +111,7 @@ class ColumnTiles:
                 for start, stop in runs:
                     self._take(features[start:stop], block if len(runs) == 1 else block[:, start:stop])
                 del block
+        return self._absent
 
     def _boxes(self, spans: list[Span], opened: Any, shape: Shape, unit: Shape) -> Iterator[Region]:
         if any(span.array.n_stored is None for span in spans):
@@ -126,7 +134,7 @@ class ColumnTiles:
             features = within(without_item(span.region, self._axis), box)
             with opened(index) as read:
                 piece, absent = read(with_item(features, self._axis, span.region[self._axis]))
-            self.absent += absent
+            self._absent += absent
             piece = _samples_first(piece, self._axis)
             pieces.append(mark_gaps(piece.reshape(piece.shape[0], -1), span.array.markers))
         if len(pieces) == 1:

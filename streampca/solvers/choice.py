@@ -8,9 +8,10 @@ from streampca.planner import Cost, Geometry, choose_sizes
 from streampca.resources import Resources
 from streampca.solvers.covariance import Covariance
 from streampca.solvers.gram import Gram
-from streampca.solvers.krylov import Krylov, block_size, first_count
+from streampca.solvers.krylov import Krylov
 from streampca.solvers.one_pass import OnePass
 from streampca.solvers.qr import QR
+from streampca.solvers.search_sizes import SearchSizes, first_count
 from streampca.solvers.spectrum import Problem, Request, Spectrum
 
 # float32 saves too little on smaller or narrower jobs to pay for its checks.
@@ -18,10 +19,10 @@ SINGLE_LEAST_PRODUCTS = 2**33
 SINGLE_LEAST_FEATURES = 24
 SINGLE_LEAST_KRYLOV_ENTRIES = 2**21
 # Times are in nanoseconds of one core, roughly as measured. Only their ratios decide.
-SYRK_PRODUCT, DENSE_PRODUCT, SPARSE_PRODUCT = 1 / 80, 4 / 65, 0.4  # for a value and a feature or vector
+SYRK_PRODUCT, DENSE_PRODUCT, SPARSE_PRODUCT = 1 / 80, 4 / 65, 0.55  # for a value and a feature or vector
 READ_VALUE, TRANSPOSE_VALUE = 1.5, 5
 EIGENVECTORS = 0.15  # for the matrix's side cubed
-BASIS_UPDATE = 2  # for a vector's length and the block's width squared
+BASIS_UPDATE = 2  # for each coordinate, vector of a block and tracked vector
 # A job this short takes the one-pass route, and a longer one leaves it only for a gain of this factor.
 QUICK, WORTHWHILE = 3e8, 1.5
 
@@ -33,8 +34,7 @@ class Solver(Protocol):
     @property
     def description(self) -> str: ...
 
-    @property
-    def passes(self) -> int:
+    def passes(self, geometry: Geometry) -> int:
         """As expected."""
 
     def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
@@ -123,9 +123,10 @@ def _time(solver: Solver, request: Request, geometry: Geometry) -> float:
     count = max(
         first_count(request, geometry), int((request.share or 0) ** 4 * min(n_samples, n_features) / 4)
     )
-    block, length = block_size(count, geometry), n_samples if solver.by_columns else n_features
+    block, length = SearchSizes.leanest(count, geometry).width, n_samples if solver.by_columns else n_features
     reading = entries * (READ_VALUE + solver.by_columns * TRANSPOSE_VALUE / 2)
-    return solver.passes * (block * _vector_time(geometry) + reading + BASIS_UPDATE * length * block**2)
+    updating = BASIS_UPDATE * length * block * (count + block)
+    return solver.passes(geometry) * (block * _vector_time(geometry) + reading + updating)
 
 
 def _vector_time(geometry: Geometry) -> float:

@@ -15,6 +15,8 @@ LARGEST_SINE = 1e-3
 ROUNDING_MARGIN = 16
 # A direction that the basis barely touches shows in a residual at a fraction of its variance.
 NULL_MARGIN = 100
+# Values this many residuals apart or less may belong to one cluster.
+CROWD_MARGIN = 10
 TINY = np.finfo(float).tiny
 
 
@@ -27,6 +29,8 @@ class Verdict:
     excess: Array  # the error that more passes would remove, over what is allowed
     is_noisy: Array  # rounding alone may be too large
     is_stuck: Array  # its residual is no larger than the rounding
+    is_quiet: bool  # rounding is too small to distort any residual
+    is_crowded: bool  # nearly a block of values coincide, so there may be more that the block can't hold
 
     @property
     def is_settled(self) -> bool:
@@ -34,16 +38,28 @@ class Verdict:
         return bool(((self.excess <= 1) | (self.is_noisy & self.is_stuck)).all())
 
     @property
-    def is_met(self) -> bool:
-        return bool((self.excess <= 1).all() and not self.is_noisy.any())
+    def is_converged(self) -> bool:
+        return bool((self.excess <= 1).all())
 
 
-def judge(pairs: RitzPairs, wanted: int, norm: float, tolerance: float) -> Verdict:
+def judge(pairs: RitzPairs, wanted: int, width: int, norm: float, tolerance: float) -> Verdict:
     """`norm` is that of the data as they are multiplied. Half the tolerance is for rounding."""
     overlaps = pairs.residuals @ pairs.residuals.T
-    values, lengths = pairs.values, np.sqrt(overlaps.diagonal())
+    values, lengths, noise = (
+        pairs.values,
+        np.sqrt(overlaps.diagonal()),
+        ROUNDING_MARGIN * norm * pairs.rounding,
+    )
+    is_null = (values + noise + NULL_MARGIN * lengths < RESOLUTION * values[0])[:wanted]
+
+    crowd = 3 * width // 4
+    firsts = np.arange(max(0, min(wanted, len(values) - crowd + 1)))
+    spreads = values[firsts] - values[firsts + crowd - 1]
+    crowds = firsts[(spreads <= CROWD_MARGIN * (lengths + noise)[firsts]) & ~is_null[firsts]]
+    trusted = max(wanted + 1, crowds[0] + crowd) if len(crowds) else len(values)
+
     # Some later pair bounds all that lies beyond it. The further down that is, the wider the gaps.
-    bounds = values[wanted:] + lengths[wanted:]
+    bounds = (values + lengths)[wanted:trusted]
     known = wanted + int(np.argmin(bounds)) if len(bounds) else wanted
     gaps = values[:known] - (bounds.min() if len(bounds) else 0)
     # A value rises by about residual² / gap, and by the residual itself where there is no gap.
@@ -52,14 +68,18 @@ def judge(pairs: RitzPairs, wanted: int, norm: float, tolerance: float) -> Verdi
     raised = np.diag(values[:known]) + scales[:, None] * overlaps[:known, :known] * scales
     errors = graded_eigenpairs(raised, wanted, tolerance)[0][:wanted] - values[:wanted]
 
-    values, lengths, noise = (
-        values[:wanted],
-        lengths[:wanted],
-        ROUNDING_MARGIN * norm * pairs.rounding[:wanted],
-    )
+    values, lengths, noise, gaps = (each[:wanted] for each in (values, lengths, noise, gaps))
     sizes = np.maximum(values, max(SMALLEST_PROMISED * values[0], TINY))
-    sines = lengths / np.maximum(gaps[:wanted], PROMISED_GAP * sizes)
-    is_null = values + noise + NULL_MARGIN * lengths < RESOLUTION * values[0]
-    excess = np.maximum(2 * errors / sizes / tolerance, (sines / LARGEST_SINE) ** 2)
-    is_noisy = ~is_null & (2 * noise > min(tolerance, PROMISED_GAP * LARGEST_SINE) * sizes)
-    return Verdict(lengths, is_null, np.where(is_null, 0, excess), is_noisy, lengths <= noise)
+    # The largest residuals that keep a component's angle, and that keep its variance.
+    for_angle = LARGEST_SINE * np.maximum(gaps, PROMISED_GAP * sizes)
+    for_variance = np.sqrt(tolerance * sizes * np.maximum(gaps, tolerance * sizes))
+    excess = np.maximum(2 * errors / sizes / tolerance, (lengths / for_angle) ** 2)
+    return Verdict(
+        residuals=lengths,
+        is_null=is_null,
+        excess=np.where(is_null, 0, excess),
+        is_noisy=~is_null & (2 * noise > min(tolerance, PROMISED_GAP * LARGEST_SINE) * sizes),
+        is_stuck=lengths <= noise,
+        is_quiet=bool((noise <= np.minimum(for_angle, for_variance)).all()),
+        is_crowded=bool(len(crowds)),
+    )

@@ -20,11 +20,13 @@ class Gram:
     inner: OnePass
 
     name = "gram"
-    passes = 2
 
     @property
     def description(self) -> str:
         return f"gram, by {self.inner.description}"
+
+    def passes(self, geometry: Geometry) -> int:
+        return 2
 
     def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
         n_samples = geometry.n_samples

@@ -13,13 +13,13 @@ from streampca.summaries.moments import Moments
 
 # Moments, weights, positions and the model's own vectors.
 FEATURE_BYTES = 128
-TILE_CELLS = 2**22
+TILE_CELLS = 4_000_000  # twice this, in float32, is as much as the allocator reuses
 
 
 def tile_costs(geometry: Geometry, vectors: int) -> tuple[int, int]:
     """For products of row tiles with so many vectors: the bytes for each row, and the rows in a tile."""
     if geometry.density is None:
-        rows = max(32, min(512, 4 * TILE_CELLS // geometry.n_features))
+        rows = max(32, min(512, 2 * TILE_CELLS // geometry.n_features))
         return 8 * geometry.n_features + 24 * vectors, rows
     # Each tile's product has a value for every feature, which enough entries must pay for.
     rows = -(-max(TILE_CELLS // 4, 64 * geometry.n_features) // max(vectors, geometry.row_entries))

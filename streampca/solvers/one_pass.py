@@ -12,11 +12,12 @@ class OnePass:
     name: str
     single: bool  # whether it tries float32 products
 
-    passes = 1
-
     @property
     def description(self) -> str:
         raise NotImplementedError
+
+    def passes(self, geometry: Geometry) -> int:
+        return 1
 
     def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
         raise NotImplementedError

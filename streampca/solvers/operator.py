@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import DOUBLE_ROUNDING, SINGLE_ROUNDING, Array
 from streampca.planner import Cost
 from streampca.solvers.spectrum import Problem, check_total
 from streampca.summaries.centring import Centring
-from streampca.summaries.images import ColumnSketcher, ImageAccumulator, RowSketcher
+from streampca.summaries.images import ColumnSketcher, ImageAccumulator, RowSketcher, SquareAccumulator
 from streampca.summaries.moments import Moments
 
 
@@ -29,13 +30,12 @@ class Operator:
     def sketch(cls, problem: Problem, cost: Cost, vectors: Array, single: bool) -> tuple["Operator", Array]:
         """The first pass: the operator, and rough images of `vectors` that only serve as a start."""
         request, block = problem.request, _as_block(vectors, single)
+        sketcher: Any = ColumnSketcher if cost.by_columns else RowSketcher
+        sketch = problem.reduce("Sketching", cost, partial(sketcher, block, request.center, request.weights))
         if cost.by_columns:
-            start = partial(ColumnSketcher, block, request.center, request.weights)
-            sketch = problem.reduce("Sketching", cost, start)
             moments = Moments.from_rows(problem.n_samples, sketch.moments.assemble())
             images = sketch.images.block.T
         else:
-            sketch = problem.reduce("Sketching", cost, partial(RowSketcher, block, request.center))
             moments, images = sketch.moments, sketch.images.T
             problem.check_count(moments.mean.count)
         weights = request.weights(moments)
@@ -55,13 +55,28 @@ class Operator:
         late = (self.centring.origin + self.centring.offset) * self.weights * ~self.centring.heavy
         return math.sqrt(largest_value + self.moments.mean.count * float(late @ late) / self.total)
 
+    def rounding(self, single: bool) -> float:
+        return (
+            SINGLE_ROUNDING * self.centring.relaxed(self.moments, self.weights)[1]
+            if single
+            else DOUBLE_ROUNDING
+        )
+
     def apply(self, label: str, cost: Cost, vectors: Array, single: bool) -> Array:
-        if self.by_columns:
-            start = partial(ImageAccumulator, _as_block(vectors, single), self.centring, self.weights)
-        else:
-            start = partial(ImageAccumulator, _as_block(vectors * self.weights, single), self.centring)
-        images = self.problem.reduce(label, cost, start).block.T
+        images = self._reduce(label, cost, ImageAccumulator, vectors, single).T
         return np.multiply(images, (1 if self.by_columns else self.weights) / self.total, order="C")
+
+    def variances(self, label: str, cost: Cost, vectors: Array) -> Array:
+        """vᵀAv for each vector, in float64."""
+        return self._reduce(label, cost, SquareAccumulator, vectors, single=False) / self.total
+
+    def _reduce(self, label: str, cost: Cost, accumulator: Any, vectors: Array, single: bool) -> Array:
+        centring = self.centring.relaxed(self.moments, self.weights)[0] if single else self.centring
+        if self.by_columns:
+            start = partial(accumulator, _as_block(vectors, single), centring, self.weights)
+        else:
+            start = partial(accumulator, _as_block(vectors * self.weights, single), centring)
+        return self.problem.reduce(label, cost, start).block
 
 
 def _as_block(vectors: Array, single: bool) -> Array:

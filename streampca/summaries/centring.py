@@ -1,12 +1,15 @@
 """Products with a centred tile. Sparse ones stay sparse, since their mean is taken off the result."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from streampca.blocks import Array, Scratch, Tile, float_type, is_sparse, subtract_row, with_entries
 from streampca.summaries.moments import Moments
+
+MOST_GROWTH = 4
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,14 @@ class Centring:
             return cls(moments.mean.origin, moments.mean.offset, moments.heavy)
         zeros = np.zeros(len(moments.squares))
         return cls(zeros, zeros, zeros > 0)
+
+    def relaxed(self, moments: Moments, weights: Array) -> tuple["Centring", float]:
+        """For float32: with small means, subtract nothing first. Also the factor by which rounding grows."""
+        means = moments.mean.count * np.sum(((self.origin + self.offset) * weights) ** 2)
+        spread = np.sum(moments.squares * weights**2)
+        if not (self.heavy.any() and means < (MOST_GROWTH**2 - 1) * spread):
+            return self, 1
+        return replace(self, heavy=np.zeros_like(self.heavy)), math.sqrt(1 + means / spread)
 
     def columns(self, features: Array) -> "Centring":
         return Centring(self.origin[features], self.offset[features], self.heavy[features])

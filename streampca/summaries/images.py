@@ -55,6 +55,25 @@ class ImageAccumulator:
         return None if self._sum is None else Images(self._sum)
 
 
+class SquareAccumulator:
+    """The squared lengths of X @ block, or of Xᵀ @ block with `weights`: half the work of their images."""
+
+    def __init__(self, block: Array, centring: Centring, weights: Array | None = None) -> None:
+        self._block, self._centring, self._weights = block, centring, weights
+        self._scratch, self._sum = Scratch(), np.zeros(block.shape[1])
+
+    def add(self, place: Array, tile: Tile) -> None:
+        if self._weights is None:
+            product = CentredTile(tile, self._centring, self._block.dtype, self._scratch).times(self._block)
+        else:
+            centred = CentredTile(tile, self._centring.columns(place), self._block.dtype, self._scratch)
+            product = centred.transposed_times(self._block) * self._weights[place, None]
+        self._sum += np.einsum("ij,ij->j", product, product)
+
+    def finish(self) -> Images:
+        return Images(self._sum)
+
+
 @dataclass(frozen=True)
 class RowSketch:
     """Exact moments, and images that are centred but not yet scaled."""
@@ -75,14 +94,14 @@ class RowSketch:
 class RowSketcher:
     """The first pass over rows. The mean isn't known yet, so a part is centred on its first tile's."""
 
-    def __init__(self, block: Array, center: bool) -> None:
-        self._block, self._center, self._images = block, center, ImageAccumulator(block)
+    def __init__(self, block: Array, center: bool, weigh: Weigh) -> None:
+        self._block, self._center, self._weigh, self._images = block, center, weigh, ImageAccumulator(block)
         self._moments: Moments | None = None
 
     def add(self, first_row: int, tile: Tile) -> None:
         moments = measure(first_row, tile)
         if self._moments is None:
-            self._centring = Centring.of(moments, self._center)
+            self._centring, _ = Centring.of(moments, self._center).relaxed(moments, self._weigh(moments))
         self._moments = self._moments.merge(moments) if self._moments else moments
         self._images.include(tile, self._centring)
 
@@ -116,7 +135,8 @@ class ColumnSketcher:
     def add(self, features: Array, tile: Tile) -> None:
         moments = measure(0, tile)
         self._pieces.append((features, moments.as_rows()))
-        self._images.include(tile, Centring.of(moments, self._center), self._weigh(moments))
+        weights = self._weigh(moments)
+        self._images.include(tile, Centring.of(moments, self._center).relaxed(moments, weights)[0], weights)
 
     def finish(self) -> ColumnSketch | None:
         images = self._images.finish()

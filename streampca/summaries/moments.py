@@ -70,9 +70,9 @@ def _of_dense(tile: Array, centred: Array | None = None) -> Moments:
         shifted[...] = tile[:, strip]
         shifted -= origin[strip]
         offset[strip] = shares @ shifted
-        shifted -= offset[strip]
-        squares[strip] = np.einsum("ij,ij->j", shifted, shifted)
+        squares[strip] = np.einsum("ij,ij->j", shifted, shifted) - count * offset[strip] ** 2
         if centred is not None:
+            shifted -= offset[strip]
             centred[strip] = shifted.T
     return Moments(Mean(count, origin, offset), squares)
 
