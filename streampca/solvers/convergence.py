@@ -52,11 +52,12 @@ def judge(pairs: RitzPairs, wanted: int, width: int, norm: float, tolerance: flo
     )
     is_null = (values + noise + NULL_MARGIN * lengths < RESOLUTION * values[0])[:wanted]
 
+    # A block can tell apart at most its width of close values, so pairs further down show nothing.
     crowd = 3 * width // 4
     firsts = np.arange(max(0, min(wanted, len(values) - crowd + 1)))
     spreads = values[firsts] - values[firsts + crowd - 1]
     crowds = firsts[(spreads <= CROWD_MARGIN * (lengths + noise)[firsts]) & ~is_null[firsts]]
-    trusted = max(wanted + 1, crowds[0] + crowd) if len(crowds) else len(values)
+    trusted = max(wanted + 1, crowds[0] + crowd) if len(crowds) else wanted + crowd
 
     # Some later pair bounds all that lies beyond it. The further down that is, the wider the gaps.
     bounds = (values + lengths)[wanted:trusted]

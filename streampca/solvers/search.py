@@ -18,6 +18,8 @@ START_NOISE = 0.01
 CONVERGED_EXCESS = 0.25
 # The verdicts it takes before Ritz values and their progress can be extrapolated.
 WARM_PASSES = 4
+# This close to the end, a block of only the unconverged pairs and their neighbours is enough.
+LAST_PASS_EXCESS = 10
 MOST_RECHECKS = 4  # in a row
 
 # Values as shares of the total, their vectors, and their relative residuals.
@@ -104,7 +106,7 @@ class Search:
         """Whether there was a direction to add."""
         space, sizes = self._space, self._sizes
         is_active = np.pad(excess > CONVERGED_EXCESS, (0, len(pairs.values) - len(excess)), constant_values=1)
-        if sizes.width > sizes.count:  # then the block narrows as pairs converge
+        if sizes.width > sizes.count and len(excess) and excess.max() < LAST_PASS_EXCESS:
             is_active[sizes.width :] = False
         # All residuals lie in one block's span, up to rounding, and a few more than its width show it well.
         vectors = space.new_directions(pairs.residuals[np.flatnonzero(is_active)[: 3 * sizes.width // 2]])
@@ -114,7 +116,7 @@ class Search:
             return False
         current = pairs.coefficients[: sizes.width]
         if len(space.basis) + len(vectors) > space.capacity:
-            kept = [pairs.coefficients[: max(sizes.tracked, space.capacity // 2)]]
+            kept = [pairs.coefficients[: max(sizes.tracked, 2 * space.capacity // 3 - sizes.width)]]
             # The step from the last Ritz vectors makes up for most of what a restart drops.
             if self._previous is not None and sizes.width > sizes.count:
                 kept.append(np.pad(self._previous, ((0, 0), (0, current.shape[1] - self._previous.shape[1]))))

@@ -27,7 +27,7 @@ class SearchSizes:
         if not is_wide:
             width = min(width, 32 + 2 * count // 3 if geometry.density is None else max(24, count // 4))
         width = 8 * math.ceil(width / 8)
-        tracked = max(width, count + (2 * width if depth > DEPTHS[-2] else SPARE))
+        tracked = max(width, count + (3 * width // 4 if depth > DEPTHS[-1] else SPARE))
         return cls(count, width, tracked, tracked + depth * width)
 
     @classmethod
