@@ -6,6 +6,7 @@ import dask.array as da
 import pytest
 from distributed import Client, Event, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose
+from scipy.sparse import csc_array
 from support import INPUTS, assert_promise, command, correlated, read, write_npy
 
 import streampca
@@ -40,6 +41,14 @@ def test_an_active_client_runs_every_pass(cluster, form, tmp_path):
     assert_promise(model, DATA)
     assert_allclose(read(written.path, written.array), model.inverse_transform(model.transform(DATA)))
     assert evaluation.explained_variance_ratio == pytest.approx(model.explained_variance_ratio.sum())
+
+
+@pytest.mark.parametrize("route", ["gram", "krylov"])
+@pytest.mark.parametrize("form", ["zarr 3", "dask", "csc"])
+def test_wide_and_sparse_data(cluster, route, form, tmp_path):
+    data = DATA.T * (abs(DATA.T - DATA.mean(axis=0)[:, None]) > 0.4)
+    source = csc_array(data) if form == "csc" else INPUTS[form](tmp_path, data)
+    assert_promise(streampca.fit(source, 3, solver=route, scheduler=cluster), data)
 
 
 def test_a_persisted_dask_array(cluster):

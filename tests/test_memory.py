@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from support import (
     COMMAND,
@@ -66,13 +67,44 @@ def test_every_job_stays_under_the_budget(write, tmp_path):
 
 @pytest.mark.parametrize(
     ("solver", "k", "width"),
-    [("auto", 10, 1500), ("auto", 0.99, 1000), ("auto", 0.99, 1700), ("qr", 9, 1700), ("qr", 1100, 1100)],
+    [("covariance", 10, 1500), ("covariance", 0.99, 1700), ("qr", 9, 1700), ("qr", 1100, 1100)],
 )
 def test_the_amount_quoted_in_a_refusal_is_enough(solver, k, width, tmp_path):
     source = write_zarr(tmp_path, correlated(8000, width).astype("f4"), chunks=(1000, width))
-    arguments = (source, "-k", k, "--solver", solver)
+    assert_quotes_hold(tmp_path, source, "-k", k, "--solver", solver)
+
+
+@pytest.mark.parametrize(
+    ("solver", "shape", "chunks"),
+    [
+        ("gram", (100, 500_000), (2, 500_000)),
+        ("krylov", (1500, 30_000), (1500, 500)),
+        ("krylov", (6000, 6000), (200, 6000)),
+        ("auto", (1_000_000, 50), (1_000_000, 50)),
+    ],
+)
+def test_quotes_hold_for_any_shape(solver, shape, chunks, tmp_path):
+    random = np.random.default_rng(0)
+    data = (random.random((shape[0], 40), "f4") / np.arange(1, 41, dtype="f4")) @ random.random(
+        (40, shape[1]), "f4"
+    )
+    assert_quotes_hold(tmp_path, write_zarr(tmp_path, data, chunks=chunks), "-k", 20, "--solver", solver)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_quotes_hold_for_sparse_rows_of_uneven_length(form, tmp_path):
+    random = np.random.default_rng(0)
+    rows, columns = ((size * random.random(12_000_000) ** 3).astype("i4") for size in (200_000, 20_000))
+    matrix = scipy.sparse.coo_array((np.ones(len(rows), "f4"), (rows, columns)), shape=(200_000, 20_000))
+    scipy.sparse.save_npz(tmp_path / "data.npz", matrix.asformat(form), compressed=False)
+    assert_quotes_hold(tmp_path, tmp_path / "data.npz", "-k", 2)
+    encode = ("encode", tmp_path / "a.zarr", tmp_path / "data.npz", "-o", tmp_path / "codes.zarr")
+    assert peak(*encode, "--memory", "200MB") < 200e6
+
+
+def assert_quotes_hold(tmp_path, *arguments):
     amount = re.search(
-        r"--memory (\d+)MB", command("plan", *arguments, "--memory", "140MB", status=2).stderr
+        r"--memory (\d+)MB", command("plan", *arguments, "--memory", "120MB", status=2).stderr
     )[1]
     assert peak("fit", *arguments, "-o", tmp_path / "a.zarr", "--memory", f"{amount}MB") < int(amount) * 1e6
     projected = json.loads(command("plan", *arguments, "--json").stdout)["memory"]

@@ -1,9 +1,10 @@
 """Public data sets, against figures from a float64 SVD."""
 
+import anndata
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import read, real_file, write_hdf5, write_npy, write_zarr
+from support import dense_svd, read, real_file, write_hdf5, write_npy, write_zarr
 
 import streampca
 
@@ -45,14 +46,28 @@ def test_mnist(mnist, solver, tmp_path):
     [
         ("mnist.npz", "x_train", [332724.667, 243283.939, 211507.367], 3428502.57),
         ("A1B_north_america.nc", "air_temperature", [6295.49189, 196.612453, 156.311719], 7136.88906),
-        ("10x_pbmc68k_reduced.h5ad", "X", [40.3511986, 26.196982, 18.6041109], 767.464861),
-        ("10x_pbmc68k_reduced.zarr.zip", "X", [40.3511986, 26.196982, 18.6041109], 767.464861),
+        ("10x_pbmc68k_reduced.h5ad", None, [40.3511986, 26.196982, 18.6041109], 767.464861),
+        ("10x_pbmc68k_reduced.zarr.zip", None, [40.3511986, 26.196982, 18.6041109], 767.464861),
+        ("10x_pbmc68k_reduced.zarr.zip", "counts", [3037.87452, 819.164114, 328.939893], 5695.20003),
         ("regress_test_small.npy", None, [10.9105282, 4.80092506, 3.73347918], 104.797695),
     ],
 )
 def test_known_variances(name, var, variances, total):
     model = streampca.fit(real_file(name), 3, var=var)
     assert_allclose([*model.explained_variance, model.total_variance], [*variances, total], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::Warning:anndata")
+@pytest.mark.parametrize("name", ["10x_pbmc68k_reduced.h5ad", "10x_pbmc68k_reduced.zarr.zip"])
+def test_single_cells_through_every_solver(name, solver, tmp_path):
+    data, path = anndata.read_h5ad(real_file("10x_pbmc68k_reduced.h5ad")), real_file(name)
+    is_old = name.endswith("h5ad")
+    model = streampca.fit(path, 3, var="raw.X" if is_old else "layers/counts", solver=solver)
+    expected = dense_svd(data.raw.X.toarray())[0][:3] if is_old else [3037.87452, 819.164114, 328.939893]
+    assert_allclose(model.explained_variance, expected, rtol=1e-6)
+    assert model.feature_names == tuple(data.var_names)
+    streampca.encode(model, path, tmp_path / "codes.zarr")
+    assert list(read(tmp_path / "codes.zarr", "sample")) == list(data.obs_names)
 
 
 def test_land_cells_are_not_taken_for_temperatures():
@@ -62,4 +77,4 @@ def test_land_cells_are_not_taken_for_temperatures():
 
 def test_a_store_with_dtypes_that_zarr_does_not_know_still_lists_its_arrays():
     with pytest.raises(streampca.InputError, match=r"--var: X \(700, 765\)"):
-        streampca.fit(real_file("10x_pbmc68k_reduced.zarr.zip"), 3)
+        streampca.fit(real_file("10x_pbmc68k_reduced.zarr.zip"), 3, var="typo")

@@ -18,7 +18,7 @@ CELL_TYPES = 60
 
 def dense(n_samples: int, n_features: int) -> np.ndarray:
     """float32 with variances near 1/j down to a floor of noise, and means of a few standard deviations."""
-    random, rank = np.random.default_rng(n_features), min(RANK, n_samples)
+    random, rank = np.random.default_rng(n_features), min(RANK, n_samples, n_features)
     mixing = random.standard_normal((rank, n_features), np.float32)
     mixing /= np.sqrt(np.arange(1, rank + 1, dtype=np.float32))[:, None]
     data = random.standard_normal((n_samples, rank), np.float32) @ mixing
@@ -48,8 +48,9 @@ def counts(n_samples: int, n_features: int, density: float) -> Iterator[scipy.sp
 def dense_variances(data: np.ndarray) -> np.ndarray:
     centred = data.astype(np.float64)
     centred -= centred.mean(axis=0)
-    if len(data) <= 4000:
-        return eigh(centred @ centred.T, eigvals_only=True)[::-1][:N_COMPONENTS] / (len(data) - 1)
+    if min(data.shape) <= 4000:
+        square = centred @ centred.T if len(data) <= 4000 else centred.T @ centred
+        return eigh(square, eigvals_only=True)[::-1][:N_COMPONENTS] / (len(data) - 1)
     return arpack_variances(centred, np.zeros(data.shape[1]))
 
 
@@ -79,8 +80,10 @@ def make(kind: str, folder: Path, n_samples: int, n_features: int) -> None:
 
 
 def rechunk(source: Path, target: Path, rows: int, columns: int) -> None:
-    data, unfinished = np.load(source), target.with_suffix(".partial")
-    zarr.create_array(unfinished, data=data, chunks=(rows, columns), overwrite=True)
+    data, unfinished = np.load(source, mmap_mode="r"), target.with_suffix(".partial")
+    zarr.create_array(unfinished, shape=data.shape, dtype="f4", chunks=(rows, columns), overwrite=True)[
+        ...
+    ] = data
     unfinished.rename(target)
 
 

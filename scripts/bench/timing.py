@@ -61,6 +61,7 @@ class Entry:
             f"{bound}{self.seconds / baseline.seconds:.2f}",
             f"{max(run.peak_bytes for run in self.runs) / 1e6:.0f}",
             "" if self.error is None else f"{self.error:.0e}",
+            str(self.runs[0].result.get("passes", "")),
             str(len(self.runs)),
         )
         return table_row(self.name, *cells)

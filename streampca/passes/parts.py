@@ -18,7 +18,6 @@ from streampca.regions import Shape, boxes, extent, grow
 from streampca.source import Source
 from streampca.stored import Span
 
-
 # A block of vectors longer than this no longer fits in a core's cache.
 CACHED_LENGTH = 4096
 

@@ -19,7 +19,7 @@ MOST_OPEN_FILES = 32
 
 
 class RowTiles:
-    """Hands `take` each tile with its first row. Unlike a generator, it holds no block as it reads the next."""
+    """Hands `take` each tile with its first row. Unlike a generator, it holds no block between reads."""
 
     def __init__(self, axis: int, sizes: Sizes, take: Callable[[int, Tile], None]) -> None:
         self._absent = 0

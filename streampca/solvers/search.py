@@ -154,7 +154,7 @@ class Search:
             space.set_images(first, self._apply(space.basis[first : first + sizes.width]), DOUBLE_ROUNDING)
 
     def _larger_count(self, pairs: RitzPairs, verdict: Verdict) -> int | None:
-        """The count to start again with, where the block is too narrow for a share or for a repeated value."""
+        """The count to start again with, where the block is too narrow for a share or a repeated value."""
         count, share = self._sizes.count, self._request.share
         most, values = min(self._problem.most_components, self._room), pairs.values[:count]
         if share and count < most and values.sum() < share * (1 - 1e-12) and not verdict.is_null.any():
@@ -183,7 +183,8 @@ class Search:
         return True
 
     def _is_too_slow(self) -> bool:
-        if self._products > self._patience:
+        is_last = self._passes + MOST_RECHECKS >= self._request.max_passes
+        if self._products > self._patience or (is_last and self._patience < math.inf):
             return True
         if len(self._excesses) <= 2 * WARM_PASSES or self._excesses[-1] <= 1:
             return False

@@ -22,7 +22,7 @@ class SearchSizes:
 
     @classmethod
     def of(cls, count: int, geometry: Geometry, depth: int, is_wide: bool = False) -> "SearchSizes":
-        """Narrow blocks take fewer products in all, and wide ones fewer passes. Only BLAS gains from width."""
+        """Narrow blocks take fewer products in all, and wide ones fewer passes. BLAS gains from width."""
         width = count + SPARE
         if not is_wide:
             width = min(width, 32 + 2 * count // 3 if geometry.density is None else max(24, count // 4))

@@ -1,0 +1,70 @@
+"""What every suite uses to set up its contestants, run them and show the result."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from bench.contestants import N_COMPONENTS
+from bench.timing import Entry, Run, python, table_row
+
+STREAMPCA = Path(sys.executable).with_name("streampca")
+# A peer that trails by this factor after one run can't change a ranking, so it runs no more.
+CONTENDER = 1.5
+
+
+def fit_entry(name: str, path: Path, *options: str, k: int = N_COMPONENTS) -> Entry:
+    model = path.with_name("model.zarr")
+    command = [STREAMPCA, "fit", path, "-k", k, "-o", model, "--overwrite", "--json", *options]
+    return Entry(name, command, partial(variance_error, path.parent))
+
+
+def peer_command(name: str, path: Path) -> list[object]:
+    return [sys.executable, "-m", "bench.contestants", name, path]
+
+
+def contestant(name: str, path: Path, error_of: Callable[[Run], float | None]) -> Entry:
+    return Entry(name, [*peer_command(name, path), os.devnull], error_of)
+
+
+def writer(name: str, kind: str, command: list[object], output: Path) -> Entry:
+    def error_of(run: Run) -> float:
+        return float(python("-m", "bench.errors", kind, output.parent, output))
+
+    return Entry(name, [*command, output], error_of, before=partial(remove, output))
+
+
+def variance_error(folder: Path, run: Run) -> float | None:
+    code = "import sys, numpy; print(numpy.load(sys.argv[1])['variances'].tolist())"
+    exact = json.loads(python("-c", code, folder / "reference.npz"))
+    found = run.result["explained_variance"]
+    return max(abs(value / true - 1) for value, true in zip(found, exact, strict=False)) if found else None
+
+
+def warm(path: Path) -> None:
+    """Every contestant reads from the page cache."""
+    os.sync()
+    buffer = bytearray(2**20)
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass
+
+
+def remove(store: Path) -> None:
+    shutil.rmtree(store, ignore_errors=True)
+    os.sync()  # so that no run pays for the writes of the one before
+
+
+def alternate(entries: list[Entry], rounds: int) -> None:
+    for _ in range(rounds):
+        for entry in entries:
+            entry.run()
+
+
+def show(title: str, entries: list[Entry]) -> None:
+    heading = table_row("", "seconds", "no imports", "ratio", "peak MB", "error", "passes", "runs")
+    print(title, heading, *(entry.describe(entries[0]) for entry in entries), "", sep="\n", flush=True)

@@ -1,0 +1,108 @@
+"""Any chunk layout gives the same result, streamed or staged."""
+
+import shutil
+from collections import namedtuple
+
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from support import assert_promise, read, write_hdf5, write_zarr
+from zarr.codecs import TransposeCodec
+
+import streampca
+from streampca import planner
+from streampca.regions import boxes, grow
+
+
+def always_stage(patch):
+    routes = planner._routes
+    patch.setattr(
+        planner, "_routes", lambda *given: [each for each in routes(*given) if each[0]] or routes(*given)
+    )
+    patch.setattr("streampca.passes.staging.BOX_BYTES", 500)
+
+
+@settings(max_examples=60)
+@given(
+    sides=st.lists(
+        st.tuples(st.integers(3, 12), st.integers(2, 14), st.integers(2, 14)), min_size=2, max_size=3
+    ),
+    axis=st.integers(0, 1),
+    route=st.sampled_from(["covariance", "gram"]),
+    second=st.sampled_from(["hdf5", "dask"]),
+    staged=st.booleans(),
+)
+def test_any_two_grids(small_parts, tmp_path_factory, sides, axis, route, second, staged):
+    shape, *grids = zip(*sides, strict=True)
+    folder, halves = tmp_path_factory.mktemp("grids"), np.random.default_rng(0).random((2, *shape))
+    sources = [write_zarr(folder, halves[0], chunks=grids[0])]
+    if second == "hdf5":
+        sources.append(write_hdf5(folder, halves[1], chunks=tuple(map(min, grids[1], shape))))
+    else:
+        sources.append(da.from_array(halves[1], chunks=[(1, size - 2, 1) for size in shape]))
+    with pytest.MonkeyPatch.context() as patch:
+        if staged:
+            always_stage(patch)
+        plan = streampca.plan(sources, 2, solver=route, sample_axis=axis)
+        model = streampca.fit(sources, 2, solver=route, sample_axis=axis, scratch=folder)
+        streampca.encode(model, sources, folder / "codes.zarr")
+    data = np.concatenate(halves, axis)
+    assert_promise(model, np.moveaxis(data, axis, 0))
+    assert (plan.passes, plan.scratch) == (model.passes, staged * data.nbytes)
+    assert_allclose(read(folder / "codes.zarr", "scores"), model.transform(data), atol=1e-12)
+    assert not list(folder.glob("*streampca*"))
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 12)), min_size=1, max_size=3), st.integers(1, 900)
+)
+def test_grown_boxes_cover_each_cell_once_and_cut_no_unit(sides, cells):
+    shape, unit = zip(*sides, strict=True)
+    box, covered = grow(unit, shape, cells), np.zeros(shape, int)
+    for region in boxes(shape, box):
+        covered[region] += 1
+        assert all(span.start % step == 0 for span, step in zip(region, unit, strict=True))
+    assert_array_equal(covered, 1)
+    assert np.prod(box) <= max(cells, np.prod(np.minimum(unit, shape)))
+
+
+@pytest.mark.parametrize("route", ["covariance", "gram"])
+@pytest.mark.parametrize("form", ["hdf5", "zarr 2", "zarr 3 transposed", "zarr 3 sharded"])
+def test_large_uncompressed_chunks_are_read_in_pieces(small_parts, form, route, tmp_path, monkeypatch):
+    for reader in ("hdf5", "zarr_store"):
+        monkeypatch.setattr(f"streampca.readers.{reader}.LARGE_CHUNK_BYTES", 100)
+    monkeypatch.setattr("streampca.readers.zarr_chunks.ChunkFiles.decode", None)
+    data, chunks = np.random.default_rng(0).random((90, 6, 7)), (50, 4, 7)
+    data[50:, 4:] = 0
+    options = {
+        "zarr 2": {"zarr_format": 2},
+        "zarr 3 transposed": {"filters": [TransposeCodec(order=(1, 2, 0))]},
+        "zarr 3 sharded": {"shards": (100, 4, 7)},
+    }
+    if form == "hdf5":
+        source = write_hdf5(tmp_path, data, chunks=chunks)
+    else:
+        source = write_zarr(tmp_path, data, chunks=chunks, compressors=None, **options[form])
+    assert_promise(model := streampca.fit(source, 3, solver=route), data)
+    assert model.absent_chunks == (form != "hdf5")
+
+
+def test_only_a_compressed_chunk_is_too_large(tmp_path):
+    shape = (10**7, 50)
+    for name, compressors in (("plain", None), ("packed", "auto")):
+        zarr.create_array(tmp_path / name, shape=shape, chunks=shape, dtype="f4", compressors=compressors)
+    assert streampca.plan(tmp_path / "plain", 2, memory="200MB").scratch == 0
+    with pytest.raises(streampca.BudgetError, match="compressed chunks of 2000MB"):
+        streampca.plan(tmp_path / "packed", 2, memory="200MB")
+
+
+def test_too_little_scratch_space_is_refused_before_any_is_used(tmp_path, monkeypatch):
+    zarr.create_array(tmp_path / "columns", shape=(10**6, 500), chunks=(10**6, 1), dtype="f4")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(10**9))
+    with pytest.raises(streampca.WriteError, match=r"2000MB of scratch space, .* 1000MB free.*--scratch"):
+        streampca.fit(tmp_path / "columns", 2, memory="200MB", scratch=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["columns"]
