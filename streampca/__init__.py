@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from streampca.errors import AccuracyError as AccuracyError
     from streampca.errors import BudgetError as BudgetError
     from streampca.errors import BusyError as BusyError
+    from streampca.errors import CheckError as CheckError
     from streampca.errors import InputError as InputError
     from streampca.errors import StreamPCAError as StreamPCAError
     from streampca.errors import WriteError as WriteError
@@ -19,17 +20,25 @@ if TYPE_CHECKING:
     from streampca.jobs.fit import fit as fit
     from streampca.jobs.fit import plan as plan
     from streampca.jobs.info import info as info
+    from streampca.jobs.summarize import merge as merge
+    from streampca.jobs.summarize import summarize as summarize
+    from streampca.jobs.update import prune as prune
+    from streampca.jobs.update import update as update
+    from streampca.jobs.verify import verify as verify
     from streampca.model import Model as Model
     from streampca.stores.models import load as load
+    from streampca.summary import Summary as Summary
 
 # Names load on first use, so that `streampca --help` imports no numerical library.
 _HOMES = {
     "AccuracyError": "errors",
     "BudgetError": "errors",
     "BusyError": "errors",
+    "CheckError": "errors",
     "InputError": "errors",
     "Model": "model",
     "StreamPCAError": "errors",
+    "Summary": "summary",
     "WriteError": "errors",
     "decode": "jobs.decode",
     "demo": "jobs.demo",
@@ -38,7 +47,12 @@ _HOMES = {
     "fit": "jobs.fit",
     "info": "jobs.info",
     "load": "stores.models",
+    "merge": "jobs.summarize",
     "plan": "jobs.fit",
+    "prune": "jobs.update",
+    "summarize": "jobs.summarize",
+    "update": "jobs.update",
+    "verify": "jobs.verify",
 }
 __all__ = list(_HOMES)
 

@@ -1,5 +1,6 @@
 """Expected failures. Each message gives the cause, the place and the remedy."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -46,6 +47,12 @@ class BusyError(StreamPCAError):
     exit_status = 75
 
 
+class CheckError(StreamPCAError):
+    """A check that the user asked for has failed."""
+
+    exit_status = 3
+
+
 class BadCellError(InputError):
     """A value that can't be used, raised where only its position is known. The pass names the file."""
 
@@ -71,6 +78,12 @@ class BadCellError(InputError):
         return self._describe(f"row {self.row}, feature {self.feature}")
 
 
+def redact(text: str) -> str:
+    """`text` without the credentials that its URLs may hold: a user and password, or a query."""
+    text = re.sub(r"://[^\s/@]*(:[^\s@]*)?@", "://", text)
+    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", text)
+
+
 @contextmanager
 def reading(place: str) -> Iterator[None]:
     """Name `place` in whatever a format's library raises; each has exception types of its own."""
@@ -85,9 +98,9 @@ def reading(place: str) -> Iterator[None]:
     except NotImplementedError as error:
         raise InputError(f"{place} is in a form that streampca can't read: {error}") from error
     except PermissionError as error:
-        raise InputError(f"{place} can't be read: {error.strerror}.") from error
+        raise InputError(f"{place} can't be read: {error.strerror or redact(str(error))}.") from error
     except Exception as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        cause = " ".join(redact(str(error)).split())[:300].rstrip(".") or type(error).__name__
         raise InputError(f"{place} can't be read: {cause}. Is it damaged or incomplete?") from error
 
 
@@ -99,6 +112,5 @@ def writing(place: str) -> Iterator[None]:
     except StreamPCAError:
         raise
     except OSError as error:
-        raise WriteError(
-            f"{place} can't be written: {error.strerror or error}. Fix that or choose another path."
-        ) from error
+        cause = error.strerror or redact(str(error))
+        raise WriteError(f"{place} can't be written: {cause}. Fix that or choose another path.") from error

@@ -75,9 +75,18 @@ def describe_features(shape: tuple[int, ...]) -> str:
     return f"{math.prod(shape)} features" + (f" ({' × '.join(map(str, shape))})" if len(shape) > 1 else "")
 
 
+def is_numbered(names: Sequence[str]) -> bool:
+    """As AnnData names features by default."""
+    return all(name == str(position) for position, name in enumerate(names))
+
+
+def _only_one_is_named(names: Sequence[str], others: Sequence[str]) -> bool:
+    return is_numbered(others) and not all(map(str.isdecimal, names))
+
+
 def match_names(label: str, names: Sequence[str], wanted: Sequence[str], wanted_label: str) -> Array | None:
-    """Where each of the `wanted` features is among `names`, or None where the two are the same."""
-    if names == wanted:
+    """Where each of the `wanted` features is among `names`, or None to match them by position."""
+    if names == wanted or _only_one_is_named(names, wanted) or _only_one_is_named(wanted, names):
         return None
     positions = {name: position for position, name in enumerate(names)}
     if absent := [name for name in wanted if name not in positions]:

@@ -24,6 +24,7 @@ from streampca.errors import InputError
 from streampca.layout import Layout, describe_features
 from streampca.missing import Gaps
 from streampca.projection import Decoder, Encoder, apply_in_tiles
+from streampca.readers.annotated import is_other_matrix
 from streampca.readers.objects import anndata_matrix, wrap_object
 from streampca.resources import core_limit
 from streampca.source import check_numbers, feature_names, find_layout, select_features
@@ -108,12 +109,13 @@ class Model:
 
         save(self, path, overwrite)
 
-    def transform(self, data: Any, sample_axis: int | str | None = None) -> Any:
+    def transform(self, data: Any, sample_axis: int | str | None = None, var: str | None = None) -> Any:
         """Scores, as (samples, k). A Dask array gives a lazy Dask array, and anything else a NumPy array."""
         is_anndata = is_instance(data, "anndata", "AnnData")
         has_labels = is_anndata or (hasattr(data, "attrs") and hasattr(data, "shape"))
-        described = wrap_object(data, "The input", None) if has_labels else None
-        data = anndata_matrix(data, "The input", None) if is_anndata else data
+        var = var or (self.layout.name if is_other_matrix(self.layout.name) else None)
+        described = wrap_object(data, "The input", var) if has_labels else None
+        data = anndata_matrix(data, "The input", var)[1] if is_anndata else data
         data = data.data if is_instance(data, "xarray", "DataArray") else data
         data = data.to_memory() if hasattr(data, "to_memory") else data
         data = data if is_instance(data, "dask.array", "Array") else as_tile(data)
@@ -188,7 +190,7 @@ class Model:
     def _precision(self, dtype: DTypeLike) -> np.dtype[Any]:
         deviations = np.concatenate([np.sqrt(self.explained_variance), self._feature_scale])
         is_in_range = SINGLE_DEVIATIONS[0] < deviations.min() and deviations.max() < SINGLE_DEVIATIONS[1]
-        is_benign = is_in_range and self.explained_variance_ratio[-1] >= SINGLE_LEAST_SHARE
+        is_benign = is_in_range and self.explained_variance_ratio.min() >= SINGLE_LEAST_SHARE
         return float_type(dtype) if is_benign else np.dtype(np.float64)
 
 

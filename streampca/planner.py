@@ -8,15 +8,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from streampca.blocks import float_type
 from streampca.errors import BudgetError
 from streampca.resources import Resources
 from streampca.source import Source
+from streampca.stored import REQUEST_BYTES
 from streampca.units import MIB, format_bytes
 
 # Python and every library that a job loads. A constant, so that a plan is the same on every run.
 INTERPRETER_BYTES = 112 * MIB
 # BLAS's packing buffers, and what the allocator keeps of freed blocks.
 THREAD_BYTES = 16 * MIB
+CLIENT_BYTES = 80 * MIB  # an object store's client
 NAME_BYTES = 256  # a feature's name, while it is read and matched
 TILE_BYTES = 2 * MIB
 SMALLEST_TILE_ROWS = 128
@@ -28,6 +31,7 @@ MOST_PARTS = 8192
 BOX_BYTES = 16 * MIB
 # A sparse tile may hold this many times its share of the entries before it is cut short.
 UNEVENNESS = 2
+READ_AHEAD = 3  # blocks that each thread fetches from an object store while it computes
 # Tiles that are kept for later passes may hold padding, or a wider dtype.
 KEPT_GROWTH = 2
 
@@ -43,7 +47,9 @@ class Geometry:
     band_bytes: int = 0  # of the chunks that must be decoded together to get whole rows
     column_band_bytes: int = 0  # the same for whole columns
     density: float | None = None  # the share of cells that sparse data store
+    n_arrays: int = 1
     is_lazy: bool = False
+    is_remote: bool = False
     is_named: bool = False
     is_reordered: bool = False  # some features are out of place, so only whole rows can be read
     must_stage: bool = False  # whatever the budget
@@ -51,11 +57,12 @@ class Geometry:
 
     @classmethod
     def of(cls, source: Source) -> "Geometry":
-        axis, arrays, itemsize = source.layout.sample_axis, source.arrays, source.dtype.itemsize
+        axis, arrays = source.layout.sample_axis, source.arrays
+        itemsize = (float_type(source.dtype) if source.is_sparse else source.dtype).itemsize
         n_features = max(math.prod(array.shape) // array.shape[axis] for array in arrays)
         bands = [min(array.chunks[axis], array.shape[axis]) for array in arrays if array.chunks]
         entries = sum(array.n_stored or 0 for array in arrays)
-        density = entries / (source.n_samples * n_features) if source.is_sparse else None
+        density = entries / sum(math.prod(array.shape) for array in arrays) if source.is_sparse else None
         cell_bytes = itemsize if density is None else density * (itemsize + 4)
         return cls(
             source.n_samples,
@@ -67,7 +74,9 @@ class Geometry:
                 bool(bands) * math.prod(source.column_unit) * source.n_samples * cell_bytes
             ),
             density=density,
+            n_arrays=len(arrays),
             is_lazy=any(array.is_lazy for array in arrays),
+            is_remote=any(array.is_remote for array in arrays),
             is_named=source.feature_names is not None,
             is_reordered=any(array.selection is not None for array in arrays),
             must_stage=not all(array.streams_along(axis) for array in arrays),
@@ -126,12 +135,16 @@ class Sizes:
     tile_entries: int = 0  # the most that a sparse tile of several rows stores
 
 
-def choose_sizes(geometry: Geometry, cost: Cost, resources: Resources) -> Sizes:
-    """The fastest way to run a pass within the budget."""
-    if geometry.is_named:
-        cost = replace(cost, shared=cost.shared + NAME_BYTES * geometry.n_features)
+def choose_sizes(
+    geometry: Geometry, cost: Cost, resources: Resources, fixed: tuple[int, int] | None = None
+) -> Sizes:
+    """The fastest way to run a pass within the budget. `fixed` sets its tile rows and parts."""
+    libraries = CLIENT_BYTES * (geometry.is_remote or resources.writes_remotely)
+    cost = replace(
+        cost, shared=cost.shared + libraries + NAME_BYTES * geometry.n_features * geometry.is_named
+    )
     least = math.inf
-    for sizes in _candidates(geometry.turned() if cost.by_columns else geometry, cost, resources):
+    for sizes in _candidates(geometry.turned() if cost.by_columns else geometry, cost, resources, fixed):
         if sizes.memory <= resources.memory:
             return sizes
         least = min(least, sizes.memory)
@@ -155,7 +168,9 @@ def refusal(cause: str, needed: float, resources: Resources) -> BudgetError:
     )
 
 
-def _candidates(geometry: Geometry, cost: Cost, resources: Resources) -> Iterator[Sizes]:
+def _candidates(
+    geometry: Geometry, cost: Cost, resources: Resources, fixed: tuple[int, int] | None
+) -> Iterator[Sizes]:
     """From fastest to leanest: give up spare parts, then large tiles, then threads."""
     n_samples = geometry.n_samples
     total_bytes = n_samples * geometry.row_bytes
@@ -164,6 +179,8 @@ def _candidates(geometry: Geometry, cost: Cost, resources: Resources) -> Iterato
     cached_rows = tile_bytes // max(geometry.row_bytes, cost.per_row // 2)
     best_tile = min(n_samples, max(cost.tile_rows, cached_rows))
     least_tile = min(best_tile, SMALLEST_TILE_ROWS if cost.tile_rows > SMALLEST_TILE_ROWS else 1)
+    if geometry.density is not None:  # each sparse tile costs as much as a few rows would if they were dense
+        least_tile = max(least_tile, best_tile // 8)
     useful_parts = max(1, min(total_bytes // SMALLEST_PART_BYTES, n_samples // cost.tile_rows))
     for staged, threads in _routes(geometry, resources, min(resources.threads, useful_parts)):
         slots = threads * resources.processes
@@ -179,6 +196,7 @@ def _candidates(geometry: Geometry, cost: Cost, resources: Resources) -> Iterato
                 if geometry.is_lazy and not (staged and geometry.density is None):
                     block_bytes = max(geometry.band_bytes, 8 * tile_rows * geometry.row_bytes)
                     parts = math.ceil(total_bytes / block_bytes)
+                tile_rows, parts = fixed or (tile_rows, parts)
                 memory = max(staging, _peak(geometry, cost, threads, tile_rows, parts, staged))
                 entries = tile_rows * min(geometry.n_features, UNEVENNESS * geometry.row_entries)
                 sizes = Sizes(threads, tile_rows, parts, staged, memory, stagers, tile_entries=entries)
@@ -205,6 +223,7 @@ def _routes(geometry: Geometry, resources: Resources, threads: int) -> list[tupl
 def _staging(geometry: Geometry, cost: Cost, resources: Resources) -> tuple[int, int]:
     """Its threads and its peak. A chunk is held both encoded and decoded."""
     per_thread = THREAD_BYTES + 2 * max(geometry.chunk_bytes, BOX_BYTES)
+    per_thread += 2 * max(geometry.chunk_bytes, REQUEST_BYTES) * geometry.is_remote
     per_thread += geometry.chunk_bytes if geometry.chunk_bytes < BOX_BYTES else 0
     threads = max(
         1, min(resources.threads, (resources.memory - INTERPRETER_BYTES - cost.shared) // per_thread)
@@ -225,6 +244,11 @@ def _peak(geometry: Geometry, cost: Cost, threads: int, tile_rows: int, parts: i
     block = max(tile_bytes, geometry.band_bytes) if is_direct else tile_bytes
     if geometry.is_lazy and is_direct:
         block = 4 * max(block, 4 * tile_bytes)
+    if geometry.is_remote and is_direct:
+        # Each request in flight holds its answer twice, and the decoded chunk.
+        block = (
+            READ_AHEAD * (max(block, REQUEST_BYTES) + 2 * max(geometry.chunk_bytes, REQUEST_BYTES)) + block
+        )
     # A tile may be a copy, to join short files or to put samples first.
     per_thread = decoding + block + tile_bytes + computing
     # In a merge tree each running part keeps at most one result waiting on each level.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from streampca.files import Place
 from streampca.units import MIB
 
 
@@ -20,7 +21,18 @@ class Resources:
     processes: int = 1
     limit: float = math.inf  # the most memory that a process could be given
     spare_disk: int = 0  # scratch space that may be used merely to save time
+    writes_remotely: bool = False  # to an object store
     is_local: bool = False  # tasks run in this process, so what they read can be kept
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a job with an output keeps what it needs meanwhile."""
+
+    scratch: Path | None = None
+    checkpoints: Place | None = None
+    is_resumed: bool = False
+    is_remote: bool = False
 
 
 def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:

@@ -2,17 +2,17 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.layout import Layout, describe_features, match_names
+from streampca.files import Place
+from streampca.layout import Layout, describe_features, is_numbered, match_names
 from streampca.regions import Region, Shape, narrowed, whole, with_item, without_item
 from streampca.stored import StoredArray
 
@@ -24,11 +24,27 @@ class Source:
     arrays: tuple[StoredArray, ...]
     layout: Layout
     feature_names: tuple[str, ...] | None = None
-    starts: list[int] = field(init=False)  # each array's first row, then the total
+    rows: tuple[range, ...] = ()  # of each array that take part; by default all
 
     def __post_init__(self) -> None:
-        counts = (array.shape[self.layout.sample_axis] for array in self.arrays)
-        object.__setattr__(self, "starts", [0, *accumulate(counts)])
+        if not self.rows:
+            object.__setattr__(
+                self, "rows", tuple(range(each.shape[self.layout.sample_axis]) for each in self.arrays)
+            )
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each array's first row, then the total."""
+        return [0, *accumulate(map(len, self.rows))]
+
+    def select(self, runs: Iterable[tuple[StoredArray, range]]) -> "Source":
+        """Another source of the same features. It may have no rows."""
+        kept = [run for run in runs if run[1]]
+        return replace(self, arrays=tuple(array for array, _ in kept), rows=tuple(rows for _, rows in kept))
+
+    def shard(self, index: int, count: int) -> "Source":
+        runs = self._runs(self._edge(index, count), self._edge(index + 1, count))
+        return self.select((array, range(first, last)) for array, first, last in runs)
 
     @property
     def n_samples(self) -> int:
@@ -48,7 +64,7 @@ class Source:
         return self.arrays[0].label + (f" and {others} more" if others else "")
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Place]:
         return [path for array in self.arrays for path in array.paths]
 
     @property
@@ -76,23 +92,25 @@ class Source:
         return names
 
     def name_feature(self, feature: int) -> str:
-        if self.feature_names:
+        if self.feature_names and not is_numbered(self.feature_names):
             return f"feature {self.feature_names[feature]!r}"
         return self.layout.name_feature(feature)
 
     def locate(self, row: int) -> tuple[StoredArray, int]:
         """The array that holds `row`, and the row's position in it."""
         index = bisect_right(self.starts, row) - 1
-        return self.arrays[index], row - self.starts[index]
+        return self.arrays[index], self.rows[index][row - self.starts[index]]
 
     def split(self, parts: int) -> list[int]:
         """The edges of up to `parts` runs of rows, of about equal length, that share no chunk."""
-        edges = {0, self.n_samples}
-        for part in range(1, parts):
-            row = part * self.n_samples // parts
-            array, inner = self.locate(row)
-            edges.add(row - inner + array.chunk_start(self.layout.sample_axis, inner))
-        return sorted(edges)
+        return sorted({self._edge(part, parts) for part in range(parts + 1)})
+
+    def _edge(self, part: int, parts: int) -> int:
+        if (row := part * self.n_samples // parts) == self.n_samples:
+            return row
+        array, inner = self.locate(row)
+        array_start = self.starts[bisect_right(self.starts, row) - 1]
+        return max(array_start, row - inner + array.chunk_start(self.layout.sample_axis, inner))
 
     def spans(self, start: int, stop: int) -> Iterator[Any]:
         """See `StoredArray.span`."""
@@ -103,13 +121,13 @@ class Source:
     def column_spans(self, features: Region) -> Iterator[Any]:
         """All samples of a box of features."""
         axis = self.layout.sample_axis
-        for array in self.arrays:
-            yield array.span(with_item(features, axis, slice(0, array.shape[axis])), self.feature_axis)
+        for array, rows in zip(self.arrays, self.rows, strict=True):
+            yield array.span(with_item(features, axis, slice(rows.start, rows.stop)), self.feature_axis)
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[StoredArray, int, int]]:
         while start < stop:
             array, inner = self.locate(start)
-            count = min(stop - start, array.shape[self.layout.sample_axis] - inner)
+            count = min(stop, self.starts[bisect_right(self.starts, start)]) - start
             yield array, inner, inner + count
             start += count
 
@@ -129,7 +147,8 @@ def stack(
     wanted, owner = model_names, "the model"
     for position, array in enumerate(arrays):
         if names := feature_names(array, sample_axis):
-            if wanted is None:
+            # Real names take over from mere numbers.
+            if wanted is None or (not model_names and is_numbered(wanted) and not "".join(names).isdecimal()):
                 wanted, owner = names, array.label
             if model_names is None:  # a fit drops no feature
                 match_names(owner, wanted, names, array.label)
@@ -147,11 +166,9 @@ def stack(
 
 
 def feature_names(array: StoredArray, sample_axis: int | str) -> tuple[str, ...] | None:
-    """Features that are merely numbered, as AnnData does by default, have no names."""
     if not array.names or not (read := array.names[axis := 1 - _find_axis(array, sample_axis)]):
         return None
-    names = tuple(read(0, array.shape[axis]))
-    return None if all(name == str(position) for position, name in enumerate(names)) else names
+    return tuple(read(0, array.shape[axis]))
 
 
 def select_features(

@@ -4,13 +4,18 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streampca.blocks import Array, Tile
+from streampca.files import Place
 from streampca.regions import Region
+from streampca.remote import RemotePath
+from streampca.units import MIB
+
+# Object stores are read in about this much at a time: in one request, or in several at once for small chunks.
+REQUEST_BYTES = 4 * MIB
 
 # Gives a region's values, which the caller must not change, and the number of absent chunks in it.
 Read = Callable[[Region], tuple[Tile, int]]
@@ -31,7 +36,8 @@ class StoredArray:
     orders: tuple[str, ...] = ()  # see Layout.orders; here for every axis
     names: tuple[Names | None, ...] = ()  # for both axes of a table
     selection: Array | None = None  # the features to take, where names show that they are out of place
-    paths: tuple[Path, ...] = ()  # what no output may touch
+    paths: tuple[Place, ...] = ()  # what no output may touch
+    origin: Place | None = None  # the input that it was opened from; None for a Python object
     markers: tuple[float, ...] = ()  # values that stand for "missing"
 
     # A lazy array's rows come from tasks, a whole part at a time.
@@ -49,6 +55,14 @@ class StoredArray:
     def n_stored(self) -> int | None:
         """The number of entries of a sparse array, and None for a dense one."""
         return None
+
+    @property
+    def is_remote(self) -> bool:
+        return any(isinstance(path, RemotePath) for path in self.paths)
+
+    def settled(self, axis: int, rows: int) -> tuple[int, str | None]:
+        """How many of the first `rows` lie in files that an append leaves alone, and those files' stamp."""
+        return 0, None
 
     def open(self) -> AbstractContextManager[Read]:
         raise NotImplementedError

@@ -1,10 +1,14 @@
+import uuid
+
 import numpy as np
 import pytest
+from bench.s3 import BUCKET, s3_server
 from hypothesis import HealthCheck, settings
 from scipy.sparse import csr_array
 
 import streampca
 from streampca import planner
+from streampca.files import locate
 from streampca.solvers import choice
 
 settings.register_profile(
@@ -28,7 +32,11 @@ def small_parts(monkeypatch):
 def solver(request, monkeypatch):
     if request.param.startswith("krylov"):
         by_columns = request.param != "krylov"
-        monkeypatch.setattr(choice, "_handicapped_time", lambda solver, *_: solver.by_columns != by_columns)
+        monkeypatch.setattr(
+            choice,
+            "_handicapped_time",
+            lambda solver, *_: getattr(solver, "by_columns", by_columns) != by_columns,
+        )
     return request.param.split()[0]
 
 
@@ -46,3 +54,26 @@ def fit(request, solver):
         return streampca.fit(convert(data), *arguments, solver=solver, **options)
 
     return fit
+
+
+@pytest.fixture(scope="session")
+def s3_environment():
+    with s3_server() as environment, pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        yield environment
+
+
+@pytest.fixture
+def bucket(s3_environment):
+    """An empty prefix on a real S3 server."""
+    return locate(f"s3://{BUCKET}/{uuid.uuid4().hex}")
+
+
+@pytest.fixture(params=["disk", "s3"])
+def outputs(request, tmp_path):
+    """An empty folder of either kind."""
+    if request.param == "s3":
+        return request.getfixturevalue("bucket")
+    (tmp_path / "outputs").mkdir()
+    return tmp_path / "outputs"

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import dask.array as da
+import fsspec
 import h5py
 import hdf5plugin
 import numcodecs
@@ -17,6 +18,8 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_allclose
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
+
+from streampca.files import survey
 
 COMMAND = str(Path(sys.executable).with_name("streampca"))
 REAL_DATA = Path(os.environ.get("STREAMPCA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -215,3 +218,17 @@ OBJECTS = {
     "xarray on dask": lambda folder, data: xr.DataArray(da.from_array(data, chunks=tiles_of(data))),
 }
 INPUTS = FILES | OBJECTS | {"glob": _files}
+
+
+def read_anywhere(store, name):
+    """Through zarr itself."""
+    return zarr.open_array(str(store / name), mode="r")[...]
+
+
+def files_in(place):
+    return {name: (size, version) for name, size, version in survey(place)} if place.exists() else {}
+
+
+def upload(path, bucket):
+    fsspec.filesystem("s3").put(str(path), str(bucket / path.name), recursive=True)
+    return bucket / path.name

@@ -1,21 +1,34 @@
 """A real cluster of worker processes, on loopback."""
 
 import json
+import os
+import signal
 
 import dask.array as da
 import pytest
 from distributed import Client, Event, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose
 from scipy.sparse import csc_array
-from support import INPUTS, assert_promise, command, correlated, read, write_npy
+from support import (
+    INPUTS,
+    assert_promise,
+    command,
+    correlated,
+    read,
+    read_anywhere,
+    upload,
+    write_npy,
+    write_zarr,
+)
 
 import streampca
+from streampca import files
 
 DATA = correlated(60_000, 40)
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(s3_environment):
     with LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -66,6 +79,58 @@ def test_the_command_takes_an_address_or_a_file_and_relative_paths(cluster, tmp_
         assert_promise(streampca.load(tmp_path / "model.zarr"), DATA)
     plan = json.loads(command("plan", *options, "--json", cwd=tmp_path).stdout)
     assert (plan["processes"], plan["threads"], plan["budget"]) == (2, 1, 5 * 10**8)
+
+
+@pytest.mark.parametrize("job", ["fit", "encode"])
+def test_a_worker_is_killed(cluster, job, small_parts, tmp_path):
+    def second_thought(block, block_id):
+        # The first worker to get here dies, with the results that it holds.
+        if block_id[0] == 13 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    lazy = da.from_zarr(write_zarr(tmp_path, DATA, chunks=(3000, 40))).map_blocks(second_thought, meta=DATA)
+    model = streampca.fit(DATA, 5)
+    with Client(cluster) as client:
+        if job == "fit":
+            assert_allclose(streampca.fit(lazy, 5).components, model.components, atol=1e-10)
+        else:
+            streampca.encode(model, lazy, tmp_path / "codes.zarr")
+            assert_allclose(read(tmp_path / "codes.zarr", "scores"), model.transform(DATA), atol=1e-12)
+        client.wait_for_workers(2)
+    assert (tmp_path / "killed").exists()
+
+
+def test_scheduled_steps_on_s3_keep_bulk_data_off_the_client(cluster, bucket, tmp_path, monkeypatch):
+    source, fetched, fetch = upload(write_zarr(tmp_path, DATA, chunks=(5000, 40)), bucket), [], files.fetch
+    monkeypatch.setattr(
+        files, "fetch", lambda place, part=None: fetched.append(str(place)) or fetch(place, part)
+    )
+    running = {"scheduler": cluster, "checkpoint_seconds": 0}
+    streampca.update(bucket / "state", source, 5, **running)
+    streampca.encode(bucket / "state", source, bucket / "codes", append=True, **running)
+    assert streampca.verify(bucket / "codes", **running).rows == len(DATA)
+    assert_promise(streampca.merge(streampca.summarize(source, **running), 5), DATA)
+    assert fetched
+    assert not [place for place in fetched if "data.zarr/c/" in place or "scores/c/" in place]
+    assert_promise(model := streampca.load(bucket / "state"), DATA)
+    assert_allclose(read_anywhere(bucket / "codes", "scores"), model.transform(DATA), atol=1e-12)
+
+
+def test_a_cluster_carries_on_from_a_local_run(cluster, small_parts, tmp_path):
+    def stop(label, done, total):
+        if done > total / 2:
+            raise KeyboardInterrupt
+
+    source, reports = write_npy(tmp_path, DATA), []
+    with pytest.raises(KeyboardInterrupt):
+        streampca.fit(source, 3, tmp_path / "model", workers=1, checkpoint_seconds=0, progress=stop)
+    model = streampca.fit(
+        source, 3, tmp_path / "model", scheduler=cluster, progress=lambda *now: reports.append(now[1])
+    )
+    assert reports[0] > len(DATA) / 3
+    assert_promise(model, DATA)
 
 
 def test_errors_come_back_from_workers(cluster, tmp_path):

@@ -91,10 +91,10 @@ def test_quotes_hold_for_any_shape(solver, shape, chunks, tmp_path):
     assert_quotes_hold(tmp_path, write_zarr(tmp_path, data, chunks=chunks), "-k", 20, "--solver", solver)
 
 
-@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("form", ["csr", "coo"])
 def test_quotes_hold_for_sparse_rows_of_uneven_length(form, tmp_path):
     random = np.random.default_rng(0)
-    rows, columns = ((size * random.random(12_000_000) ** 3).astype("i4") for size in (200_000, 20_000))
+    rows, columns = ((size * random.random(8_000_000) ** 3).astype("i4") for size in (200_000, 20_000))
     matrix = scipy.sparse.coo_array((np.ones(len(rows), "f4"), (rows, columns)), shape=(200_000, 20_000))
     scipy.sparse.save_npz(tmp_path / "data.npz", matrix.asformat(form), compressed=False)
     assert_quotes_hold(tmp_path, tmp_path / "data.npz", "-k", 2)

@@ -254,12 +254,6 @@ def test_unusable_inputs_name_the_cause(tmp_path):
     assert snapshot(tmp_path) == before
 
 
-def test_a_url_is_refused_without_quoting_it():
-    with pytest.raises(InputError, match="s3://") as caught:
-        streampca.fit("s3://key:secret@127.0.0.1/data.zarr", 1)
-    assert "secret" not in str(caught.value)
-
-
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_zarr_from_xarray_is_never_read_raw(zarr_format, tmp_path):

@@ -199,6 +199,77 @@ def test_genes_are_matched_by_name(convert, tmp_path):
             streampca.fit(inputs, 3)
 
 
+def _categorical(data, folder):
+    data.var.index = pd.CategoricalIndex(data.var.index)
+    data.write_h5ad(folder / "other.h5ad")
+    return folder / "other.h5ad"
+
+
+def _decoded(data, folder):
+    streampca.encode(streampca.fit(data), data, folder / "all.zarr")
+    return streampca.decode(folder / "all.zarr", folder / "restored.zarr").path
+
+
+def _opened(data, folder, suffix):
+    (data.write_h5ad if suffix == "h5ad" else data.write_zarr)(folder / f"other.{suffix}")
+    return (h5py.File if suffix == "h5ad" else zarr.open_group)(folder / f"other.{suffix}", mode="r")
+
+
+@pytest.mark.parametrize(
+    "carry",
+    [
+        _categorical,
+        _decoded,
+        lambda data, folder: _opened(data, folder, "h5ad"),
+        lambda data, folder: _opened(data, folder, "zarr"),
+        lambda data, folder: xr.DataArray(data.to_df()),
+    ],
+    ids=["categorical", "decoded", "h5py", "zarr", "xarray"],
+)
+def test_names_count_in_whatever_carries_them(carry, tmp_path):
+    data = annotate(counts().astype("f8"))
+    model = streampca.fit(data, 3)
+    streampca.encode(model, carry(data[:, ::-1].copy(), tmp_path), tmp_path / "codes.zarr")
+    assert_allclose(read(tmp_path / "codes.zarr", "scores"), model.transform(data), atol=1e-8)
+
+
+def test_default_numbers_are_matched_with_each_other_but_not_with_names():
+    numbered = anndata.AnnData(counts())
+    model = streampca.fit([numbered, numbered[:, ::-1].copy()], 3)
+    assert_promise(model, np.tile(counts(), (2, 1)))
+    assert_allclose(model.transform(annotate(counts())), model.transform(counts()))
+
+
+def test_a_model_of_a_layer_is_applied_to_that_layer(tmp_path):
+    data = annotate(np.log1p(counts()))
+    data.layers["counts"] = sparse.csr_matrix(counts())
+    data.write_h5ad(tmp_path / "cells.h5ad")
+    model = streampca.fit(tmp_path / "cells.h5ad", 3, var="counts")
+    streampca.encode(model, tmp_path / "cells.h5ad", tmp_path / "codes.zarr")
+    for scores in (read(tmp_path / "codes.zarr", "scores"), model.transform(data)):
+        assert_allclose(scores, model.transform(counts()), atol=1e-4)
+    assert streampca.decode(tmp_path / "codes.zarr", tmp_path / "restored.zarr").array == "counts"
+    with pytest.raises(InputError, match=r"no matrix named 'layers/counts'.*: X"):
+        model.transform(annotate(counts()))
+
+
+def test_repeated_small_integers_do_not_overflow(solver):
+    members = (np.full(40, 200, "u1"), np.random.default_rng(0).integers(0, 3, 40), 4 * np.arange(11))
+    matrix = sparse.csr_array(members, shape=(10, 3))
+    assert_promise(
+        streampca.fit(matrix, 2, solver=solver), sparse.csr_array((members[0] * 1.0, *members[1:])).toarray()
+    )
+
+
+def test_the_plan_follows_the_density_of_dask_blocks():
+    def lazy(density):
+        block = sparse.random_array((1000, 30_000), density=density, rng=0, format="csr")
+        return da.map_blocks(lambda: block, chunks=((1000,) * 50, (30_000,)), meta=block)
+
+    sparser, denser = (streampca.plan(lazy(density), 2, workers=1).memory for density in (1e-4, 1e-2))
+    assert sparser + 2 * 10**7 < denser < 10**9
+
+
 def test_repeated_gene_names_need_the_same_order():
     data = annotate(counts())
     data.var_names = ["twin", "twin", *data.var_names[2:]]

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -69,12 +70,12 @@ def test_a_saved_model_is_whole_and_needs_no_training_data(tmp_path):
 def test_every_row_is_written_however_parts_cut_the_chunks(n_rows, cuts, axis):
     rows, edges = DATA[:n_rows].reshape(n_rows, 6), sorted({0, n_rows} | {cut % n_rows for cut in cuts})
     with tempfile.TemporaryDirectory() as folder:
-        target = Target(Path(folder, "x"), n_rows, (2, 3), rows.dtype, ("a", "b", "c"), axis)
+        target = Target.of(Path(folder, "x"), n_rows, (2, 3), rows.dtype, ("a", "b", "c"), axis)
         target.create()
 
         def write(edges):
             if len(edges) > 2:
-                return write(edges[: len(edges) // 2 + 1]).merge(write(edges[len(edges) // 2 :]))
+                return target.join(write(edges[: len(edges) // 2 + 1]), write(edges[len(edges) // 2 :]))
             writer = RowWriter(target)
             for start in range(*edges, 5):
                 writer.write(start, rows[start : min(start + 5, edges[1])])
@@ -100,6 +101,26 @@ def test_a_lost_or_damaged_chunk_is_named(codes, tmp_path, damage, chunk):
     assert {path.name for path in tmp_path.iterdir()} == {"model.zarr", "codes.zarr"}
 
 
+@pytest.mark.parametrize("damage", [Path.unlink, partial(flip_bit, position=-2)])
+def test_verify_notices_damage_to_any_file(damage, tmp_path):
+    data = xr.DataArray(
+        DATA.reshape(300, 6)[:40], {"cell": [f"c{at}" for at in range(40)], "gene": list("abcdef")}
+    )
+    streampca.update(tmp_path / "state", data, 2)
+    streampca.encode(tmp_path / "state", data, tmp_path / "codes")
+    streampca.decode(tmp_path / "codes", tmp_path / "restored")
+    streampca.summarize(data, tmp_path / "summary")
+    for store in list(tmp_path.iterdir()):
+        assert streampca.verify(store).rows == 40
+        for file in [path for path in store.rglob("*") if path.is_file() and path.parent != store]:
+            if file.name != "written-by-streampca":
+                saved = file.read_bytes()
+                damage(file)
+                with pytest.raises(streampca.CheckError, match=store.name):
+                    streampca.verify(store)
+                file.write_bytes(saved)
+
+
 def test_codes_as_an_input_are_checked_too(codes):
     assert streampca.fit(codes, 2).n_features == 3
     (codes / "scores/c/1/0").unlink()
@@ -111,7 +132,7 @@ def test_codes_as_an_input_are_checked_too(codes):
 @pytest.mark.parametrize(
     ("document", "old", "new", "message"),
     [
-        ("zarr.json", '"streampca_format": 1', '"streampca_format": 2', "version 2.*Upgrade"),
+        ("zarr.json", '"streampca_format": 2', '"streampca_format": 3', "version 3.*Upgrade"),
         ("model/zarr.json", '"whiten": false', '"whiten": true', "changed after"),
         ("scores/zarr.json", "300", "200", "changed after"),
         ("zarr.json", "{", "", "zarr.json can't be read"),
@@ -219,7 +240,7 @@ def test_a_second_run_on_one_output_is_turned_away(model, tmp_path):
         assert draft.store.is_dir()
 
 
-def test_a_kill_between_the_renames_loses_nothing(model, tmp_path):
+def test_a_store_that_version_0_1_had_moved_aside_comes_back(model, tmp_path):
     (tmp_path / ".model.zarr.streampca-partial").mkdir()
     (tmp_path / "model.zarr").rename(tmp_path / ".model.zarr.streampca-partial" / "previous")
     with pytest.raises(FileExistsError):

@@ -14,7 +14,7 @@ from streampca.cli.console import job
 def main() -> None:
     """PCA on data larger than memory.
 
-    An INPUT is a Zarr store, an HDF5, AnnData, .npy or .npz file, or a glob. Several are stacked.
+    An INPUT is a Zarr store, an HDF5, AnnData, .npy or .npz file, a URL or a glob. Several are stacked.
     """
 
 
@@ -54,6 +54,7 @@ def fit(**arguments: Any) -> Any:
 @click.argument("model")
 @options.inputs
 @options.output("CODES")
+@click.option("--append", is_flag=True, help="Add the rows that CODES doesn't hold yet.")
 @options.running
 @job(text.written)
 def encode(**arguments: Any) -> Any:
@@ -82,8 +83,68 @@ def evaluate(**arguments: Any) -> Any:
 
 
 @main.command()
+@options.inputs
+@click.option("--shard", metavar="I/N", help="Read only share I of N. I counts from 0.")
+@options.missing
+@options.tolerance
+@options.output("PART")
+@options.running
+@job(text.summarized)
+def summarize(**arguments: Any) -> Any:
+    """Store a small summary of the inputs, to merge later."""
+    from streampca.jobs.info import describe_summary
+
+    return {"path": arguments["output"], **describe_summary(streampca.summarize(**arguments))}
+
+
+@main.command()
+@click.argument("parts", metavar="PART...", nargs=-1, required=True)
+@options.modelling
+@options.output("MODEL")
+@options.running
+@job(text.fitted)
+def merge(**arguments: Any) -> Any:
+    """Fit a model on the rows behind the summaries."""
+    from streampca.jobs.info import describe_model
+
+    return {"path": arguments["output"], **describe_model(streampca.merge(**arguments))}
+
+
+@main.command()
+@click.argument("state")
+@options.inputs
+@options.modelling
+@options.missing
+@click.option("--align", is_flag=True, help="Rotate the components onto the previous version's.")
+@click.option("--max-drift", metavar="LIMIT", help="Degrees, or a share of missed variance such as 25%.")
+@options.running
+@job(text.updated)
+def update(**arguments: Any) -> Any:
+    """Fold unseen rows into STATE, as a new version of its model."""
+    return streampca.update(**arguments)
+
+
+@main.command()
+@click.argument("state")
+@click.option("--keep", type=int, metavar="N", required=True, help="How many of the newest versions stay.")
+@job(text.pruned)
+def prune(state: str, keep: int, progress: Any) -> Any:
+    """Remove a state's older versions."""
+    return streampca.prune(state, keep)
+
+
+@main.command()
+@click.argument("store")
+@options.running
+@job(text.verified)
+def verify(**arguments: Any) -> Any:
+    """Check that a store is complete and that its checksums hold."""
+    return streampca.verify(**arguments)
+
+
+@main.command()
 @click.argument("store")
 @job(text.info)
 def info(store: str, progress: Any) -> Any:
-    """Describe a model, codes or decoded data."""
+    """Describe a store that streampca wrote."""
     return streampca.info(store)

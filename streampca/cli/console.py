@@ -1,18 +1,21 @@
 """Running a job as a command: results on standard output; progress and errors on standard error."""
 
-import dataclasses
 import functools
 import json
 import logging
+import re
+import resource
 import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
-from streampca.errors import StreamPCAError
+from streampca.errors import StreamPCAError, reading, redact
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -26,20 +29,46 @@ def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]
         @functools.wraps(function)
         def command(as_json: bool, quiet: bool, **arguments: Any) -> None:
             given = {name: value for name, value in arguments.items() if value is not None}
-            result = _run(function, given, quiet)
-            facts = result if isinstance(result, dict) else dataclasses.asdict(result)
-            click.echo(json.dumps(facts, default=str) if as_json else render(facts))
+            began = time.monotonic()
+
+            def run(**arguments: Any) -> str:
+                result = function(**arguments)
+                facts = dict(result if isinstance(result, dict) else vars(result))
+                if "path" in facts:
+                    facts["path"] = redact(str(facts["path"]))
+                return (
+                    json.dumps(_measures(facts, began, arguments) | facts, default=str)
+                    if as_json
+                    else render(facts)
+                )
+
+            click.echo(_run(run, given, quiet))
 
         return command
 
     return decorate
 
 
+def _measures(facts: dict[str, Any], began: float, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The keys that every command's JSON has."""
+    from streampca.jobs.info import store_bytes
+
+    size = None
+    if "path" in facts and (store := arguments.get("output") or facts["path"]):
+        with reading(redact(str(store))):
+            size = store_bytes(store)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS
+    with suppress(OSError):  # on Linux that figure starts from the parent's
+        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    rows, seconds = facts.get("n_samples"), round(time.monotonic() - began, 3)
+    return {"rows": rows, "bytes": size, "seconds": seconds, "peak_memory": peak, "model_id": None}
+
+
 def _run(function: Callable[..., Any], arguments: dict[str, Any], quiet: bool) -> Any:
     log = logging.getLogger("streampca")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.WARNING if quiet else logging.INFO)
-    # A scheduler's SIGTERM unwinds like Ctrl-C, so drafts and scratch files are removed.
+    # A scheduler's SIGTERM unwinds like Ctrl-C, so locks and scratch files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     progress = _Bar() if sys.stderr.isatty() else _Lines()
     try:

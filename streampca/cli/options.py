@@ -47,7 +47,22 @@ inputs = _together(
     ),
 )
 
-fitting = _together(
+tolerance = click.option(
+    "--tolerance", type=float, help="The largest relative error of a variance. Default: 1e-6."
+)
+
+missing = click.option(
+    "--missing", type=_choice("error", "mean", "drop-rows"), help="What to do with NaN. Default: error."
+)
+
+solving = _together(
+    click.option(
+        "--solver", type=_choice("auto", "covariance", "qr", "gram", "krylov"), help="Default: auto."
+    ),
+    click.option("--max-passes", type=int, metavar="N", help="Where krylov gives up. Default: 200."),
+)
+
+modelling = _together(
     click.option(
         "-k",
         "--n-components",
@@ -56,19 +71,14 @@ fitting = _together(
         callback=_count_or_share,
         help="A count such as 32, or a share of the variance such as 0.95 or 95%.",
     ),
-    click.option(
-        "--solver", type=_choice("auto", "covariance", "qr", "gram", "krylov"), help="Default: auto."
-    ),
-    click.option("--tolerance", type=float, help="The largest relative error of a variance. Default: 1e-6."),
-    click.option("--max-passes", type=int, metavar="N", help="Where krylov gives up. Default: 200."),
+    tolerance,
     click.option("--center/--no-center", default=None, help="Subtract the mean. Default: yes."),
     click.option("--standardize", is_flag=True, help="Divide each feature by its standard deviation."),
     click.option("--whiten", is_flag=True, help="Scale each score to variance 1."),
     click.option("--ddof", type=int, metavar="0|1", help="Variances divide by n - ddof. Default: 1."),
-    click.option(
-        "--missing", type=_choice("error", "mean", "drop-rows"), help="What to do with NaN. Default: error."
-    ),
 )
+
+fitting = _together(modelling, missing, solving)
 
 running = _together(
     click.option(
@@ -77,6 +87,12 @@ running = _together(
     click.option("--workers", type=int, metavar="N", help="Threads to use. Default: one for each core."),
     click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler's address or file."),
     click.option("--scratch", metavar="DIR", help="Where to stage data that can't be streamed."),
+    click.option(
+        "--checkpoint-seconds",
+        type=float,
+        metavar="S",
+        help="The work between checkpoints; inf for none. Default: 2.",
+    ),
 )
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace a store that streampca wrote.")

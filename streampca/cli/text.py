@@ -45,7 +45,33 @@ def fitted(facts: Facts) -> str:
 
 
 def written(facts: Facts) -> str:
+    if facts["array"] == "scores" and facts["rows"] < facts["shape"][0]:
+        return f"Added {facts['rows']} rows to {facts['path']}: {_array(facts)}."
     return f"Wrote {facts['path']}: {_array(facts)}."
+
+
+def summarized(facts: Facts) -> str:
+    return f"Wrote {facts['path']}: a summary of {_summary(facts)}."
+
+
+def updated(facts: Facts) -> str:
+    state = f"{facts['path']}: {facts['n_components']} components of {facts['n_samples']} samples"
+    if not facts["is_new"]:
+        return f"No new rows. The newest version is still {state}."
+    lines = [f"Took in {facts['rows']} rows, and published {state}."]
+    if facts["drift_angle"] is not None:
+        lines.append(f"The subspace turned by {facts['drift_angle']:.3g} degrees.")
+    if facts["missed_variance"] is not None:
+        lines.append(f"The previous version misses {facts['missed_variance']:.2%} of the new rows' variance.")
+    return "\n".join(lines)
+
+
+def pruned(facts: Facts) -> str:
+    return f"Removed {len(facts['removed'])} versions of {facts['path']}."
+
+
+def verified(facts: Facts) -> str:
+    return f"{facts['path']} is complete, and its checksums hold."
 
 
 def evaluation(facts: Facts) -> str:
@@ -62,7 +88,9 @@ def info(facts: Facts) -> str:
     rows = {
         "Store": f"{facts['kind']}, format {facts['format_version']}, {format_bytes(facts['bytes'])}",
         "Array": "array" in facts and _array(facts),
-        "Model": facts["model_id"],
+        "Summary": "summary_id" in facts and _summary(facts),
+        "Versions": "versions" in facts and f"{facts['versions'][0]} to {facts['versions'][-1]}",
+        "Model": facts.get("model_id"),
     }
     model = facts.get("model", facts)
     if "n_components" not in model:
@@ -90,6 +118,11 @@ def _kept(model: Facts) -> str:
     count = model["n_components"]
     subject = "1 component keeps" if count == 1 else f"{count} components keep"
     return f"{subject} {sum(model['explained_variance_ratio']):.2%} of the variance"
+
+
+def _summary(facts: Facts) -> str:
+    shards = f", shard {', '.join(facts['shards'])}" * bool(facts["shards"])
+    return f"{facts['n_samples']} samples × {facts['n_features']} features{shards}"
 
 
 def _array(facts: Facts) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.blocks import Array, Scratch, subtract_row, worst_cell
 from streampca.errors import InputError
-from streampca.jobs.applying import ModelLike, model_cost, open_model_and_source
+from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for
 from streampca.passes import Running, open_passes
 from streampca.projection import Decoder, Encoder
 
@@ -26,6 +26,7 @@ class Evaluation:
     total_variance: float
     explained_variance_ratio: float
     absent_chunks: int
+    model_id: str
 
 
 def evaluate(
@@ -37,7 +38,8 @@ def evaluate(
     **running: Unpack[Running],
 ) -> Evaluation:
     """Compare `inputs` with their encoded and decoded form, in float64. Missing values are not compared."""
-    model, source, _ = open_model_and_source(model, inputs, var, sample_axis)
+    model, _ = open_model(model)
+    source = open_source_for(model, inputs, var, sample_axis)
     encoder, decoder = model.encoder(np.float64), model.decoder(np.float64)
     cost = model_cost(model, [encoder, decoder], 28 * model.n_features)
     with open_passes(source, **running) as passes:
@@ -54,6 +56,7 @@ def evaluate(
         total_variance=sums.total / degrees,
         explained_variance_ratio=1 - sums.residual / sums.total if sums.total else 0.0,
         absent_chunks=passes.absent_chunks,
+        model_id=model.id,
     )
 
 

@@ -1,10 +1,12 @@
 """Fitting a model, and planning a fit."""
 
-import os
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Unpack
 
+from streampca.files import Location
+from streampca.jobs.summarize import merge
+from streampca.ledger import job_key, stamps_of
 from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.readers import open_source
@@ -12,7 +14,8 @@ from streampca.solvers import counts_rows_first, list_solvers, solve
 from streampca.solvers.choice import refusal
 from streampca.solvers.spectrum import Request
 from streampca.stores.commit import publish
-from streampca.stores.models import write_model
+from streampca.stores.models import load, write_model
+from streampca.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Plan:
 def fit(
     inputs: Any,
     n_components: int | float | None = None,
-    output: str | os.PathLike[str] | None = None,
+    output: Location | None = None,
     *,
     var: str | None = None,
     sample_axis: int | str = 0,
@@ -57,13 +60,19 @@ def fit(
 ) -> Model:
     """Find the principal components of `inputs`, and store them if `output` is given.
 
-    `inputs` is a path, a glob, an array, or a list of them. `n_components` is a count, a share of the
-    variance such as 0.95, or None for all. docs/usage.md describes the other options.
+    `inputs` is a path, a glob, an array, a list of them, or a Summary. `n_components` is a count, a share
+    of the variance such as 0.95, or None for all. docs/usage.md describes the other options.
     """
     request = Request(n_components, solver, tolerance, center, standardize, whiten, ddof, missing, max_passes)
+    if isinstance(inputs, Summary):
+        given = {name: value for name, value in asdict(request).items() if value != getattr(Request, name)}
+        return merge(inputs, output=output, overwrite=overwrite, **given, **running)
     source = open_source(inputs, var, sample_axis)
-    with nullcontext() if output is None else publish(output, overwrite, source.paths) as draft:
-        with open_passes(source, draft.scratch if draft else None, **running) as passes:
+    key = None if output is None else job_key(source, stamps_of(source), "fit", request)
+    with nullcontext() if output is None else publish(output, overwrite, source.paths, key) as draft:
+        if draft and draft.is_published:
+            return load(draft.final)
+        with open_passes(source, draft.home if draft else None, **running) as passes:
             model = solve(passes, request)
         if draft:
             write_model(model, draft.store)

@@ -1,30 +1,52 @@
 """Describing a store."""
 
-import os
 from typing import Any
 
 from streampca.errors import reading
+from streampca.files import Location, locate, survey
 from streampca.model import Model
 from streampca.readers import KIND_ATTRIBUTE, open_path
+from streampca.stores.codes import read_codes
 from streampca.stores.groups import FORMAT_ATTRIBUTE, KINDS, read_group
 from streampca.stores.models import load
+from streampca.stores.states import newest_versions
+from streampca.stores.summaries import load_summary
+from streampca.summary import Summary
 
 
-def info(store: str | os.PathLike[str]) -> dict[str, Any]:
-    """The facts of a model, of codes or of decoded data, as JSON values."""
+def info(store: Location) -> dict[str, Any]:
+    """The facts of any store that streampca wrote, as JSON values."""
     path, attributes = read_group(store, *KINDS)
     kind = attributes[KIND_ATTRIBUTE]
     facts = {"kind": kind, "format_version": attributes[FORMAT_ATTRIBUTE]}
     with reading(str(path)):
-        facts["bytes"] = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+        facts["bytes"] = store_bytes(path)
+        if kind == "summary":
+            return facts | describe_summary(load_summary(path))
+        if kind == "state":
+            return facts | describe_model(load(path)) | {"versions": sorted(newest_versions(path))}
         if kind == "model":
             return facts | describe_model(load(path))
         array = open_path(path, attributes.get("array", "scores"))
         facts |= {"array": array.name, "shape": list(array.shape), "dtype": array.dtype.name}
         facts["model_id"] = attributes.get("model_id")
         if kind == "codes":
-            facts |= {"inputs": attributes["inputs"], "model": describe_model(load(path))}
+            facts |= {"inputs": read_codes(path).inputs, "model": describe_model(load(path))}
     return facts
+
+
+def store_bytes(store: Location) -> int:
+    return sum(size for _, size, _ in survey(locate(store)))
+
+
+def describe_summary(summary: Summary) -> dict[str, Any]:
+    return {
+        "summary_id": summary.id,
+        "n_samples": summary.n_samples,
+        "n_features": summary.layout.n_features,
+        "missing": summary.missing,
+        "shards": [f"{index}/{share.count}" for share in summary.shares for index in share.indices],
+    }
 
 
 def describe_model(model: Model) -> dict[str, Any]:

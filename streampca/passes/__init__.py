@@ -14,9 +14,20 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from streampca.errors import BadCellError, BudgetError, InputError, WriteError, writing
+from streampca.files import locate
 from streampca.missing import Gaps
+from streampca.packing import digest
+from streampca.passes.checkpoints import (
+    DEFAULT_SECONDS,
+    Checkpoints,
+    Merger,
+    Node,
+    Sink,
+    StaleCheckpointError,
+    find_saved,
+)
 from streampca.passes.cluster import Cluster, cluster_resources, connect
-from streampca.passes.graph import Executor, Outcome, Pass, Progress, Work
+from streampca.passes.graph import Executor, Pass, Progress, Work
 from streampca.passes.parts import Accumulator, Result, Summariser, cut_parts
 from streampca.passes.staging import Staging, run_job, scratch_bytes
 from streampca.passes.threads import Threads
@@ -29,7 +40,8 @@ from streampca.planner import (
     Sizes,
     choose_sizes,
 )
-from streampca.resources import Resources, core_limit, memory_limit, spare_disk
+from streampca.remote import RemotePath
+from streampca.resources import Home, Resources, core_limit, memory_limit, spare_disk
 from streampca.source import Source
 from streampca.units import format_bytes, parse_memory
 
@@ -43,14 +55,15 @@ class Running(TypedDict, total=False):
     workers: int | None  # threads in each process
     scheduler: Any  # a distributed Client, cluster, address or scheduler file, or "threads"
     scratch: str | os.PathLike[str] | None  # the folder for data that must be staged
+    checkpoint_seconds: float | None  # the work between two checkpoints; infinity for none
     progress: Progress | None
 
 
 @dataclass(frozen=True)
 class _Kept:
-    """The tiles of one pass, for the next of the same cost."""
+    """The tiles of one pass, for the next with the same plan."""
 
-    cost: Cost
+    plan: tuple[Cost, Sizes]
     parts: list[Work]
     tiles: list[list[Any]]
 
@@ -63,7 +76,8 @@ class Passes:
         source: Source,
         executor: Executor,
         progress: Progress | None,
-        scratch: Path | None,
+        home: Home,
+        checkpoint_seconds: float,
         cleanup: ExitStack,
     ) -> None:
         self.source = source
@@ -75,7 +89,7 @@ class Passes:
         self._readable = replace(source, arrays=tuple(bare))
         self._kept: _Kept | None = None
         self._progress = progress
-        self._scratch_parent = scratch
+        self._home, self._checkpoint_seconds = home, checkpoint_seconds
         self._cleanup = cleanup
 
     @property
@@ -101,41 +115,82 @@ class Passes:
         return sizes.parts if sizes.staged else len(cut_parts(self._readable, cost, sizes))
 
     def reduce(
-        self, label: str, cost: Cost, start: Callable[[], Accumulator[Result]], gaps: Gaps | None = None
+        self,
+        label: str,
+        cost: Cost,
+        start: Callable[[], Accumulator[Result]],
+        gaps: Gaps | None = None,
+        sink: Sink | None = None,
     ) -> Result | None:
         """Feed each part's tiles to a new accumulator from `start`, and merge what they give."""
-        if self._kept and self._kept.cost != cost:
-            self._kept = None
         if size := self.scratch_bytes(cost):
             self._stage(cost, size)
-        source, sizes = self._readable, self.sizes(cost)
-        parts = self._kept.parts if self._kept else cut_parts(source, cost, sizes)
-        if sizes.kept and not self._kept:
-            self._kept = _Kept(cost, [replace(part, spans=[]) for part in parts], [[] for _ in parts])
-        axis, shape, tiles = (
-            source.layout.sample_axis,
-            source.layout.feature_shape,
-            self._kept.tiles if self._kept else None,
-        )
-        summarise = Summariser(start, gaps or Gaps(), cost, sizes, axis, shape, source.column_unit, tiles)
-        try:
-            self.count += 1
-            return self._run(label, summarise, parts, sizes.threads)
-        except BadCellError as cell:
-            raise self._explain(cell) from None
+        self.count += 1
+        source, layout = self._readable, self._readable.layout
+        while True:
+            sizes, checkpoints, saved = self._resume(label, cost, (start, gaps))
+            parts = self._parts(cost, sizes)
+            tiles = self._kept.tiles if self._kept else None
+            summarise = Summariser(
+                start,
+                gaps or Gaps(),
+                cost,
+                sizes,
+                layout.sample_axis,
+                layout.feature_shape,
+                source.column_unit,
+                tiles,
+            )
+            try:
+                return self._run(
+                    Pass(label, summarise, parts, {}, sizes.threads, Merger(sink, checkpoints), saved)
+                )
+            except BadCellError as cell:
+                raise self._explain(cell) from None
+            except StaleCheckpointError:
+                self._kept = None
 
-    def _run(self, label: str, function: Callable[..., Outcome], parts: list[Work], threads: int) -> Any:
-        arrays = self._readable.arrays if any(part.spans for part in parts) else ()
+    def _resume(self, label: str, cost: Cost, work: Any) -> tuple[Sizes, Checkpoints | None, set[Node]]:
+        """Where an earlier run saved some of this very pass, keep its parts, even with other workers."""
+        sizes, saved = self.sizes(cost), set()
+        if not (folder := self._home.checkpoints):
+            return sizes, None, set()
+        runs = [(array.label, rows) for array, rows in zip(self.source.arrays, self.source.rows, strict=True)]
+        key = digest(label, work, runs, [array.chunks for array in self._readable.arrays])
+        for fixed, nodes in find_saved(folder, key).items() if self._home.is_resumed else ():
+            with suppress(BudgetError):
+                sizes, saved = choose_sizes(self.geometry, cost, self.executor.resources, fixed), nodes
+                log.info("%s: carrying on from %d checkpoints", label, len(saved))
+                break
+        return (
+            sizes,
+            Checkpoints(folder, f"{key}.{sizes.tile_rows}.{sizes.parts}", self._checkpoint_seconds),
+            saved,
+        )
+
+    def _parts(self, cost: Cost, sizes: Sizes) -> list[Work]:
+        """Those whose tiles are kept need no spans."""
+        if not self._kept or self._kept.plan != (cost, sizes):
+            self._kept = None
+            parts = cut_parts(self._readable, cost, sizes)
+            if not sizes.kept:
+                return parts
+            self._kept = _Kept((cost, sizes), parts, [[] for _ in parts])
+        pairs = zip(self._kept.parts, self._kept.tiles, strict=True)
+        return [replace(part, spans=[]) if tiles else part for part, tiles in pairs]
+
+    def _run(self, job: Pass) -> Any:
+        arrays = self._readable.arrays if any(part.spans for part in job.parts) else ()
         tasks = {key: task for array in arrays for key, task in array.graph().items()}
-        outcome = self.executor.run(Pass(label, function, parts, tasks, threads), self._progress)
+        outcome = self.executor.run(replace(job, tasks=tasks), self._progress)
         if outcome.absent > self.absent_chunks:
             self.absent_chunks = outcome.absent
             log.warning("%s: %d absent chunks were read as the fill value", self.source.label, outcome.absent)
         return outcome.result
 
     def _stage(self, cost: Cost, size: int) -> None:
-        with writing(str(self._scratch_parent or tempfile.gettempdir())):
-            temporary = tempfile.TemporaryDirectory(prefix="streampca-", dir=self._scratch_parent)
+        with writing(str(self._home.scratch or tempfile.gettempdir())):
+            temporary = tempfile.TemporaryDirectory(prefix="streampca-", dir=self._home.scratch)
         folder = Path(self._cleanup.enter_context(temporary)).absolute()
         if size > (free := shutil.disk_usage(folder).free):
             raise WriteError(
@@ -155,7 +210,7 @@ class Passes:
         arrays = tuple(map(staging.add, source.arrays))
         for label, jobs in (("Staging", staging.decoding), ("Regrouping", staging.regrouping)):
             if jobs:
-                self._run(label, run_job, jobs, threads)
+                self._run(Pass(label, run_job, jobs, {}, threads))
         self.count += 1
         self._readable = replace(source, arrays=arrays)
 
@@ -168,25 +223,35 @@ class Passes:
         return cell.explain(place, array.markers)
 
 
+def local_resources(memory: int | str | None, workers: int | None) -> Resources:
+    if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
+        raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
+    limit = memory_limit()
+    budget = limit // 2 if memory is None else min(parse_memory(memory), limit)
+    return Resources(budget, int(workers or core_limit()), limit=limit, is_local=True)
+
+
 @contextmanager
-def open_passes(
-    source: Source, default_scratch: Path | None = None, **running: Unpack[Running]
-) -> Iterator[Passes]:
+def open_passes(source: Source, home: Home | None = None, **running: Unpack[Running]) -> Iterator[Passes]:
     if unknown := running.keys() - Running.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     memory, workers, scratch = running.get("memory"), running.get("workers"), running.get("scratch")
-    if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
-        raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
-    budget = None if memory is None else parse_memory(memory)
-    folder = Path(scratch).expanduser() if scratch else default_scratch
+    resources = local_resources(memory, workers)
+    seconds, home = running.get("checkpoint_seconds"), home or Home()
+    if not (seconds := DEFAULT_SECONDS if seconds is None else seconds) >= 0:
+        raise InputError(f"--checkpoint-seconds must be 0 or more, not {seconds!r}.")
+    if scratch and not isinstance(folder := locate(scratch), RemotePath):
+        home = replace(home, scratch=folder)
+    elif scratch:
+        raise InputError("--scratch must be a folder on a local or mounted disk.")
     with ExitStack() as cleanup:
         executor: Executor
         if (client := cleanup.enter_context(connect(running.get("scheduler")))) is not None:
-            executor = Cluster(client, cluster_resources(client, budget, workers))
-        else:
-            limit = memory_limit()
-            memory, threads = min(budget or limit // 2, limit), int(workers or core_limit())
-            executor = Threads(
-                Resources(memory, threads, limit=limit, spare_disk=spare_disk(folder), is_local=True)
+            executor = Cluster(
+                client, cluster_resources(client, None if memory is None else parse_memory(memory), workers)
             )
-        yield Passes(source, executor, running.get("progress"), folder, cleanup)
+        else:
+            executor = Threads(
+                replace(resources, spare_disk=spare_disk(home.scratch), writes_remotely=home.is_remote)
+            )
+        yield Passes(source, executor, running.get("progress"), home, seconds, cleanup)

@@ -13,7 +13,8 @@ from typing import Any
 
 from streampca.blas import blas_threads
 from streampca.errors import BudgetError, InputError, StreamPCAError
-from streampca.passes.graph import Outcome, Pass, Progress, Work, build_graph
+from streampca.passes.checkpoints import Outcome
+from streampca.passes.graph import Pass, Progress, build_graph
 from streampca.resources import Resources, memory_limit
 
 log = logging.getLogger("streampca")
@@ -30,11 +31,11 @@ class Cluster:
         from distributed import KilledWorker
 
         run_part = partial(_run_on_worker, uuid.uuid4().hex, job.threads)
-        graph, keys, root = build_graph(job, run_part)
+        graph, amounts, root = build_graph(job, run_part)
         future = self.client.get(graph, root, sync=False)
         try:
             if progress:
-                self._follow(future, dict(zip(keys, job.parts, strict=True)), partial(progress, job.label))
+                self._follow(future, amounts, job.amount, partial(progress, job.label))
             return future.result()
         except KilledWorker as error:
             raise StreamPCAError(
@@ -44,16 +45,19 @@ class Cluster:
         finally:
             future.cancel()
 
-    def _follow(self, future: Any, parts: dict[Any, Work], progress: Callable[[int, int], None]) -> None:
+    def _follow(
+        self, future: Any, amounts: dict[Any, int], total: int, progress: Callable[[int, int], None]
+    ) -> None:
         """Ask the scheduler, since a future for each part would keep every result in memory."""
-        total = sum(part.amount for part in parts.values())
-        progress(0, total)
+        saved = total - sum(amounts.values())
+        progress(min(total - 1, saved), total)
         while not future.done():
             try:
                 future.exception(timeout=1)
             except TimeoutError:
-                finished = self.client.run_on_scheduler(_finished_keys(), list(parts))
-                progress(min(total - 1, sum(parts[key].amount for key in finished)), total)  # merges remain
+                finished = self.client.run_on_scheduler(_finished_keys(), list(amounts))
+                # Merges remain after the last part.
+                progress(min(total - 1, saved + sum(map(amounts.__getitem__, finished))), total)
         if future.status == "finished":
             progress(total, total)
 

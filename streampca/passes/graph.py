@@ -1,31 +1,18 @@
 """A pass as a Dask graph, and what running one takes."""
 
+import time
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-import numpy as np
-
+from streampca.passes.checkpoints import Merger, Node, Outcome
 from streampca.resources import Resources
 from streampca.stored import Span
 
 Progress = Callable[[str, int, int], None]  # the pass's name, the amount done and the total
 Report = Callable[[int], None]  # a further amount done
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A part's result, with the number of absent chunks that it met."""
-
-    result: Any
-    absent: int
-
-    def merge(self, other: "Outcome") -> "Outcome":
-        if self.result is None or other.result is None:
-            return Outcome(self.result or other.result, self.absent + other.absent)
-        with np.errstate(all="ignore"):
-            return Outcome(self.result.merge(other.result), self.absent + other.absent)
+Function = Callable[[Any, list[Span], Report], Outcome]  # of a part's argument and spans
 
 
 @dataclass(frozen=True)
@@ -40,10 +27,16 @@ class Work:
 @dataclass(frozen=True)
 class Pass:
     label: str
-    function: Callable[[Any, list[Span], Report], Outcome]  # of a part's argument and spans
+    function: Function
     parts: list[Work]
     tasks: dict[Any, Any]  # that the spans refer to
     threads: int  # the most parts at once in each process
+    merger: Merger = field(default_factory=Merger)
+    saved: Collection[Node] = ()
+
+    @property
+    def amount(self) -> int:
+        return sum(part.amount for part in self.parts)
 
 
 class Executor(Protocol):
@@ -53,23 +46,45 @@ class Executor(Protocol):
     def run(self, job: Pass, progress: Progress | None) -> Outcome: ...
 
 
-def build_graph(job: Pass, run_part: Callable[..., Any]) -> tuple[dict[Any, Any], list[Any], Any]:
-    """The graph, the parts' keys and the key of the merged result."""
+def build_graph(job: Pass, launch: Callable[..., Any]) -> tuple[dict[Any, Any], dict[Any, int], Any]:
+    """The graph, the amount of each part that it runs, and the key of the merged result.
+
+    `launch(function, *arguments)` must call the function with one more argument, a Report.
+    """
     from dask.task_spec import DataNode, List, Task, TaskRef
 
-    token, graph = uuid.uuid4().hex, dict(job.tasks)
+    token, graph, amounts = uuid.uuid4().hex, dict(job.tasks), {}
     # One node for all parts, so that a model or a basis reaches each worker once.
     function = f"streampca-function-{token}"
     graph[function] = DataNode(function, job.function)
-    level = keys = [(f"streampca-part-{token}", index) for index in range(len(job.parts))]
-    for key, part in zip(keys, job.parts, strict=True):
-        spans = (DataNode(None, span) if isinstance(span, Span) else span for span in part.spans)
-        graph[key] = Task(key, run_part, TaskRef(function), DataNode(None, part.argument), List(*spans))
-    while len(level) > 1:
-        merged = []
-        for left, right in zip(level[::2], level[1::2], strict=False):
-            key = (f"streampca-merge-{token}", len(graph))
-            graph[key] = Task(key, Outcome.merge, TaskRef(left), TaskRef(right))
-            merged.append(key)
-        level = merged + level[2 * len(merged) :]
-    return graph, keys, level[0]
+
+    def add(first: int, stop: int) -> Any:
+        node = DataNode(None, (first, stop))
+        if (first, stop) in job.saved:
+            key = (f"streampca-load-{token}", first, stop)
+            graph[key] = Task(key, job.merger.load, node)
+        elif stop - first == 1:
+            key, part = (f"streampca-part-{token}", first, stop), job.parts[first]
+            spans = List(*(DataNode(None, span) if isinstance(span, Span) else span for span in part.spans))
+            argument = DataNode(None, part.argument)
+            graph[key] = Task(key, launch, _run_part, job.merger, node, TaskRef(function), argument, spans)
+            amounts[key] = part.amount
+        else:
+            key, middle = (
+                (f"streampca-merge-{token}", first, stop),
+                first + 2 ** ((stop - first - 1).bit_length() - 1),
+            )
+            graph[key] = Task(
+                key, job.merger.merge, node, TaskRef(add(first, middle)), TaskRef(add(middle, stop))
+            )
+        return key
+
+    return graph, amounts, add(0, len(job.parts))
+
+
+def _run_part(
+    merger: Merger, node: Node, function: Function, argument: Any, spans: list[Span], report: Report
+) -> Outcome:
+    began = time.monotonic()
+    outcome = function(argument, spans, report)
+    return merger.keep(node, replace(outcome, seconds=time.monotonic() - began))

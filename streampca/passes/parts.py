@@ -11,7 +11,8 @@ import numpy as np
 from streampca.blocks import Array, Tile, as_dense, is_sparse
 from streampca.errors import BadCellError
 from streampca.missing import Gaps
-from streampca.passes.graph import Outcome, Report, Work
+from streampca.passes.checkpoints import Outcome
+from streampca.passes.graph import Report, Work
 from streampca.passes.tiles import ColumnTiles, RowTiles
 from streampca.planner import Cost, Sizes
 from streampca.regions import Shape, boxes, extent, grow
@@ -22,12 +23,8 @@ from streampca.stored import Span
 CACHED_LENGTH = 4096
 
 
-class Mergeable(Protocol):
-    def merge(self, other: Any) -> Any:
-        """The result for this part followed by `other`'s. It changes neither, since tasks may run twice."""
-
-
-Result = TypeVar("Result", bound=Mergeable, covariant=True)
+# A dataclass whose `merge(other)` adds the next part's result. It changes neither: tasks may run twice.
+Result = TypeVar("Result", covariant=True)
 
 
 class Accumulator(Protocol[Result]):

@@ -8,7 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from streampca.passes.graph import Outcome, Report, Work
+from streampca.blocks import float_type
+from streampca.passes.checkpoints import Outcome
+from streampca.passes.graph import Report, Work
 from streampca.planner import BOX_BYTES
 from streampca.readers.chunks import regular_edges
 from streampca.readers.dask_array import DaskArray
@@ -28,7 +30,7 @@ def scratch_bytes(array: StoredArray, axis: int) -> int:
     if not isinstance(array, SparseArray):
         return array.nbytes if _needs_decoding(array) else 0
     decoded = sum(scratch_bytes(member, 0) for member in array.members.values())
-    regrouped = array.n_stored * (array.dtype.itemsize + 8) + 8 * (array.shape[axis] + 1)
+    regrouped = array.n_stored * (float_type(array.dtype).itemsize + 8) + 8 * (array.shape[axis] + 1)
     return decoded + (array.major != axis) * regrouped
 
 
@@ -55,7 +57,9 @@ class Staging:
         if not isinstance(array, SparseArray):
             return self._decode(array, self.sample_axis)
         members: dict[str, Any] = {name: self._decode(member, 0) for name, member in array.members.items()}
-        array = replace(array, **members)
+        array = replace(
+            array, **members, paths=tuple(path for each in members.values() for path in each.paths)
+        )
         if array.major == self.streamed_axis:
             return array
         regrouping = Regrouping.of(array, self.streamed_axis, self._new_file(), self.memory)

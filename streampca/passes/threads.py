@@ -5,7 +5,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from streampca.blas import blas_threads
-from streampca.passes.graph import Outcome, Pass, Progress, build_graph
+from streampca.passes.checkpoints import Outcome
+from streampca.passes.graph import Pass, Progress, build_graph
 from streampca.resources import Resources
 
 
@@ -16,7 +17,9 @@ class Threads:
     def run(self, job: Pass, progress: Progress | None) -> Outcome:
         from dask.threaded import get
 
-        total, done = sum(part.amount for part in job.parts), 0
+        graph, amounts, root = build_graph(job, lambda function, *arguments: function(*arguments, report))
+        total = job.amount
+        done = total - sum(amounts.values())
         lock, stopped = threading.Lock(), threading.Event()
 
         def report(amount: int) -> None:
@@ -29,7 +32,6 @@ class Threads:
                     progress(job.label, done, total)
 
         report(0)
-        graph, _, root = build_graph(job, lambda function, *arguments: function(*arguments, report))
         # BLAS gets only the cores that parts leave idle.
         spare = self.resources.threads // min(job.threads, len(job.parts))
         with blas_threads(spare), ThreadPoolExecutor(job.threads, "streampca") as pool:

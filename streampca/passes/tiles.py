@@ -1,8 +1,10 @@
 """From stored arrays to tiles of about equal size, of whole rows or of whole columns."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -10,16 +12,16 @@ import numpy as np
 
 from streampca.blocks import Tile, as_dense, is_sparse
 from streampca.missing import mark_gaps
-from streampca.planner import Sizes
+from streampca.planner import READ_AHEAD, Sizes
 from streampca.regions import Region, Shape, boxes, extent, grow, narrowed, with_item, within, without_item
-from streampca.stored import Span, StoredArray
+from streampca.stored import REQUEST_BYTES, Read, Span, StoredArray
 from streampca.units import MIB
 
 MOST_OPEN_FILES = 32
 
 
 class RowTiles:
-    """Hands `take` each tile with its first row. Unlike a generator, it holds no block between reads."""
+    """Hands `take` each tile with its first row."""
 
     def __init__(self, axis: int, sizes: Sizes, take: Callable[[int, Tile], None]) -> None:
         self._absent = 0
@@ -46,20 +48,42 @@ class RowTiles:
         self._row += tile.shape[0]
 
     def _read_span(self, span: Span) -> None:
-        array, start, end = span.array, span.region[self._axis].start, span.region[self._axis].stop
-        read: Any
-        with array.open() as read:
-            while start < end:
-                stop = min(end, start + self._tile_rows)
-                if array.n_stored is not None:
-                    stop = read.reach(start, stop, self._entries)
-                elif stop < end and (stop := array.chunk_start(self._axis, stop)) == start and array.chunks:
-                    stop = min(end, start + array.chunks[self._axis])
-                block, absent = read(narrowed(span.region, self._axis, start, stop))
+        array = span.array
+        with array.open() as read, closing(self._blocks(span, read)) as blocks:
+            for block, absent in blocks:
                 self._absent += absent
                 self._cut(_samples_first(block, self._axis), array)
                 del block
-                start = stop
+
+    def _blocks(self, span: Span, read: Read) -> Generator[tuple[Tile, int], None, None]:
+        regions = self._regions(span, read)
+        if not span.array.is_remote:
+            yield from map(read, regions)
+            return
+        # A sparse reader keeps its place, so only one thread may use it.
+        is_sparse_array = span.array.n_stored is not None
+        ahead: deque[Future[tuple[Tile, int]]] = deque()
+        with ThreadPoolExecutor(1 if is_sparse_array else READ_AHEAD) as pool:
+            for region in list(regions) if is_sparse_array else regions:
+                ahead.append(pool.submit(read, region))
+                if len(ahead) > READ_AHEAD:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def _regions(self, span: Span, read: Any) -> Iterator[Region]:
+        array, start, end = span.array, span.region[self._axis].start, span.region[self._axis].stop
+        rows = self._tile_rows
+        if array.is_remote and array.n_stored is None:
+            rows = max(rows, REQUEST_BYTES * array.shape[self._axis] // array.nbytes)
+        while start < end:
+            stop = min(end, start + rows)
+            if array.n_stored is not None:
+                stop = read.reach(start, stop, self._entries)
+            elif stop < end and (stop := array.chunk_start(self._axis, stop)) <= start and array.chunks:
+                stop = min(end, stop + array.chunks[self._axis])
+            yield narrowed(span.region, self._axis, start, stop)
+            start = stop
 
     def _cut(self, block: Tile, array: StoredArray) -> None:
         if is_sparse(block):

@@ -1,8 +1,10 @@
 """AnnData's conventions in a tree of arrays: sparse groups, the default matrix, and the names of its axes."""
 
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from streampca.readers.containers import choose_array
@@ -29,6 +31,8 @@ class Tree(Protocol):
 
     def is_array(self, key: str) -> bool: ...
 
+    def is_text(self, key: str) -> bool: ...
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of every array and sparse group."""
 
@@ -39,7 +43,7 @@ class Tree(Protocol):
 
 
 def open_in_tree(tree: Tree, var: str | None) -> StoredArray:
-    is_anndata = all(tree.attributes(table) is not None for table in ("obs", "var"))
+    is_anndata = is_annotated(tree)
     key = _choose(tree, var, is_anndata)
     if form := sparse_form(tree.attributes(key) or {}):
         label, shape = f"{tree.label} ({key})", sparse_shape(tree.attributes(key) or {})
@@ -47,10 +51,29 @@ def open_in_tree(tree: Tree, var: str | None) -> StoredArray:
         array: StoredArray = replace(matrix, name=key.rpartition("/")[2] or None)
     else:
         array = tree.array(key)
-    tables = next((each for pattern, each in AXIS_TABLES.items() if re.fullmatch(pattern, key)), None)
-    if not (is_anndata and tables and len(array.shape) == 2):
+    if len(array.shape) != 2:
         return array
-    return replace(array, names=tuple(_index(tree, table) if table else None for table in tables))
+    if is_anndata and (tables := axis_tables(key)):
+        return replace(
+            array, name=key, names=tuple(_index(tree, table) if table else None for table in tables)
+        )
+    # As in xarray, an array of text that is named after a dimension holds its labels.
+    coordinates = [f"{key.rpartition('/')[0]}/{name}".lstrip("/") for name in array.dimensions or ()]
+    names = tuple(tree.names(each) if key and tree.is_text(each) else None for each in coordinates)
+    return replace(array, names=names) if any(names) else array
+
+
+def axis_tables(key: str) -> tuple[str, str | None] | None:
+    return next((tables for pattern, tables in AXIS_TABLES.items() if re.fullmatch(pattern, key)), None)
+
+
+def is_other_matrix(key: str | None) -> bool:
+    """Whether `key` names one of AnnData's matrices, but not the default one."""
+    return bool(key and key != "X" and axis_tables(key))
+
+
+def is_annotated(tree: Tree) -> bool:
+    return all(tree.attributes(table) is not None for table in ("obs", "var"))
 
 
 def sparse_form(attributes: Mapping[str, Any]) -> str | None:
@@ -84,5 +107,12 @@ def _index(tree: Tree, table: str) -> Names | None:
     if (column := (tree.attributes(table) or {}).get("_index")) is None:
         return None
     key = f"{table}/{_as_text(column)}"
+    if tree.is_array(f"{key}/codes"):
+        return partial(_categorical, tree.names(f"{key}/codes"), tree.names(f"{key}/categories"))
     # Text that may be missing is a group of values and a mask.
-    return next((tree.names(each) for each in (key, f"{key}/values") if tree.is_array(each)), None)
+    return tree.names(key if tree.is_array(key) else f"{key}/values")
+
+
+def _categorical(codes: Names, categories: Names, start: int, stop: int) -> list[str]:
+    labels = [*categories(0, sys.maxsize), ""]  # a missing one has the code −1
+    return [labels[int(code)] for code in codes(start, stop)]

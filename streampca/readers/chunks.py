@@ -9,8 +9,9 @@ import numpy as np
 
 from streampca.blocks import Array
 from streampca.errors import reading
+from streampca.files import OVERLAP, overlapped
 from streampca.regions import Region, Shape, extent
-from streampca.stored import Read, StoredArray
+from streampca.stored import REQUEST_BYTES, Read, StoredArray
 from streampca.units import MIB
 
 # An uncompressed chunk above this size is read in pieces.
@@ -35,29 +36,51 @@ def chunk_reader(
     edges: Edges | None = None,
 ) -> Read:
     grid = edges or regular_edges(array.shape, array.chunks or array.shape)
+    threads = min(OVERLAP, max(1, REQUEST_BYTES // max(1, array.chunk_bytes))) if array.is_remote else 1
 
     def read(region: Region) -> tuple[Array, int]:
         overlaps = [_overlaps(span, each) for span, each in zip(region, grid, strict=True)]
         is_one_chunk = all(len(each) == 1 for each in overlaps)
         out = np.empty(0 if is_one_chunk else extent(region), array.dtype)
-        absent = 0
-        for overlap in product(*overlaps):
+
+        def place(overlap: tuple[tuple[int, slice, slice], ...]) -> int:
+            nonlocal out
             index, in_chunk, in_region = zip(*overlap, strict=True)
             try:
                 piece = load(index, in_chunk)
             except Exception:  # naming every chunk beforehand would slow down small ones
                 with reading(f"{array.label}: chunk {name_chunk(index)}"):
                     raise
+            is_absent = piece is None and not any(span.start for span in in_chunk)
             if piece is None:
-                absent += not any(span.start for span in in_chunk)
                 piece = np.broadcast_to(np.array(fill, array.dtype), extent(in_chunk))
             if is_one_chunk:
-                return piece, absent
-            out[in_region] = piece
-            del piece
+                out = piece
+            else:
+                out[in_region] = piece
+            return is_absent
+
+        pieces = product(*overlaps)
+        absent = sum(
+            map(place, pieces) if is_one_chunk or threads == 1 else overlapped(place, pieces, threads)
+        )
         return out, absent
 
     return read
+
+
+def codec_decoder(settings: dict[str, Any]) -> Callable[[Any], Any]:
+    import numcodecs
+
+    decode = numcodecs.get_codec(settings).decode
+
+    def decode_blosc(data: Any) -> Any:
+        # Blosc trusts the length in its header, and would read past the end of a truncated chunk.
+        if len(data) < max(16, int.from_bytes(bytes(data[12:16]), "little")):
+            raise EOFError("it is shorter than its header says")
+        return decode(data)
+
+    return decode_blosc if settings["id"] == "blosc" else decode
 
 
 def chunk_region(shape: Shape, edges: Edges, index: ChunkIndex) -> Region:

@@ -1,7 +1,6 @@
 """What formats with several arrays and attributes have in common."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from streampca.errors import InputError
 MOST_LISTED = 8
 
 
-def choose_array(path: Path | str, shapes: Mapping[str, tuple[int, ...]], var: str | None) -> str:
+def choose_array(path: str, shapes: Mapping[str, tuple[int, ...]], var: str | None) -> str:
     """The array named `var`, or else the only one that could hold samples and features."""
     if var is not None and var.strip("/") in shapes:
         return var.strip("/")

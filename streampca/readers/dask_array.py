@@ -2,7 +2,9 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -16,9 +18,6 @@ from streampca.readers.sparse import from_sparse
 from streampca.regions import Region
 from streampca.stored import Span, StoredArray
 
-# The share of cells that sparse Dask blocks are taken to store, since only computing them would tell.
-ASSUMED_DENSITY = 0.1
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DaskArray(StoredArray):
@@ -27,13 +26,20 @@ class DaskArray(StoredArray):
     values: Any
     edges: list[list[int]]  # of the chunks, along each axis
     keys: Array
+    density: Callable[[], float] | None  # of sparse blocks
 
     is_lazy = True
 
     @property
     def n_stored(self) -> int | None:
-        is_sparse_table = is_sparse(self.values._meta) and len(self.shape) == 2
-        return math.ceil(ASSUMED_DENSITY * math.prod(self.shape)) if is_sparse_table else None
+        return None if self.density is None else math.ceil(self.density() * math.prod(self.shape))
+
+    @property
+    def chunk_bytes(self) -> int:
+        cell_bytes = (
+            self.dtype.itemsize if self.density is None else self.density() * (self.dtype.itemsize + 4)
+        )
+        return math.ceil(math.prod(self.values.chunksize) * cell_bytes)
 
     def chunk_start(self, axis: int, row: int) -> int:
         return self.edges[axis][bisect_right(self.edges[axis], row) - 1]
@@ -75,7 +81,18 @@ def from_dask(array: Any, label: str) -> DaskArray:
         values=array,
         edges=[[0, *accumulate(sizes)] for sizes in array.chunks],
         keys=keys,
+        density=cache(partial(_sample_density, array))
+        if is_sparse(array._meta) and array.ndim == 2
+        else None,
     )
+
+
+def _sample_density(array: Any) -> float:
+    """Only computing a block tells how much it stores, so the largest stands for all."""
+    from dask.delayed import delayed
+
+    block = array.blocks[tuple(int(np.argmax(sizes)) for sizes in array.chunks)]
+    return delayed(getattr)(block.to_delayed()[0, 0], "nnz").compute() / block.size
 
 
 def _join_chunks(share: tuple[dict[str, Any], Region, int], grid: tuple[int, ...], chunks: list[Any]) -> Span:

@@ -1,7 +1,7 @@
 """HDF5 data sets. h5py holds one global lock, so common filters are undone here, in parallel."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,9 @@ import numpy as np
 
 from streampca.blocks import Array
 from streampca.errors import InputError, reading
+from streampca.files import Place
 from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
-from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader
+from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, codec_decoder
 from streampca.readers.containers import missing_markers
 from streampca.readers.hdf5_virtual import count_absent, find_sources
 from streampca.readers.raw import RawArray
@@ -36,12 +37,7 @@ def _unshuffle(data: Any, size: int, itemsize: int) -> Array:
 
 
 def _numcodecs(name: str) -> Callable[[Any, int, int], Any]:
-    def decode(data: Any, size: int, itemsize: int) -> Any:
-        import numcodecs
-
-        return numcodecs.get_codec({"id": name}).decode(data)
-
-    return decode
+    return lambda data, size, itemsize: codec_decoder({"id": name})(data)
 
 
 # By the identifiers that The HDF Group registers.
@@ -50,15 +46,15 @@ DECODERS = {1: _inflate, 2: _unshuffle, 32001: _numcodecs("blosc"), 32015: _numc
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Hdf5Array(StoredArray):
-    file: Path
+    file: Place
     key: str
     absent: int  # unwritten pieces, for the layouts where a read can't tell
 
     @contextmanager
     def open(self) -> Iterator[Read]:
-        with reading(self.label):
-            file = h5py.File(self.file, "r", rdcc_nbytes=0)
-        with file:
+        with ExitStack() as cleanup:
+            with reading(self.label):
+                file = cleanup.enter_context(_open_file(self.file))
             dataset = file[self.key]
             _load_filters(self.label, dataset)
             yield (
@@ -79,12 +75,10 @@ class Hdf5Array(StoredArray):
 
         def load(index: ChunkIndex, region: Region) -> Array | None:
             corner = tuple(at * step for at, step in zip(index, chunks, strict=True))
-            try:
-                skipped, data = dataset.id.read_direct_chunk(corner)
-            except Exception:
-                if dataset.id.get_chunk_info_by_coord(corner).byte_offset is None:
-                    return None
-                raise
+            if not (stored := self._read_stored(dataset, corner)):
+                return None
+            skipped, data = stored
+            del stored
             if not is_direct:
                 del data
                 return dataset[within(tuple(map(slice, corner, corner)), region)]
@@ -95,9 +89,25 @@ class Hdf5Array(StoredArray):
 
         return chunk_reader(self, load, dataset.fillvalue)
 
+    def _read_stored(self, dataset: h5py.Dataset, corner: tuple[int, ...]) -> tuple[int, Any] | None:
+        """The mask of skipped filters and the bytes of a chunk, unless it is absent."""
+        try:
+            return dataset.id.read_direct_chunk(corner)
+        except Exception:
+            if dataset.id.get_chunk_info_by_coord(corner).byte_offset is None:
+                return None
+            raise
 
-def open_array(path: Path, var: str | None) -> StoredArray:
-    with h5py.File(path, "r") as file:
+
+@contextmanager
+def _open_file(path: Place) -> Iterator[h5py.File]:
+    with ExitStack() as cleanup:
+        source = path if isinstance(path, Path) else cleanup.enter_context(path.open())
+        yield cleanup.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
+
+
+def open_array(path: Place, var: str | None) -> StoredArray:
+    with _open_file(path) as file:
         return open_in_tree(Hdf5Tree(file, str(path), (path.absolute(),)), var)
 
 
@@ -105,13 +115,16 @@ def open_array(path: Path, var: str | None) -> StoredArray:
 class Hdf5Tree:
     group: h5py.Group
     label: str
-    paths: tuple[Path, ...]
+    paths: tuple[Place, ...]
 
     def attributes(self, key: str) -> Mapping[str, Any] | None:
         return None if (node := self.group.get(key or ".")) is None else node.attrs
 
     def is_array(self, key: str) -> bool:
         return isinstance(self.group.get(key or "."), h5py.Dataset)
+
+    def is_text(self, key: str) -> bool:
+        return self.is_array(key) and self.group[key].ndim == 1 and self.group[key].dtype.kind in "OS"
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = {}
@@ -133,11 +146,22 @@ class Hdf5Tree:
     def names(self, key: str) -> Names:
         dataset = self.group[key]
         _load_filters(self.label, dataset)
-        return partial(_read_names, Path(dataset.file.filename).absolute(), dataset.name)
+        return partial(_read_names, _file_of(dataset, self.paths), dataset.name)
 
 
-def _read_names(path: Path, key: str, start: int, stop: int) -> list[str]:
-    with reading(f"{path} ({key})"), h5py.File(path, "r") as file:
+def _file_of(dataset: h5py.Dataset, paths: tuple[Place, ...]) -> Place:
+    """On disk that may be another file, behind an external link."""
+    if not paths or isinstance(paths[0], Path):
+        return Path(dataset.file.filename).absolute()
+    if dataset.is_virtual:
+        raise InputError(
+            f"{paths[0]} holds a virtual data set, which HDF5 reads only from disk. Pass its sources."
+        )
+    return paths[0]
+
+
+def _read_names(path: Place, key: str, start: int, stop: int) -> list[str]:
+    with reading(f"{path} ({key})"), _open_file(path) as file:
         return list_names(file[key][start:stop])
 
 
@@ -152,8 +176,8 @@ def can_reopen(file: h5py.File) -> bool:
         return False
 
 
-def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Path, ...] = ()) -> StoredArray:
-    file = Path(dataset.file.filename).absolute()  # another file, behind an external link
+def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...] = ()) -> StoredArray:
+    file = _file_of(dataset, paths)
     _load_filters(label, dataset)
     sources = list(find_sources(dataset, label))
     fields: dict[str, Any] = {

@@ -1,14 +1,14 @@
 """NumPy's .npy files."""
 
-from pathlib import Path
 from typing import IO, Any
 
 from numpy.lib import format as npy_format
 
+from streampca.files import Place
 from streampca.readers.raw import RawArray
 
 
-def open_array(path: Path, var: str | None) -> RawArray:
+def open_array(path: Place, var: str | None) -> RawArray:
     file = path.absolute()
     with file.open("rb") as stream:
         return RawArray(label=str(path), paths=(file,), file=file, **read_header(stream))

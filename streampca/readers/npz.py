@@ -11,10 +11,11 @@ import numpy as np
 
 from streampca.blocks import Array
 from streampca.errors import reading, writing
+from streampca.files import Place
 from streampca.readers.chunks import ChunkIndex, chunk_reader
 from streampca.readers.containers import choose_array
 from streampca.readers.npy import read_header
-from streampca.readers.raw import RawArray, stored_offset
+from streampca.readers.raw import RawArray, open_zip, stored_offset
 from streampca.readers.sparse import describe_sparse
 from streampca.regions import Region
 from streampca.stored import Read, StoredArray
@@ -58,14 +59,14 @@ class ZippedArray(StoredArray):
     def _member(self) -> Iterator[IO[bytes]]:
         with (
             reading(self.label),
-            zipfile.ZipFile(self.paths[0]) as archive,
+            open_zip(self.paths[0]) as archive,
             archive.open(f"{self.name}.npy") as stream,
         ):
             yield stream
 
 
-def open_array(path: Path, var: str | None) -> StoredArray:
-    with zipfile.ZipFile(path) as archive:
+def open_array(path: Place, var: str | None) -> StoredArray:
+    with open_zip(path) as archive:
         headers = {}
         for member in archive.namelist():
             if member.endswith(".npy"):
@@ -73,11 +74,11 @@ def open_array(path: Path, var: str | None) -> StoredArray:
                     headers[member.removesuffix(".npy")] = read_header(stream)
         if var is None and {"format", "data", "shape"} <= headers.keys():
             return _open_sparse(path, archive, headers)
-        name = choose_array(path, {name: header["shape"] for name, header in headers.items()}, var)
+        name = choose_array(str(path), {name: header["shape"] for name, header in headers.items()}, var)
         return _open_member(path, archive, name, headers[name])
 
 
-def _open_member(path: Path, archive: zipfile.ZipFile, name: str, header: dict[str, Any]) -> StoredArray:
+def _open_member(path: Place, archive: zipfile.ZipFile, name: str, header: dict[str, Any]) -> StoredArray:
     file, entry = path.absolute(), archive.getinfo(f"{name}.npy")
     fields: dict[str, Any] = {"label": f"{path} ({name})", "name": name, "paths": (file,), **header}
     if entry.file_size <= SMALL_MEMBER_BYTES:
@@ -88,7 +89,7 @@ def _open_member(path: Path, archive: zipfile.ZipFile, name: str, header: dict[s
     return RawArray(file=file, **fields)
 
 
-def _open_sparse(path: Path, archive: zipfile.ZipFile, headers: dict[str, Any]) -> StoredArray:
+def _open_sparse(path: Place, archive: zipfile.ZipFile, headers: dict[str, Any]) -> StoredArray:
     """What `scipy.sparse.save_npz` writes."""
     form, shape = (np.load(archive.open(f"{name}.npy")) for name in ("format", "shape"))
     return describe_sparse(

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from streampca.blocks import as_numpy, is_instance, is_sparse
 from streampca.errors import InputError, reading
-from streampca.readers.annotated import list_names, sparse_form, sparse_shape
+from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
 from streampca.readers.containers import choose_array, missing_markers
 from streampca.readers.dask_array import from_dask
 from streampca.readers.raw import RawArray
@@ -26,26 +27,53 @@ def wrap_object(item: Any, label: str, var: str | None) -> StoredArray:
     with reading(label):
         if is_instance(item, "anndata", "AnnData"):
             return _from_anndata(item, label, var)
+        if _is_group(item) and "obs" in item and "var" in item:
+            return _from_annotated_group(item, label, var)
         if is_instance(item, "xarray", "Dataset") or (_is_group(item) and not sparse_form(item.attrs)):
             item = item[var if var and var in item else choose_array(label, dict(_shapes(item)), var)]
         stored = _describe(item, label)
         return replace(stored, paths=(*stored.paths, *_files_behind(item)))
 
 
-def anndata_matrix(data: Any, label: str, var: str | None) -> Any:
-    name = "X" if var is None else var.removeprefix("layers/")
-    if (matrix := data.X if name == "X" else data.layers.get(name)) is None:
-        choices = ", ".join(["X"] * (data.X is not None) + [name for name in data.layers if name])
+def anndata_matrix(data: Any, label: str, var: str | None) -> tuple[str, Any, Any]:
+    """Its key as in a file, its values, and the names of its columns."""
+    matrices = {"X": (lambda: data.X, data.var_names)}
+    matrices |= {
+        f"layers/{name}": (partial(data.layers.get, name), data.var_names) for name in data.layers if name
+    }
+    matrices |= {f"obsm/{name}": (partial(data.obsm.get, name), None) for name in data.obsm}
+    if data.raw is not None:
+        matrices["raw/X"] = (lambda: data.raw.X, data.raw.var_names)
+    name = (var or "X").replace("raw.X", "raw/X")
+    key = name if name in matrices else f"layers/{name}"
+    if key not in matrices or (values := matrices[key][0]()) is None:
+        choices = ", ".join(each for each in matrices if each != key)
         raise InputError(f"{label} has no matrix named {name!r}. Choose one with var=: {choices}.")
-    return matrix
+    return key, values, matrices[key][1]
 
 
 def _from_anndata(data: Any, label: str, var: str | None) -> StoredArray:
-    def names_in(index: Any) -> Names:
-        return lambda start, stop: list_names(np.asarray(index[start:stop]))
+    key, values, columns = anndata_matrix(data, label, var)
+    names = (_names_in(data.obs_names), None if columns is None else _names_in(columns))
+    return replace(wrap_object(values, label, None), name=key, names=names)
 
-    stored = wrap_object(anndata_matrix(data, label, var), label, None)
-    return replace(stored, names=(names_in(data.obs_names), names_in(data.var_names)))
+
+def _from_annotated_group(group: Any, label: str, var: str | None) -> StoredArray:
+    """An open AnnData file, which its names are read from as from its path."""
+    if is_instance(group, "h5py", "Group"):
+        from streampca.readers.hdf5 import Hdf5Tree, can_reopen
+
+        if can_reopen(group.file):
+            return open_in_tree(Hdf5Tree(group, label, ()), var)
+    elif root := getattr(group.store, "root", None):
+        from streampca.readers.zarr_store import open_array
+
+        return open_array(Path(root, group.path), var)
+    raise InputError(f"{label} holds AnnData. Pass its path, or read it with anndata and pass that.")
+
+
+def _names_in(index: Any) -> Names:
+    return lambda start, stop: list_names(np.asarray(index[start:stop]))
 
 
 def _is_group(item: Any) -> bool:
@@ -144,8 +172,13 @@ def _from_xarray(array: Any, label: str) -> StoredArray:
         stored: StoredArray = from_dask(array.data, label)
     else:  # slicing keeps a file-backed variable lazy
         stored = SlicedArray(label=label, shape=array.shape, dtype=array.dtype, values=array.variable)
+    indexes = [array.indexes.get(name) for name in array.dims] if array.ndim == 2 else []
+    names = tuple(
+        None if each is None or each.inferred_type != "string" else _names_in(each) for each in indexes
+    )
     return replace(
         stored,
+        names=names if any(names) else (),
         name=None if array.name is None else str(array.name),
         dimensions=tuple(map(str, array.dims)),
         orders=tuple(_order(array.indexes[name]) if name in array.indexes else "" for name in array.dims),

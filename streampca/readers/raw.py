@@ -1,35 +1,41 @@
 """Uncompressed values at a known place in a file. They are read, since mapped pages count as resident."""
 
-import os
 import struct
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streampca import files
 from streampca.blocks import Array
 from streampca.errors import InputError, reading, writing
-from streampca.regions import Region, extent
-from streampca.stored import Read, StoredArray
+from streampca.files import Place, ReadRuns
+from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region, regular_edges
+from streampca.regions import Region, extent, grow, within
+from streampca.stored import REQUEST_BYTES, Read, StoredArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RawArray(StoredArray):
-    file: Path
+    file: Place
     offset: int
     is_fortran: bool = False
 
     def __post_init__(self) -> None:
-        size, expected = self.file.stat().st_size, self.offset + self.nbytes
+        size, expected = files.size(self.file), self.offset + self.nbytes
         if size < expected and not self.dtype.hasobject:
             raise InputError(
                 f"{self.label} is truncated: it has {size} bytes, but shape {self.shape} needs "
                 f"{expected}. Copy or write it again."
             )
+        if self.is_remote and self.nbytes:
+            # A request has a fixed cost, so contiguous runs count as chunks, and other regions are staged.
+            order, cells = -1 if self.is_fortran else 1, REQUEST_BYTES // self.dtype.itemsize
+            object.__setattr__(self, "chunks", _slab(self.shape[::order], cells)[::order])
 
     @contextmanager
     def open(self) -> Iterator[Read]:
@@ -37,19 +43,30 @@ class RawArray(StoredArray):
 
         def read(region: Region) -> tuple[Array, int]:
             with reading(self.label):
-                box = read_box(file.fileno(), self.offset, self.shape[::order], self.dtype, region[::order])
+                box = read_box(runs, self.offset, self.shape[::order], self.dtype, region[::order])
             return box.T if self.is_fortran else box, 0
 
-        with reading(self.label):
-            file = self.file.open("rb", buffering=0)
-        with file:
-            yield read
+        def load(index: ChunkIndex, region: Region) -> Array:
+            edges = regular_edges(self.shape, self.chunks or self.shape)
+            return read(within(chunk_region(self.shape, edges, index), region))[0]
+
+        with ExitStack() as cleanup:
+            with reading(self.label):
+                runs = cleanup.enter_context(files.open_runs(self.file))
+            yield chunk_reader(self, load) if self.chunks else read
+
+
+def _slab(shape: tuple[int, ...], cells: int) -> tuple[int, ...]:
+    """A box of up to `cells` that is contiguous in C order."""
+    box = grow((1,) * len(shape), shape, cells)
+    cut = max((axis for axis, size in enumerate(shape) if box[axis] < size), default=0)
+    return (1,) * cut + box[cut:]
 
 
 def read_box(
-    descriptor: int, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], region: Region
+    read_runs: ReadRuns, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], region: Region
 ) -> Array:
-    """A region of the C-ordered array at `offset`, with one system call for each contiguous run."""
+    """A region of the C-ordered array at `offset`, with one read for each contiguous run."""
     out = np.empty(extent(region), dtype)
     if not out.size:
         return out
@@ -59,21 +76,8 @@ def read_box(
     for axis, span in enumerate(region):
         stop = span.stop if axis < run_axis else span.start + 1
         starts = np.add.outer(starts * shape[axis], np.arange(span.start, stop)).reshape(-1)
-    runs = out.reshape(len(starts), -1).view(np.uint8)
-    length = runs.shape[1]
-    for run, start in zip(runs, (offset + starts * dtype.itemsize).tolist(), strict=True):
-        if os.preadv(descriptor, [run.data], start) != length:
-            read_exactly(descriptor, run, start)
+    read_runs(out.reshape(len(starts), -1).view(np.uint8), (offset + starts * dtype.itemsize).tolist())
     return out
-
-
-def read_exactly(descriptor: int, out: Array, offset: int) -> None:
-    done = 0
-    while done < len(out):
-        count = os.preadv(descriptor, [out[done:].data], offset + done)
-        if not count:
-            raise EOFError(f"the file ends at byte {offset + done}")
-        done += count
 
 
 def reserve(path: Path, size: int) -> Path:
@@ -83,9 +87,14 @@ def reserve(path: Path, size: int) -> Path:
     return path
 
 
-def stored_offset(path: Path, entry: zipfile.ZipInfo) -> int:
+@contextmanager
+def open_zip(path: Place) -> Iterator[zipfile.ZipFile]:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        yield archive
+
+
+def stored_offset(path: Place, entry: zipfile.ZipInfo) -> int:
     """Where an uncompressed zip member's bytes start."""
     # Its local header is 30 bytes, ending in the lengths of two fields that follow it.
-    with path.open("rb") as file:
-        file.seek(entry.header_offset + 26)
-        return entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+    lengths: Any = files.fetch(path, slice(entry.header_offset + 26, entry.header_offset + 30))
+    return entry.header_offset + 30 + sum(struct.unpack("<HH", lengths))

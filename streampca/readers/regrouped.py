@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import Array, float_type
 from streampca.errors import writing
 from streampca.readers.raw import RawArray, reserve
-from streampca.readers.sparse import SparseArray, entry_type, index_type
+from streampca.readers.sparse import SparseArray, index_type
 
 # The memory that sorting takes for each entry in hand.
 ENTRY_BYTES = 96
@@ -37,8 +37,9 @@ class Regrouping:
         count, position = original.n_stored, index_type(max(original.shape))
         result = replace(
             original,
+            paths=(),
             major=axis,
-            data=flat("values", count, entry_type(original.dtype)),
+            data=flat("values", count, float_type(original.dtype)),
             indices=flat("positions", count, position),
             pointers=flat("starts", original.shape[axis] + 1, np.int64),
         )

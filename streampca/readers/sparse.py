@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array, Tile
+from streampca.blocks import Array, Tile, float_type
 from streampca.errors import InputError
 from streampca.readers.sliced import SlicedArray
 from streampca.regions import Region, extent, narrowed, whole, with_item
@@ -155,7 +155,8 @@ class SparseReader:
             start = stop
 
     def _values(self, start: int, stop: int) -> Array:
-        return self._data.take(start, stop).astype(entry_type(self._array.dtype), copy=False)
+        # SciPy has no float16, and repeated integers could overflow as they add up.
+        return self._data.take(start, stop).astype(float_type(self._array.dtype), copy=False)
 
     def _line_starts(self, start: int, stop: int) -> Array:
         pointers = self._pointers.take(start, stop + 1).astype(np.int64)
@@ -171,11 +172,6 @@ class SparseReader:
     def _newly_absent(self) -> int:
         before, self._absent = self._absent, self.absent
         return self._absent - before
-
-
-def entry_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """SciPy has no float16, nor the other byte order."""
-    return np.dtype(np.float32 if dtype.char == "e" else dtype.char)
 
 
 def index_type(size: int) -> np.dtype[Any]:

@@ -1,9 +1,8 @@
 """Chunks decoded to scratch space, where any region can be read without the rest of its chunks."""
 
 import math
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from streampca.blocks import Array, as_dense, copy_into
 from streampca.errors import reading, writing
+from streampca.files import open_runs
 from streampca.readers.chunks import ChunkIndex, Edges, chunk_reader, chunk_region
 from streampca.readers.raw import read_box
 from streampca.regions import Region, extent, without_item
@@ -49,15 +49,13 @@ class StagedArray(StoredArray):
         def load(index: ChunkIndex, region: Region) -> Array:
             box = chunk_region(self.shape, self.edges, index)
             shape = extent(samples_first(box))
-            piece = read_box(descriptor, self._offset(box), shape, self.dtype, samples_first(region))
+            piece = read_box(runs, self._offset(box), shape, self.dtype, samples_first(region))
             return np.moveaxis(piece, 0, self.axis) if self.axis else piece
 
-        with reading(str(self.file)):
-            descriptor = os.open(self.file, os.O_RDONLY)
-        try:
+        with ExitStack() as cleanup:
+            with reading(str(self.file)):
+                runs = cleanup.enter_context(open_runs(self.file))
             yield chunk_reader(self, load, name_chunk=lambda index: f"in {self.file}", edges=self.edges)
-        finally:
-            os.close(descriptor)
 
     def _offset(self, box: Region) -> int:
         sizes = extent(box)

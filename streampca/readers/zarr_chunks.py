@@ -3,23 +3,24 @@
 zarr's own reads run on a shared event loop, copy each chunk, and can't tell an absent chunk from a full one.
 """
 
-import os
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import deflate
 import google_crc32c
-import numcodecs
 import numpy as np
 from numcodecs.compat import ensure_contiguous_ndarray
 
+from streampca import files
 from streampca.blocks import Array
-from streampca.readers.chunks import ChunkIndex
-from streampca.readers.raw import read_box, read_exactly, stored_offset
+from streampca.files import Place
+from streampca.readers.chunks import ChunkIndex, codec_decoder
+from streampca.readers.raw import open_zip, read_box, stored_offset
 from streampca.regions import Region
 
 # Gives a key's bytes, or a slice of them, or None where the key is absent.
@@ -30,21 +31,12 @@ ABSENT = 2**64 - 1  # in a shard's index
 
 
 @contextmanager
-def open_files(store: Path, prefix: str) -> Iterator[Fetch]:
+def open_files(store: Place, prefix: str, is_folder: bool) -> Iterator[Fetch]:
     """The keys under `prefix` in a folder or a zip file."""
+    folder = store / prefix
 
     def from_folder(key: str, part: slice | None) -> Array | None:
-        try:
-            descriptor = os.open(os.path.join(store, prefix, key), os.O_RDONLY)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        try:
-            start, stop, _ = (part or slice(None)).indices(os.fstat(descriptor).st_size)
-            data = np.empty(max(0, stop - start), np.uint8)
-            read_exactly(descriptor, data, start)
-        finally:
-            os.close(descriptor)
-        return data
+        return files.fetch(f"{folder}/{key}" if isinstance(folder, Path) else folder / key, part)
 
     def from_zip(key: str, part: slice | None) -> Array | None:
         try:
@@ -54,15 +46,19 @@ def open_files(store: Path, prefix: str) -> Iterator[Fetch]:
         start, stop, _ = (part or slice(None)).indices(entry.file_size)
         if part and entry.compress_type == zipfile.ZIP_STORED:  # zipfile would read its way to `start`
             origin = stored_offset(store, entry)
-            return np.fromfile(store, np.uint8, count=max(0, stop - start), offset=origin + start)
+            return (
+                files.fetch(store, slice(origin + start, origin + stop))
+                if start < stop
+                else np.empty(0, np.uint8)
+            )
         with archive.open(entry) as stream:
             stream.seek(start)
             return np.frombuffer(stream.read(max(0, stop - start)), np.uint8)
 
-    if store.is_dir():
+    if is_folder:
         yield from_folder
     else:
-        with zipfile.ZipFile(store) as archive:
+        with open_zip(store) as archive:
             yield from_zip
 
 
@@ -88,7 +84,7 @@ class Encoding:
         """None for the rare codecs that are left to zarr."""
         if metadata["zarr_format"] == 2:
             configurations = [metadata["compressor"], *reversed(metadata["filters"] or ())]
-            steps = [numcodecs.get_codec(dict(each)).decode for each in configurations if each]
+            steps = [codec_decoder(dict(each)) for each in configurations if each]
             axes = tuple(range(len(metadata["chunks"])))
             return Encoding(steps, dtype, metadata["chunks"], axes[:: -1 if metadata["order"] == "F" else 1])
         shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
@@ -107,7 +103,7 @@ class ChunkFiles:
         self._per_file = [
             outer // inner for outer, inner in zip(metadata.shards or chunks, chunks, strict=True)
         ]
-        self._shard_indexes: dict[str, Array | None] = {}
+        self._shard_index = lru_cache(64)(self._read_shard_index)
 
     def name(self, index: ChunkIndex) -> str:
         return self._metadata.encode_chunk_key(
@@ -122,7 +118,7 @@ class ChunkFiles:
         data = (place := self._locate(index)) and self._fetch(*place)
         return None if data is None else self._encoding.decode(data)
 
-    def read_piece(self, folder: Path, index: ChunkIndex, region: Region) -> Array | None:
+    def read_piece(self, folder: Place, index: ChunkIndex, region: Region) -> Array | None:
         """A region of an uncompressed chunk, without the rest of it."""
         encoding = self._encoding
         assert encoding is not None
@@ -130,15 +126,15 @@ class ChunkFiles:
             return None
         shape = tuple(encoding.shape[axis] for axis in encoding.axes)
         region = tuple(region[axis] for axis in encoding.axes)
-        with (folder / place[0]).open("rb", buffering=0) as file:
-            piece = read_box(file.fileno(), place[1].start if place[1] else 0, shape, encoding.dtype, region)
+        with files.open_runs(folder / place[0]) as runs:
+            piece = read_box(runs, place[1].start if place[1] else 0, shape, encoding.dtype, region)
         return piece.transpose(np.argsort(encoding.axes))
 
     def _locate(self, index: ChunkIndex) -> tuple[str, slice | None] | None:
         assert self._encoding is not None
         key, part = self.name(index), None
         if self._encoding.index:
-            if (places := self._shard_index(key, self._encoding.index, self._encoding.index_bytes)) is None:
+            if (places := self._shard_index(key)) is None:
                 return None
             start, length = places[tuple(np.mod(index, self._per_file))].tolist()
             if start == ABSENT:
@@ -146,13 +142,10 @@ class ChunkFiles:
             part = slice(start, start + length)
         return key, part
 
-    def _shard_index(self, key: str, encoding: Encoding, part: slice | None) -> Array | None:
-        if key not in self._shard_indexes:
-            if len(self._shard_indexes) >= 64:
-                self._shard_indexes.clear()
-            data = self._fetch(key, part)
-            self._shard_indexes[key] = None if data is None else encoding.decode(data)
-        return self._shard_indexes[key]
+    def _read_shard_index(self, key: str) -> Array | None:
+        assert self._encoding and self._encoding.index  # noqa: PT018
+        data = self._fetch(key, self._encoding.index_bytes)
+        return None if data is None else self._encoding.index.decode(data)
 
 
 def _sharded(sharding: dict[str, Any], dtype: np.dtype[Any], shard: tuple[int, ...]) -> Encoding | None:
@@ -182,7 +175,7 @@ def _from_codecs(codecs: Sequence[Any], dtype: np.dtype[Any], shape: tuple[int, 
             case "gzip":
                 steps.append(deflate.gzip_decompress)
             case "zstd" | "blosc" as name:  # their frames describe themselves
-                steps.append(numcodecs.get_codec({"id": name}).decode)
+                steps.append(codec_decoder({"id": name}))
             case _:
                 return None
     return Encoding(steps[::-1], dtype, shape, axes)

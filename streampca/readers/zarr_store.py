@@ -2,125 +2,185 @@
 
 import base64
 import json
-import os
+import re
 import struct
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore, ZipStore
+from fsspec.implementations.zip import ZipFileSystem
+from zarr.storage import FsspecStore, LocalStore, ZipStore
 
+from streampca import files
 from streampca.blocks import Array
 from streampca.errors import InputError, reading
+from streampca.files import Place
+from streampca.packing import digest
 from streampca.readers import KIND_ATTRIBUTE, MARK_FILE
 from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
 from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, chunk_region, regular_edges
 from streampca.readers.containers import missing_markers
-from streampca.readers.zarr_chunks import ChunkFiles, Encoding, open_files
+from streampca.readers.raw import open_zip
+from streampca.readers.zarr_chunks import ChunkFiles, Encoding, Fetch, open_files
 from streampca.regions import Region, within
 from streampca.stored import Names, Read, StoredArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ZarrArray(StoredArray):
-    store: Path
+    store: Place
+    is_folder: bool
     key: str
     metadata: Any  # zarr's
     is_complete: bool  # streampca writes every chunk, so in its stores an absent one is lost data
 
+    def settled(self, axis: int, rows: int) -> tuple[int, str | None]:
+        step = (self.metadata.shards or self.metadata.chunks)[axis]
+        if not self.is_folder or not (count := rows // step):
+            return 0, None
+
+        def is_settled(name: str) -> bool:
+            position = re.findall(r"\d+", name)
+            return len(position) == len(self.shape) and int(position[axis]) < count
+
+        stamp = files.stamp([self.store / self.key], is_settled)
+        return count * step, stamp and digest(stamp, self.metadata.fill_value, self.markers)
+
     @contextmanager
     def open(self) -> Iterator[Read]:
         encoding = Encoding.of(self.metadata.to_dict(), self.dtype)
-        with open_files(self.store, self.key) as fetch, _open_store(self.store) as store:
-            files = ChunkFiles(fetch, self.metadata, encoding)
-            library = None if encoding else _open_in(store, self.key)
+        with open_files(self.store, self.key, self.is_folder) as fetch, ExitStack() as cleanup:
+            chunks = ChunkFiles(fetch, self.metadata, encoding)
+            library = (
+                None if encoding else cleanup.enter_context(_open_array(self.store, self.key, self.is_folder))
+            )
 
             edges = regular_edges(self.shape, self.metadata.chunks)
 
             def load(index: ChunkIndex, region: Region) -> Array | None:
                 if library is not None:
                     region = within(chunk_region(self.shape, edges, index), region)
-                    chunk = np.asarray(library[region]) if files.has(index) else None
+                    chunk = np.asarray(library[region]) if chunks.has(index) else None
                 elif self.chunks is None:
-                    chunk = files.read_piece(self.store / self.key, index, region)
-                elif (chunk := files.decode(index)) is not None:
+                    chunk = chunks.read_piece(self.store / self.key, index, region)
+                elif (chunk := chunks.decode(index)) is not None:
                     chunk = chunk[region]
                 if chunk is None and self.is_complete:
                     raise InputError(
-                        f"{self.label}: chunk {files.name(index)} is missing. "
+                        f"{self.label}: chunk {chunks.name(index)} is missing. "
                         "Restore the store or write it again."
                     )
                 return chunk
 
-            yield chunk_reader(self, load, self.metadata.fill_value or 0, files.name, edges)
+            yield chunk_reader(self, load, self.metadata.fill_value or 0, chunks.name, edges)
 
 
-def open_array(path: Path, var: str | None) -> StoredArray:
-    tree = ZarrTree(path, _root_key(path))
-    kind = (tree.attributes("") or {}).get(KIND_ATTRIBUTE)
-    if kind == "model" and var is None:  # easily caught by a glob, and its components look like data
-        raise InputError(
-            f"{path} is a model, not data. Leave it out of the inputs, or name an array with --var."
-        )
-    return open_in_tree(tree, "scores" if var is None and kind == "codes" else var)
+def open_array(path: Place, var: str | None) -> StoredArray:
+    root = "" if (is_folder := path.is_dir()) else min(_zipped_nodes(path), key=len)
+    with open_files(path, root, is_folder) as fetch:
+        tree = ZarrTree(path, is_folder, root, fetch)
+        kind = (tree.attributes("") or {}).get(KIND_ATTRIBUTE)
+        # A glob easily catches these, and their matrices look like data.
+        if kind in ("model", "summary", "state") and var is None:
+            raise InputError(
+                f"{path} is a {kind}, not data. Leave it out of the inputs, or name an array with --var."
+            )
+        return open_in_tree(tree, "scores" if var is None and kind == "codes" else var)
 
 
 @dataclass(frozen=True)
 class ZarrTree:
     """Reads metadata itself, since zarr's listing fails on the first member whose dtype it doesn't know."""
 
-    store: Path
-    root: str
+    store: Place
+    is_folder: bool
+    root: str  # `zip -r data.zip data.zarr` puts the store one folder down
+    fetch: Fetch
+    documents: dict[str, dict[str, Any] | None] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
         return str(self.store)
 
     def attributes(self, key: str) -> Mapping[str, Any] | None:
-        document = self._documents(key).get(key)
-        return None if document is None else document["attributes"]
+        return None if (document := self._document(key)) is None else document["attributes"]
 
     def is_array(self, key: str) -> bool:
-        return "shape" in self._documents(key).get(key, {})
+        return "shape" in (self._document(key) or {})
+
+    def is_text(self, key: str) -> bool:
+        node = self._document(key) or {}
+        kind = json.dumps(node.get("data_type", node.get("dtype")))
+        return len(node.get("shape", ())) == 1 and bool(re.search(r'string|utf|"[<>|][OSU]', kind))
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        if self.is_folder:
+            keys = list(self._keys_under(""))
+        else:
+            nodes = (
+                node
+                for node in map(PurePosixPath, _zipped_nodes(self.store))
+                if node.is_relative_to(self.root)
+            )
+            keys = ["/".join(node.relative_to(self.root).parts) for node in nodes]
         return {
             key: tuple(node["shape"]) if "shape" in node else sparse_shape(node["attributes"])
-            for key, node in _node_documents(self.store, self.root).items()
-            if "shape" in node or sparse_form(node["attributes"])
+            for key in keys
+            if (node := self._document(key)) and ("shape" in node or sparse_form(node["attributes"]))
         }
 
     def array(self, key: str) -> StoredArray:
-        with _open_store(self.store) as store:
-            array = _open_in(store, f"{self.root}/{key}".strip("/"))
-        label = f"{self.store} ({key})" if key else self.label
-        return describe_array(array, label, self.store, key.rpartition("/")[2])
+        with _open_array(self.store, f"{self.root}/{key}".strip("/"), self.is_folder) as array:
+            label = f"{self.store} ({key})" if key else self.label
+            return describe_array(array, label, self.store, key.rpartition("/")[2], self.is_folder)
 
     def names(self, key: str) -> Names:
-        return partial(_read_names, self.store.absolute(), f"{self.root}/{key}".strip("/"))
+        return partial(_read_names, self.store.absolute(), f"{self.root}/{key}".strip("/"), self.is_folder)
 
-    @cached_property
-    def _documents(self) -> Callable[[str], dict[str, dict[str, Any]]]:
-        return cache(partial(_node_documents, self.store, self.root))
+    def _keys_under(self, key: str) -> Iterator[str]:
+        yield key
+        if self._document(key) and not self.is_array(key):
+            for name in files.names_in(self.store / key):
+                yield from self._keys_under(f"{key}/{name}".lstrip("/"))
+
+    def _document(self, key: str) -> dict[str, Any] | None:
+        def load(name: str) -> dict[str, Any] | None:
+            return (
+                None
+                if (text := self.fetch(f"{key}/{name}".lstrip("/"), None)) is None
+                else json.loads(bytes(text))
+            )
+
+        if key not in self.documents:
+            document = load("zarr.json") or load(".zarray")
+            if not document and load(".zgroup"):
+                document = {"attributes": load(".zattrs") or {}}
+            self.documents[key] = document and {"attributes": {}} | document
+        return self.documents[key]
 
 
-def _read_names(path: Path, key: str, start: int, stop: int) -> list[str]:
-    with reading(f"{path} ({key})"), _open_store(path) as store:
-        return list_names(_open_in(store, key)[start:stop])
+def _read_names(path: Place, key: str, is_folder: bool, start: int, stop: int) -> list[str]:
+    with reading(f"{path} ({key})"), _open_array(path, key, is_folder) as array:
+        return list_names(array[start:stop])
 
 
-def describe_array(array: "zarr.Array[Any]", label: str, store: Path, name: str) -> ZarrArray:
+def describe_array(
+    array: "zarr.Array[Any]", label: str, store: Place, name: str, is_folder: bool = True
+) -> ZarrArray:
     store = store.absolute()
-    with open_files(store, array.path) as fetch:
+    with open_files(store, array.path, is_folder) as fetch:
         is_complete = fetch(MARK_FILE, None) is not None
     fields = describe_values(array, label)
-    if store.is_dir() and np.prod(array.chunks) * array.dtype.itemsize > LARGE_CHUNK_BYTES:
+    if (
+        is_folder
+        and isinstance(store, Path)
+        and np.prod(array.chunks) * array.dtype.itemsize > LARGE_CHUNK_BYTES
+    ):
         encoding = Encoding.of(array.metadata.to_dict(), array.dtype)
         if encoding and not encoding.steps:
             fields["chunks"] = None
@@ -129,6 +189,7 @@ def describe_array(array: "zarr.Array[Any]", label: str, store: Path, name: str)
         name=name or None,
         paths=(store,),
         store=store,
+        is_folder=is_folder,
         key=array.path,
         metadata=array.metadata,
         is_complete=is_complete,
@@ -158,53 +219,22 @@ def describe_values(array: "zarr.Array[Any]", label: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _open_store(path: Path) -> Iterator[LocalStore | ZipStore]:
-    store = LocalStore(path, read_only=True) if path.is_dir() else ZipStore(path, mode="r")
+def _open_array(path: Place, key: str, is_folder: bool) -> Iterator["zarr.Array[Any]"]:
+    """Through zarr itself."""
+    if isinstance(path, Path):
+        store: Any = LocalStore(path, read_only=True) if is_folder else ZipStore(path, mode="r")
+    elif is_folder:
+        store = FsspecStore.from_mapper(path.system.get_mapper(path.path), read_only=True)
+    else:
+        store = FsspecStore.from_mapper(ZipFileSystem(path.open()).get_mapper(""), read_only=True)
     try:
-        yield store
+        yield zarr.open_array(store, path=key, mode="r")
     finally:
         if store._is_open:  # a zip store that was never read can't be closed
             store.close()
 
 
-def _open_in(store: LocalStore | ZipStore, key: str) -> "zarr.Array[Any]":
-    return zarr.open_array(store, path=key, mode="r")
-
-
-def _root_key(path: Path) -> str:
-    """Where the store starts: `zip -r data.zip data.zarr` puts it one folder down."""
-    return "" if path.is_dir() else min(_zipped_nodes(path), key=len)
-
-
-def _zipped_nodes(path: Path) -> list[str]:
-    with zipfile.ZipFile(path) as archive:
+def _zipped_nodes(path: Place) -> list[str]:
+    with open_zip(path) as archive:
         names = [name.rpartition("/") for name in archive.namelist()]
     return [folder for folder, _, name in names if name in ("zarr.json", ".zarray", ".zgroup")]
-
-
-def _node_documents(path: Path, root: str, only: str | None = None) -> dict[str, dict[str, Any]]:
-    """The metadata of each group and array under `root`, or of the one named `only`."""
-    documents = {}
-    with open_files(path, root) as fetch:
-
-        def visit(key: str) -> bool:
-            """Note the node at `key`, and tell whether it is a group."""
-            for name in ("zarr.json", ".zarray", ".zgroup"):
-                if (text := fetch(f"{key}/{name}".lstrip("/"), None)) is not None:
-                    documents[key] = {"attributes": {}} | json.loads(bytes(text))
-                    if name == ".zgroup" and (text := fetch(f"{key}/.zattrs".lstrip("/"), None)) is not None:
-                        documents[key]["attributes"] = json.loads(bytes(text))
-                    return "shape" not in documents[key]
-            return False
-
-        if only is not None:
-            visit(only)
-        elif path.is_dir():
-            for folder, children, _ in os.walk(path, followlinks=True):
-                if not visit("/".join(Path(folder).relative_to(path).parts)):
-                    children.clear()
-        else:
-            for node in map(PurePosixPath, _zipped_nodes(path)):
-                if node.is_relative_to(root):
-                    visit("/".join(node.relative_to(root).parts))
-    return documents

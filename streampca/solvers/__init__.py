@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from streampca.blocks import Array
-from streampca.errors import AccuracyError, BudgetError, InputError
+from streampca.errors import BudgetError, InputError
 from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.passes import Passes
 from streampca.planner import Cost, Geometry
 from streampca.solvers.choice import Solver, choose_solvers, refusal
-from streampca.solvers.finish import build_model
-from streampca.solvers.spectrum import Problem, Request
+from streampca.solvers.finish import Provenance, build_model
+from streampca.solvers.spectrum import Problem, Request, unreachable
 from streampca.summaries.gaps import CompleteRows, PresentMean
 
 log = logging.getLogger("streampca")
@@ -37,11 +37,12 @@ def solve(passes: Passes, request: Request) -> Model:
             problem = replace(problem, gaps=Gaps(request.missing, complete_rows=rows.positions()))
             problem.check_count(problem.n_samples)
         if spectrum := solver.run(problem):
-            return build_model(spectrum, problem, solver.name)
-    raise AccuracyError(
-        f"float64 can't give the smallest of these variances within --tolerance {request.tolerance:g}. "
-        "Ask for fewer components, or raise the tolerance."
-    )
+            source, counts = passes.source, (passes.count, passes.absent_chunks)
+            provenance = Provenance(
+                source.layout, source.feature_names, solver.name, *counts, problem.gaps.fill
+            )
+            return build_model(spectrum, request, provenance)
+    raise unreachable(request)
 
 
 def list_solvers(passes: Passes, request: Request) -> list[Solver]:

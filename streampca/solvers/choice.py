@@ -21,6 +21,7 @@ SINGLE_LEAST_KRYLOV_ENTRIES = 2**21
 # Times are in nanoseconds of one core, roughly as measured. Only their ratios decide.
 SYRK_PRODUCT, DENSE_PRODUCT, SPARSE_PRODUCT = 1 / 80, 4 / 65, 0.55  # for a value and a feature or vector
 READ_VALUE, TRANSPOSE_VALUE = 1.5, 5
+PIECE, TILE_ENTRIES = 2e5, 1e6
 EIGENVECTORS = 0.15  # for the matrix's side cubed
 BASIS_UPDATE = 2  # for each coordinate, vector of a block and tracked vector
 # A job this short takes the one-pass route, and a longer one leaves it only for a gain of this factor.
@@ -115,16 +116,18 @@ def _handicapped_time(solver: Solver, request: Request, geometry: Geometry) -> f
 def _time(solver: Solver, request: Request, geometry: Geometry) -> float:
     n_samples, n_features = geometry.n_samples, geometry.n_features
     cells, entries = n_samples * n_features, n_samples * geometry.row_entries
+    # A tile of columns takes a piece of every array.
+    pieces = geometry.n_arrays * PIECE * max(1, entries / TILE_ENTRIES)
     if not isinstance(solver, Krylov):
         side = n_samples if isinstance(solver, Gram) else n_features
         per_cell = side * SYRK_PRODUCT + READ_VALUE + isinstance(solver, Gram) * TRANSPOSE_VALUE
-        return cells * per_cell + side**3 * EIGENVECTORS
+        return cells * per_cell + side**3 * EIGENVECTORS + isinstance(solver, Gram) * 2 * pieces
     # A share usually takes a good part of the components.
     count = max(
         first_count(request, geometry), int((request.share or 0) ** 4 * min(n_samples, n_features) / 4)
     )
     block, length = SearchSizes.leanest(count, geometry).width, n_samples if solver.by_columns else n_features
-    reading = entries * (READ_VALUE + solver.by_columns * TRANSPOSE_VALUE / 2)
+    reading = entries * (READ_VALUE + solver.by_columns * TRANSPOSE_VALUE / 2) + solver.by_columns * pieces
     updating = BASIS_UPDATE * length * block * (count + block)
     return solver.passes(geometry) * (block * _vector_time(geometry) + reading + updating)
 

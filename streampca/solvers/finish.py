@@ -1,22 +1,32 @@
 """From any solver's spectrum to a Model: the one place that settles signs, rank and ratios."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from streampca.blocks import Array, orthonormalise
+from streampca.layout import Layout
 from streampca.model import Model
-from streampca.solvers.spectrum import Problem, Spectrum
+from streampca.solvers.spectrum import Request, Spectrum
 
 # Loadings this close to the largest count as tied with it, so that rounding can't flip a sign.
 SIGN_TIE = 1e-5
 
 
-def build_model(spectrum: Spectrum, problem: Problem, solver: str) -> Model:
-    request, passes, gaps, layout = (
-        problem.request,
-        problem.passes,
-        problem.gaps,
-        problem.passes.source.layout,
-    )
+@dataclass(frozen=True)
+class Provenance:
+    """What a model records of its data, and of how they were read."""
+
+    layout: Layout
+    feature_names: tuple[str, ...] | None
+    solver: str
+    passes: int
+    absent_chunks: int
+    fill: Array | None = None
+
+
+def build_model(spectrum: Spectrum, request: Request, provenance: Provenance) -> Model:
+    layout, fill = provenance.layout, provenance.fill
     rank = int(np.count_nonzero(spectrum.values))
     values = spectrum.values[: max(rank, 1)] if request.share else spectrum.values
     vectors = _complete_basis(spectrum.vectors[:rank], len(values))
@@ -29,21 +39,21 @@ def build_model(spectrum: Spectrum, problem: Problem, solver: str) -> Model:
         components=vectors.reshape(-1, *shape),
         mean=spectrum.mean.value.reshape(shape) if request.center else np.zeros(shape),
         scale=None if spectrum.scale is None else spectrum.scale.reshape(shape),
-        fill=None if gaps.fill is None else gaps.fill.reshape(shape),
+        fill=None if fill is None else fill.reshape(shape),
         explained_variance=values / degrees,
         residuals=None if spectrum.residuals is None else spectrum.residuals[: len(values)],
         total_variance=spectrum.total / degrees,
         n_samples=spectrum.mean.count,
         layout=layout,
-        feature_names=passes.source.feature_names,
+        feature_names=provenance.feature_names,
         center=bool(request.center),
         whiten=bool(request.whiten),
         ddof=int(request.ddof),
         missing=request.missing,
         tolerance=float(request.tolerance),
-        solver=solver,
-        passes=passes.count,
-        absent_chunks=passes.absent_chunks,
+        solver=provenance.solver,
+        passes=provenance.passes,
+        absent_chunks=provenance.absent_chunks,
     )
 
 

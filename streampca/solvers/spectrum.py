@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from streampca.blas import blas_threads
 from streampca.blocks import SINGLE_DEVIATIONS, Array
-from streampca.errors import InputError
+from streampca.errors import AccuracyError, InputError
 from streampca.missing import MISSING_CHOICES, Gaps
 from streampca.passes import Passes
 from streampca.passes.parts import Accumulator
@@ -37,7 +37,7 @@ class Request:
     whiten: bool = False
     ddof: int = 1
     missing: str = "error"
-    max_passes: int = 200
+    max_passes: int = field(default=200, compare=False)  # it changes no result
 
     def __post_init__(self) -> None:
         wanted = self.n_components
@@ -164,6 +164,13 @@ class Spectrum:
 def check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise InputError(f"{option} is {value!r}, but must be one of {', '.join(map(str, choices))}.")
+
+
+def unreachable(request: Request) -> AccuracyError:
+    return AccuracyError(
+        f"float64 can't give the smallest of these variances within --tolerance {request.tolerance:g}. "
+        "Ask for fewer components, or raise the tolerance."
+    )
 
 
 def check_total(total: float) -> float:

@@ -1,99 +1,134 @@
 """Writing a Zarr v3 array from many tasks, with one writer for each chunk."""
 
 import math
-import os
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
+from streampca import files
 from streampca.blocks import Array, copy_into
-from streampca.readers import MARK_FILE
-from streampca.regions import Shape, with_item
+from streampca.files import Place
+from streampca.readers import MARK_FILE, open_path
+from streampca.regions import Shape, narrowed, whole, with_item
 from streampca.stores.groups import write_document
 from streampca.units import MIB
 
 CHUNK_BYTES = 4 * MIB
+# An array that may grow has chunks of at least this share of that size, even where it starts smaller.
+LEAST_GROWING_SHARE = 1 / 32
 CACHED_CHUNKS = 16
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    """What a run of parts leaves to do."""
+
+    pieces: dict[int, Array]  # its rows of the chunks that it shares with its neighbours
+    unflushed: tuple[int, ...] = ()  # the chunks that it wrote
 
 
 @dataclass(frozen=True)
 class Target:
     """An array that is chunked along its samples only."""
 
-    path: Path
+    path: Place
     n_rows: int
     row_shape: tuple[int, ...]
     dtype: np.dtype[Any]
     dimensions: tuple[str, ...]
-    axis: int = 0
+    axis: int
+    chunk_rows: int
+    old_rows: int = 0  # that it holds already, and that readers may be using
+
+    @classmethod
+    def of(
+        cls,
+        path: Place,
+        n_rows: int,
+        row_shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        dimensions: tuple[str, ...],
+        axis: int = 0,
+        may_grow: bool = False,
+    ) -> "Target":
+        most = max(1, CHUNK_BYTES // (math.prod(row_shape) * dtype.itemsize))
+        # Zarr pads the last chunk, so the rows are shared out evenly.
+        chunk_rows = max(
+            math.ceil(n_rows / math.ceil(n_rows / most)), int(may_grow * LEAST_GROWING_SHARE * most)
+        )
+        return cls(path, n_rows, row_shape, dtype, dimensions, axis, chunk_rows)
 
     @property
     def row_bytes(self) -> int:
         return math.prod(self.row_shape) * self.dtype.itemsize
 
-    @property
-    def chunk_rows(self) -> int:
-        # Zarr pads the last chunk, so the rows are shared out evenly.
-        chunks = math.ceil(self.n_rows / max(1, CHUNK_BYTES // self.row_bytes))
-        return math.ceil(self.n_rows / chunks)
-
     def rows_in(self, chunk: int) -> int:
         return min(self.chunk_rows, self.n_rows - chunk * self.chunk_rows)
 
     def create(self) -> None:
-        (self.path / "c").mkdir(parents=True)
+        files.make_folder(self.path / "c", parents=True)
 
     def write_chunk(self, chunk: int, rows: Array) -> None:
-        values = (
-            np.zeros((self.chunk_rows, rows.shape[1]), self.dtype) if len(rows) < self.chunk_rows else rows
-        )
-        if values is not rows:
-            values[: len(rows)] = rows
-        values = np.moveaxis(values.reshape(-1, *self.row_shape), 0, self.axis)
+        if len(rows) < self.chunk_rows:
+            rows = np.pad(rows, ((0, self.chunk_rows - len(rows)), (0, 0)))
+        values = np.moveaxis(rows.reshape(-1, *self.row_shape), 0, self.axis)
         data = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        path = self.path / "c"
+        *folders, path = self._places(chunk)
         # One level at a time: a task that outlives a failed run must not bring its draft back.
-        for name in self._key(chunk):
-            if path.name != "c":
-                path.mkdir(exist_ok=True)
-            path /= name
-        # A task that runs twice writes the same bytes, so the file is never truncated.
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.write(data.data)
-            file.write(checksum(data))
+        for folder in folders:
+            files.make_folder(folder)
+        (files.commit if chunk * self.chunk_rows < self.old_rows else files.put)(
+            path, data.data, checksum(data)
+        )
         # The first request starts the write to disk, so the final flush is short. The second frees the pages.
         for earlier in (chunk, chunk - CACHED_CHUNKS):
-            _drop_from_cache(self.path.joinpath("c", *self._key(earlier)))
+            files.drop_from_cache(self._places(earlier)[-1])
 
-    def _key(self, chunk: int) -> tuple[str, ...]:
-        return with_item(("0",) * len(self.row_shape), self.axis, str(chunk))
+    def join(self, left: Leftovers, right: Leftovers) -> Leftovers:
+        """Write the chunks that become whole."""
+        pieces, written = left.pieces | right.pieces, []
+        for chunk in left.pieces.keys() & right.pieces.keys():
+            pieces[chunk] = np.concatenate([left.pieces[chunk], right.pieces[chunk]])
+            if len(pieces[chunk]) == self.rows_in(chunk):
+                self.write_chunk(chunk, pieces.pop(chunk))
+                written.append(chunk)
+        return Leftovers(pieces, (*left.unflushed, *right.unflushed, *written))
+
+    def flush(self, leftovers: Leftovers) -> Leftovers:
+        if leftovers.unflushed:
+            files.flush(place for chunk in leftovers.unflushed for place in self._places(chunk))
+            files.flush([self.path / "c", *(self.path / "c").parents[:4]])
+        return Leftovers(leftovers.pieces)
+
+    def complete(self, leftovers: Leftovers) -> None:
+        """Take what is left of all new rows."""
+        chunk, count = divmod(self.old_rows, self.chunk_rows)
+        if count:
+            old = open_path(self.path)
+            with old.open() as read:
+                rows, _ = read(narrowed(whole(old.shape), 0, self.old_rows - count, self.old_rows))
+            leftovers = self.join(Leftovers({chunk: rows}), leftovers)
+        assert not leftovers.pieces
+        if self.old_rows:
+            self.flush(leftovers)
 
     def finish(self) -> None:
-        """Write the metadata. Until then no Zarr reader sees an array here."""
+        """Write the metadata. Until then no Zarr reader sees the new rows."""
         shape, chunks = (
             with_item(self.row_shape, self.axis, rows) for rows in (self.n_rows, self.chunk_rows)
         )
-        write_metadata(self.path, shape, chunks, self.dtype.name, self.dimensions)
+        write_metadata(
+            self.path, shape, chunks, self.dtype.name, self.dimensions, is_in_use=self.old_rows > 0
+        )
 
-
-@dataclass(frozen=True)
-class Leftovers:
-    """The rows of chunks that a part shares with its neighbours. A merge writes those that become whole."""
-
-    target: Target
-    pieces: dict[int, Array]
-
-    def merge(self, other: "Leftovers") -> "Leftovers":
-        pieces = self.pieces | other.pieces
-        for chunk in self.pieces.keys() & other.pieces.keys():
-            pieces[chunk] = np.concatenate([self.pieces[chunk], other.pieces[chunk]])
-            if len(pieces[chunk]) == self.target.rows_in(chunk):
-                self.target.write_chunk(chunk, pieces.pop(chunk))
-        return Leftovers(self.target, pieces)
+    def _places(self, chunk: int) -> list[Place]:
+        """The chunk's folders, then its file."""
+        places = [self.path / "c"]
+        for name in with_item(("0",) * len(self.row_shape), self.axis, str(chunk)):
+            places.append(places[-1] / name)
+        return places[1:]
 
 
 class RowWriter:
@@ -104,8 +139,11 @@ class RowWriter:
         self._buffer = np.empty((target.chunk_rows, math.prod(target.row_shape)), target.dtype)
         self._chunk = self._filled = 0
         self._pieces: dict[int, Array] = {}
+        self._written: list[int] = []
 
     def write(self, first_row: int, rows: Array) -> None:
+        """`first_row` counts from the first new one."""
+        first_row += self._target.old_rows
         while len(rows):
             self._chunk, position = divmod(first_row, len(self._buffer))
             room = self._target.rows_in(self._chunk) - position
@@ -118,25 +156,37 @@ class RowWriter:
 
     def finish(self) -> Leftovers:
         self._close_chunk()
-        return Leftovers(self._target, self._pieces)
+        return Leftovers(self._pieces, tuple(self._written))
 
     def _close_chunk(self) -> None:
         rows, self._filled = self._buffer[: self._filled], 0
         if len(rows) == self._target.rows_in(self._chunk):
             self._target.write_chunk(self._chunk, rows)
+            self._written.append(self._chunk)
         elif len(rows):
             self._pieces[self._chunk] = rows.copy()
 
 
-def write_array(path: Path, values: Array, dimensions: tuple[str, ...]) -> None:
-    target = Target(path, len(values), values.shape[1:], values.dtype, dimensions)
+def read_array(group: Place, name: str) -> Array:
+    array = open_path(group / name)
+    with array.open() as read:
+        return np.asarray(read(whole(array.shape))[0], np.float64)
+
+
+def write_array(path: Place, values: Array, dimensions: tuple[str, ...]) -> None:
+    target = Target.of(path, len(values), values.shape[1:], values.dtype, dimensions)
     target.create()
     RowWriter(target).write(0, values.reshape(len(values), -1))
     target.finish()
 
 
 def write_metadata(
-    path: Path, shape: Shape, chunks: Shape, data_type: str, dimensions: tuple[str, ...]
+    path: Place,
+    shape: Shape,
+    chunks: Shape,
+    data_type: str,
+    dimensions: tuple[str, ...],
+    is_in_use: bool = False,
 ) -> None:
     is_text = data_type == "string"
     serialiser = ("vlen-utf8", {}) if is_text else ("bytes", {"endian": "little"})
@@ -151,15 +201,10 @@ def write_metadata(
         "dimension_names": dimensions,
         "attributes": {},
     }
-    (path / MARK_FILE).write_text("Every chunk of this array was written.\n")
-    write_document(path, document)
+    if not is_in_use:
+        files.put(path / MARK_FILE, b"Every chunk of this array was written.\n")
+    write_document(path, document, durable=is_in_use)
 
 
 def checksum(data: Any) -> bytes:
     return google_crc32c.value(data).to_bytes(4, "little")
-
-
-def _drop_from_cache(path: Path) -> None:
-    if hasattr(os, "posix_fadvise"):
-        with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

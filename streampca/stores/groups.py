@@ -1,37 +1,50 @@
 """The Zarr groups at the top of streampca's stores."""
 
 import json
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from streampca import __version__
+from streampca import __version__, files
 from streampca.errors import InputError, PathNotFoundError, reading
-from streampca.readers import KIND_ATTRIBUTE, MARK_FILE, local_path
+from streampca.files import NEW_SUFFIX, Location, Place, locate
+from streampca.readers import KIND_ATTRIBUTE, MARK_FILE
 
 FORMAT_ATTRIBUTE = "streampca_format"
 FORMAT_VERSION = 2  # each version so far only adds to the one before
-KINDS = {"model": "a model", "codes": "codes", "decoded": "decoded data", "example": "example data"}
+KINDS = {
+    "model": "a model",
+    "codes": "codes",
+    "decoded": "decoded data",
+    "example": "example data",
+    "summary": "a summary",
+    "state": "a state",
+}
+METADATA = "zarr.json"
+LEDGER_PREFIX = "ledger-"
 FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
 
 
-def write_group(path: Path, kind: str, **attributes: Any) -> None:
+def write_group(path: Place, kind: str, durable: bool = False, **attributes: Any) -> None:
     marks = {FORMAT_ATTRIBUTE: FORMAT_VERSION, KIND_ATTRIBUTE: kind, "streampca_version": __version__}
-    write_document(path, {"node_type": "group", "attributes": marks | attributes})
+    write_document(path, {"node_type": "group", "attributes": marks | attributes}, durable)
 
 
-def write_document(path: Path, document: dict[str, Any]) -> None:
-    (path / "zarr.json").write_text(json.dumps({"zarr_format": 3, **document}, indent=2, allow_nan=False))
+def write_document(path: Place, document: dict[str, Any], durable: bool = False) -> None:
+    """`durable` is for a store that is in use."""
+    text = json.dumps({"zarr_format": 3, **document}, allow_nan=False).encode()
+    (files.commit if durable else files.put)(path / METADATA, text)
 
 
-def read_group(location: str | os.PathLike[str], *kinds: str) -> tuple[Path, dict[str, Any]]:
+def read_document(path: Place) -> dict[str, Any]:
+    return json.loads((path / METADATA).read_bytes())
+
+
+def read_group(location: Location, *kinds: str) -> tuple[Place, dict[str, Any]]:
     """The path and attributes of a finished store of one of these kinds."""
-    path = local_path(location)
-    if not path.exists():
-        raise PathNotFoundError(f"{path} does not exist. Check the path.")
-    with reading(str(path / "zarr.json")):
-        attributes = _attributes(path) if (path / "zarr.json").is_file() else {}
+    path = locate(location)
+    with reading(str(path / METADATA)):
+        if not (attributes := _attributes(path)) and not path.exists():
+            raise PathNotFoundError(f"{path} does not exist. Check the path.")
     wanted = " or ".join(KINDS[kind] for kind in kinds)
     if KIND_ATTRIBUTE not in attributes:
         raise InputError(f"{path} is not a finished store that streampca wrote. Pass {wanted}.")
@@ -45,22 +58,30 @@ def read_group(location: str | os.PathLike[str], *kinds: str) -> tuple[Path, dic
     return path, attributes
 
 
-def is_ours(path: Path) -> bool:
+def is_ours(path: Place) -> bool:
     try:
         return KIND_ATTRIBUTE in _attributes(path)
-    except (OSError, ValueError, AttributeError):
+    except (PermissionError, IsADirectoryError, ValueError, AttributeError):
         return False
 
 
-def foreign_entries(node: Path) -> Iterator[Path]:
+def foreign_entries(node: Place) -> Iterator[Place]:
     """What others have put in one of streampca's groups or arrays."""
-    own = ("zarr.json", *FILE_MANAGERS_FILES, *(("c", MARK_FILE) if (node / MARK_FILE).exists() else ()))
+    own = (METADATA, *FILE_MANAGERS_FILES, *(("c", MARK_FILE) if (node / MARK_FILE).exists() else ()))
     for entry in node.iterdir():
+        is_ledger = MARK_FILE in own and entry.name.startswith(LEDGER_PREFIX)
+        if entry.name in own or is_ledger or entry.name.endswith(NEW_SUFFIX):
+            continue
         if is_ours(entry) or (entry / MARK_FILE).exists():
             yield from foreign_entries(entry)
-        elif entry.name not in own:
+        else:
             yield entry
 
 
-def _attributes(path: Path) -> dict[str, Any]:
-    return json.loads((path / "zarr.json").read_bytes()).get("attributes", {})
+def _attributes(path: Place) -> dict[str, Any]:
+    text = files.fetch(path / METADATA)
+    return {} if text is None else json.loads(text.tobytes()).get("attributes", {})
+
+
+def kind_of(path: Place) -> str | None:
+    return _attributes(path)[KIND_ATTRIBUTE] if is_ours(path) else None

@@ -1,61 +1,61 @@
 """A Model as a Zarr group."""
 
-import os
-from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from streampca.blocks import Array
 from streampca.errors import InputError, reading
+from streampca.files import Location, Place, overlapped
 from streampca.layout import Layout
 from streampca.model import Model
-from streampca.readers import KIND_ATTRIBUTE, open_path
-from streampca.regions import whole, without_item
-from streampca.stores.arrays import write_array
+from streampca.readers import KIND_ATTRIBUTE
+from streampca.regions import without_item
+from streampca.stores.arrays import read_array, write_array
 from streampca.stores.commit import publish
 from streampca.stores.groups import read_group, write_group
-from streampca.stores.names import feature_dimension, open_names, write_feature_names
+from streampca.stores.names import read_feature_names, write_feature_names
+from streampca.stores.states import newest_path
 
 OPTIONAL_ARRAYS = ("scale", "fill")
+DERIVED_ARRAYS = ("explained_variance_ratio", "singular_values")  # for other readers
+PER_COMPONENT = ("explained_variance", "residuals", *DERIVED_ARRAYS)
 
 
-def save(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+def save(model: Model, path: Location, overwrite: bool = False) -> None:
     with publish(path, overwrite) as draft:
         write_model(model, draft.store)
 
 
-def write_model(model: Model, path: Path) -> None:
+def write_model(model: Model, path: Place) -> None:
+    write_group(path, "model", **write_model_arrays(model, path))
+
+
+def write_model_arrays(model: Model, path: Place) -> dict[str, Any]:
+    """Gives the attributes that make the group a model."""
     features = without_item(model.layout.dimension_names(), model.layout.sample_axis)
-    per_component = ("explained_variance", "explained_variance_ratio", "singular_values", "residuals")
-    for name in per_component:
-        if (values := getattr(model, name)) is not None:
-            write_array(path / name, values, ("component",))
-    for name, values in model.arrays().items():
-        if name not in per_component:
-            write_array(path / name, values, ("component", *features) if name == "components" else features)
+
+    def write(name: str) -> None:
+        per_feature = ("component", *features) if name == "components" else features
+        write_array(
+            path / name, getattr(model, name), ("component",) if name in PER_COMPONENT else per_feature
+        )
+
+    list(overlapped(write, [*model.arrays(), *DERIVED_ARRAYS]))
     write_feature_names(path, model.layout, model.feature_names)
     contents = {"arrays": sorted(model.arrays()), "feature_names": model.feature_names is not None}
-    write_group(path, "model", id=model.id, settings=model.settings(), **contents)
+    return {"id": model.id, "settings": model.settings(), **contents}
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read the model in a model store or in a store of codes."""
-    group, attributes = read_group(path, "model", "codes")
-    if attributes[KIND_ATTRIBUTE] == "codes":
-        return load(group / "model")
+def load(path: Location) -> Model:
+    """Read the model in a model store or in a store of codes, or the newest in a state."""
+    group, attributes = read_group(path, "model", "codes", "state")
     with reading(str(group)):
-        arrays = dict.fromkeys(OPTIONAL_ARRAYS) | {name: _read(group, name) for name in attributes["arrays"]}
-        settings = attributes["settings"]
-        layout, names = Layout.from_json(settings["layout"]), None
-        if attributes.get("feature_names"):
-            names = tuple(open_names(group / feature_dimension(layout))(0, layout.n_features))
-        model = Model(**arrays | settings | {"layout": layout, "feature_names": names})
+        if (kind := attributes[KIND_ATTRIBUTE]) != "model":
+            return load(group / "model" if kind == "codes" else newest_path(group))
+        names, settings = attributes["arrays"], attributes["settings"]
+        values = overlapped(lambda name: read_array(group, name), names)
+        arrays = dict.fromkeys(OPTIONAL_ARRAYS) | dict(zip(names, values, strict=True))
+        layout = Layout.from_json(settings["layout"])
+        features = read_feature_names(group, layout) if attributes.get("feature_names") else None
+        model = Model(**arrays | settings | {"layout": layout, "feature_names": features})
         if model.id != attributes["id"]:
             raise InputError(f"{group} was changed after it was written. Restore it or fit again.")
     return model
-
-
-def _read(group: Path, name: str) -> Array:
-    array = open_path(group, name)
-    with array.open() as read:
-        return np.asarray(read(whole(array.shape))[0], np.float64)

@@ -1,0 +1,199 @@
+"""Summarising rows, and merging summaries into a model."""
+
+import re
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Unpack
+
+from streampca.blas import blas_threads
+from streampca.blocks import Array
+from streampca.errors import BudgetError, InputError
+from streampca.files import Location, Place
+from streampca.ledger import Cuts, describe_shards, job_key, stamps_of
+from streampca.missing import Gaps
+from streampca.model import Model
+from streampca.packing import digest
+from streampca.passes import Running, local_resources, open_passes
+from streampca.planner import Geometry, choose_sizes
+from streampca.readers import list_inputs, open_source
+from streampca.resources import Home, Resources
+from streampca.solvers.finish import Provenance, build_model
+from streampca.solvers.qr import QR
+from streampca.solvers.spectrum import DEFAULT_TOLERANCE, Request, unreachable
+from streampca.source import Source
+from streampca.stores.commit import publish
+from streampca.stores.models import write_model
+from streampca.stores.summaries import load_outline, load_summary, write_summary
+from streampca.summaries.digests import Digests, Hasher
+from streampca.summary import Share, Summary, combine, merge_factors
+
+
+def summarize(
+    inputs: Any,
+    output: Location | None = None,
+    *,
+    shard: str | tuple[int, int] | None = None,
+    var: str | None = None,
+    sample_axis: int | str = 0,
+    missing: str = Request.missing,
+    tolerance: float = Request.tolerance,
+    overwrite: bool = False,
+    **running: Unpack[Running],
+) -> Summary:
+    """Read `inputs` once, or only the share `shard`, such as "3/10", counted from 0."""
+    request = Request(tolerance=tolerance, missing=missing)
+    source, shares = open_source(inputs, var, sample_axis), ()
+    stamps = dict(zip(source.arrays, stamps_of(source), strict=True))
+    key, paths = job_key(source, list(stamps.values()), "summarize", request, shard), source.paths
+    if shard is not None:
+        index, count = _parse_shard(shard)
+        share = Share(digest([(array.shape, stamp) for array, stamp in stamps.items()]), count, (index,))
+        source, shares = source.shard(index, count), (share,)  # type: ignore[assignment]
+    with nullcontext() if output is None else publish(output, overwrite, paths, key) as draft:
+        if draft and draft.is_published:
+            return load_summary(draft.final)
+        own_stamps = [stamps[array] for array in source.arrays]
+        summary = replace(
+            summarize_source(source, request, own_stamps, draft.home if draft else None, running),
+            shares=shares,
+        )
+        if draft:
+            write_summary(summary, draft.store)
+    return summary
+
+
+def merge(
+    parts: Any,
+    n_components: int | float | None = None,
+    output: Location | None = None,
+    *,
+    overwrite: bool = False,
+    **options: Any,
+) -> Model:
+    """Fit on the rows behind `parts`: Summaries, their paths or a glob. The options are those of `fit`."""
+    running: Any = {name: options.pop(name) for name in Running.__annotations__ if name in options}
+    items = list_inputs(parts)
+    names = [f"summary {at}" if isinstance(item, Summary) else str(item) for at, item in enumerate(items)]
+    outlines = [item if isinstance(item, Summary) else load_outline(item) for item in items]
+    combined = combine(list(zip(names, outlines, strict=True)))
+    combined.check_complete()
+    defaults: dict[str, Any] = {
+        "missing": combined.missing,
+        "tolerance": max(DEFAULT_TOLERANCE, combined.tolerance),
+    }
+    request = Request(n_components, **defaults | options)
+    resources = local_resources(running.get("memory"), running.get("workers"))
+    check_width(combined.layout.n_features, resources)
+    # In the order of the rows, so that the order of the arguments changes no bit.
+    order = sorted(
+        range(len(items)),
+        key=lambda at: [(each.label, each.start, each.digest) for each in outlines[at].shards[:1]],
+    )
+    paths = [item.absolute() for item in items if isinstance(item, Place)]
+    with nullcontext() if output is None else publish(output, overwrite, paths) as draft:
+        loaded = (item if isinstance(item := items[at], Summary) else load_summary(item) for at in order)
+        model = solve_summary(
+            replace(combined, factor=merge_factors(each.factor for each in loaded)), request, resources
+        )
+        if draft:
+            write_model(model, draft.store)
+    return model
+
+
+def summarize_source(
+    source: Source, request: Request, stamps: list[str | None] | None, home: Home | None, running: Running
+) -> Summary:
+    """With `stamps`, the same pass takes the digests for a ledger."""
+    if request.missing == "mean":
+        raise InputError(
+            "A summary can't use --missing mean, which needs every row first. Use drop-rows, or fit."
+        )
+    tolerance = min(request.tolerance, DEFAULT_TOLERANCE)
+    summary = Summary(
+        factor=None,
+        layout=source.layout,
+        feature_names=source.feature_names,
+        missing=request.missing,
+        tolerance=tolerance,
+        absent_chunks=0,
+        shards=(),
+    )
+    if not source.arrays:
+        return summary
+    with open_passes(source, home, **running) as passes:
+        check_width(n_features := source.layout.n_features, passes.executor.resources)
+        (cost,) = QR().costs(Request(), passes.geometry)
+        factors = QR().start(Request(tolerance=tolerance), source.n_samples, n_features)
+        start = partial(
+            _Summariser, factors, Gaps(request.missing), None if stamps is None else Cuts.of(source).hasher
+        )
+        found = passes.reduce(
+            "Summarizing", replace(cost, per_row=cost.per_row + 128 + 8 * n_features), start
+        )
+    assert found is not None
+    shards = () if stamps is None else describe_shards(source, stamps, found.digests)
+    return replace(summary, factor=found.factor, absent_chunks=passes.absent_chunks, shards=shards)
+
+
+def solve_summary(summary: Summary, request: Request, resources: Resources) -> Model:
+    if request.solver not in ("auto", "qr") or request.missing != summary.missing:
+        raise InputError(f"A summary is always solved by QR, and this one has --missing {summary.missing}.")
+    if request.tolerance < summary.tolerance:
+        raise InputError(
+            f"--tolerance is {request.tolerance:g}, but the rows were summarized for {summary.tolerance:g}. "
+            "Raise it, or summarize them again with it."
+        )
+    request.check_shape("The data set", summary.n_samples, summary.layout.n_features)
+    assert summary.factor is not None
+    with blas_threads(resources.threads):
+        if not (spectrum := QR().solve(summary.factor, request)):
+            raise unreachable(request)
+    provenance = Provenance(summary.layout, summary.feature_names, "qr", 1, summary.absent_chunks)
+    return build_model(spectrum, request, provenance)
+
+
+def check_width(n_features: int, resources: Resources) -> None:
+    geometry = Geometry(n_features, n_features, 8)
+    try:
+        choose_sizes(geometry, QR().costs(Request(), geometry)[0], resources)
+    except BudgetError as error:
+        raise BudgetError(
+            f"A summary is a features × features matrix. {error} Or use fit, with --scheduler for a cluster: "
+            "its gram and krylov solvers need no such matrix.",
+            error.needed,
+        ) from None
+
+
+def _parse_shard(shard: str | Iterable[int]) -> tuple[int, int]:
+    text = shard if isinstance(shard, str) else "/".join(map(str, shard))
+    if not (match := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)) or int(match[1]) >= int(match[2]):
+        raise InputError(f"--shard is {text!r}, but must be I/N with I from 0 to N − 1, such as 0/10.")
+    return int(match[1]), int(match[2])
+
+
+@dataclass(frozen=True)
+class _Found:
+    factor: Any
+    digests: Digests
+
+    def merge(self, other: "_Found") -> "_Found":
+        return _Found(merge_factors([self.factor, other.factor]), self.digests.merge(other.digests))
+
+
+class _Summariser:
+    """Digests are of rows as they are stored, so it drops incomplete ones itself."""
+
+    def __init__(self, factors: Any, gaps: Gaps, hashers: Any) -> None:
+        self._factor, self._gaps = factors(), gaps
+        self._hasher: Hasher | None = hashers and hashers()
+
+    def add(self, first_row: int, tile: Array) -> None:
+        if self._hasher:
+            self._hasher.add(first_row, tile)
+        if len(rows := self._gaps.mend(first_row, tile)[0]):
+            self._factor.add(first_row, rows)
+
+    def finish(self) -> _Found:
+        return _Found(self._factor.finish(), self._hasher.finish() if self._hasher else Digests({}))

@@ -1,0 +1,156 @@
+"""Folding new rows into a state, as a new version of its model."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from streampca import drift, files
+from streampca.errors import InputError
+from streampca.files import Location, Place
+from streampca.jobs.summarize import check_width, solve_summary, summarize_source
+from streampca.jobs.unseen import find_unseen
+from streampca.ledger import job_key
+from streampca.model import Model
+from streampca.passes import Running, local_resources
+from streampca.readers import list_inputs
+from streampca.solvers.spectrum import Request
+from streampca.source import Source, stack
+from streampca.stored import StoredArray
+from streampca.stores.commit import amend
+from streampca.stores.groups import read_group
+from streampca.stores.models import load, write_model_arrays
+from streampca.stores.states import (
+    newest_versions,
+    prepare_version,
+    publish_version,
+    remove_versions,
+    version_path,
+)
+from streampca.stores.summaries import load_summary, write_summary
+from streampca.summary import Summary, check_compatible, merge_factors
+
+
+@dataclass(frozen=True)
+class Update:
+    """What `update` left as the state's newest version."""
+
+    path: str  # of the version, which serves as a model
+    version: int
+    is_new: bool
+    model_id: str
+    n_components: int
+    n_samples: int
+    rows: int  # that this run took in
+    drift_angle: float | None  # in degrees
+    missed_variance: float | None  # of the new rows, by the previous version
+
+
+@dataclass(frozen=True)
+class Pruned:
+    path: str
+    removed: list[int]
+
+
+def update(
+    state: Location,
+    inputs: Any,
+    n_components: int | float | None = None,
+    *,
+    var: str | None = None,
+    sample_axis: int | str | None = None,
+    align: bool = False,
+    max_drift: float | str | None = None,
+    **options: Any,
+) -> Update:
+    """Take in the rows of `inputs` that `state` hasn't seen. The other options are those of `fit`."""
+    running: Any = {name: options.pop(name) for name in Running.__annotations__ if name in options}
+    request, limit, items = (
+        Request(n_components, **options),
+        drift.DriftLimit.parse(max_drift),
+        list_inputs(inputs),
+    )
+    resources = local_resources(running.get("memory"), running.get("workers"))
+    settings = {
+        **asdict(request),
+        "n_components": repr(n_components and (request.share or int(n_components))),
+        "align": bool(align),
+    }
+    with amend(state, "state", [item.absolute() for item in items if isinstance(item, Place)]) as workshop:
+        number = next(newest_versions(workshop.final), 0)
+        last = version_path(workshop.final, number)
+        old, previous = (load_summary(last / "summary"), load(last)) if number else (None, None)
+
+        def as_source(arrays: list[StoredArray]) -> Source:
+            axis = sample_axis if sample_axis is not None else old.layout.sample_axis if old else 0
+            source = stack(arrays, axis, old.feature_names if old else None)
+            check_width(source.layout.n_features, resources)
+            if old:
+                new = replace(old, layout=source.layout, missing=request.missing)
+                check_compatible(source.label, new, f"the state {state}", old)
+            return source
+
+        unseen = find_unseen(
+            items,
+            var,
+            old.layout.name if old else None,
+            as_source,
+            old.shards if old else (),
+            workshop.home(),
+            **running,
+        )
+        if unseen.source is None and previous and read_group(last, "model")[1]["request"] == settings:
+            workshop.begin(None)
+            return _describe(last, number, previous, False, 0, None)
+        new = None
+        if unseen.source:
+            home = workshop.begin(job_key(unseen.source, unseen.stamps, "update", request, old and old.id))
+            new = summarize_source(unseen.source, request, None, home, running)
+        summary = replace(_together(old, new), shards=unseen.shards)
+        model, change = solve_summary(summary, request, resources), None
+        if previous:
+            limit.check(change := drift.measure_drift(previous, model, new.factor if new else None))
+            model = (drift.align if align else drift.keep_signs)(previous, model)
+        if unseen.source:
+            unseen.check_unchanged()
+
+        workshop.check_lock()
+        path = prepare_version(workshop.final, number + 1)
+        files.make_folder(path / "summary")
+        write_summary(summary, path / "summary")
+        attributes = write_model_arrays(model, path) | {
+            "request": settings,
+            "drift": change and asdict(change),
+        }
+        workshop.check_lock()
+        publish_version(path, attributes)
+    return _describe(path, number + 1, model, True, new.n_samples if new else 0, change)
+
+
+def prune(state: Location, keep: int) -> Pruned:
+    """Remove all but the newest `keep` versions. The rows that they took in stay counted."""
+    if not isinstance(keep, int) or keep < 1:
+        raise InputError(f"--keep must be a whole number, 1 or more, not {keep!r}.")
+    path, _ = read_group(state, "state")
+    with amend(path, "state") as workshop:
+        return Pruned(str(path), remove_versions(workshop.final, keep))
+
+
+def _together(old: Summary | None, new: Summary | None) -> Summary:
+    if old and new:
+        return replace(
+            old,
+            factor=merge_factors([old.factor, new.factor]),
+            tolerance=max(old.tolerance, new.tolerance),
+            absent_chunks=old.absent_chunks + new.absent_chunks,
+        )
+    if not (summary := old or new):
+        raise InputError("The inputs have 0 rows to fit on, but a variance needs 2 or more.")
+    return summary
+
+
+def _describe(
+    path: Place, number: int, model: Model, is_new: bool, rows: int, change: drift.Drift | None
+) -> Update:
+    angle, missed = (change.angle, change.missed_variance) if change else (None, None)
+    return Update(
+        str(path), number, is_new, model.id, model.n_components, model.n_samples, rows, angle, missed
+    )

@@ -1,0 +1,88 @@
+"""Checking that a store is whole."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from streampca.blocks import Tile
+from streampca.errors import BudgetError, CheckError, InputError, reading
+from streampca.files import Location, Place
+from streampca.passes import Running, open_passes
+from streampca.planner import Cost
+from streampca.readers import KIND_ATTRIBUTE, open_source
+from streampca.stores.arrays import read_array
+from streampca.stores.codes import read_codes
+from streampca.stores.groups import KINDS, read_group
+from streampca.stores.models import DERIVED_ARRAYS, load
+from streampca.stores.names import CHUNK_NAMES, open_names
+from streampca.stores.states import newest_path, newest_versions, version_path
+from streampca.stores.summaries import load_summary
+
+
+@dataclass(frozen=True)
+class Verified:
+    path: Place
+    kind: str
+    rows: int  # that it holds, or was fitted on
+    model_id: str | None
+
+
+def verify(store: Location, **running: Unpack[Running]) -> Verified:
+    """Read all of `store`. A missing or damaged piece is a CheckError that names it."""
+    path, attributes = read_group(store, *KINDS)
+    kind = attributes[KIND_ATTRIBUTE]
+    try:
+        with reading(str(path)):
+            rows, model_id = _verify(path, kind, attributes, running)
+    except BudgetError:
+        raise
+    except InputError as error:
+        raise CheckError(str(error)) from error
+    return Verified(path, kind, rows, model_id)
+
+
+def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running) -> tuple[int, str | None]:
+    if kind == "summary":
+        return load_summary(path).n_samples, None
+    if kind == "model":
+        model = load(path)
+        for name in DERIVED_ARRAYS:
+            if not np.allclose(read_array(path, name), getattr(model, name), rtol=1e-12, atol=0):
+                raise InputError(f"{path / name} does not agree with the model's variances. Restore it.")
+        if "request" in attributes:  # a state's version
+            load_summary(path / "summary")
+        return model.n_samples, model.id
+    if kind == "state":
+        newest_path(path)
+        versions = [version_path(path, number) for number in newest_versions(path)]
+        return [_verify(each, "model", read_group(each, "model")[1], running) for each in versions][0]  # noqa: RUF015
+    names: dict[str, int] = attributes.get("names", {})
+    if kind == "codes":
+        codes = read_codes(path)
+        model_path, model_attributes = read_group(path / "model", "model")
+        if _verify(model_path, "model", model_attributes, running)[1] != codes.model_id:
+            raise InputError(f"{model_path} is not the model of these scores. Restore it.")
+        if codes.shards is None and "sample_names" in attributes:
+            raise InputError(f"{path / 'scores'} has lost its ledger. Restore it.")
+        names = {codes.sample_dimension: codes.n_samples} if codes.has_sample_names else {}
+    for dimension, count in names.items():
+        read = open_names(path / dimension)
+        for start in range(0, count, CHUNK_NAMES):
+            read(start, min(count, start + CHUNK_NAMES))
+    source = open_source(path, attributes.get("array", "scores"), attributes.get("sample_axis", 0))
+    if list(source.arrays[0].shape) != attributes.get("shape", list(source.arrays[0].shape)):
+        raise InputError(f"{path} was changed after it was written. Restore it or write it again.")
+    with open_passes(source, **running) as passes:
+        passes.reduce("Verifying", Cost(per_row=0), _Reader)
+    return source.n_samples, attributes.get("model_id")
+
+
+class _Reader:
+    """Reading a chunk checks it."""
+
+    def add(self, first_row: int, tile: Tile) -> None:
+        pass
+
+    def finish(self) -> None:
+        return None

@@ -1,0 +1,81 @@
+"""What a store of codes records beside its scores.
+
+The scores' own metadata commits an append. Its ledger is written before that, and the rest after.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from typing import Any
+
+from streampca import files
+from streampca.errors import InputError, reading
+from streampca.files import Location, Place
+from streampca.layout import Layout
+from streampca.ledger import Shard
+from streampca.packing import digest
+from streampca.stores.groups import LEDGER_PREFIX, METADATA, read_document, read_group, write_group
+
+
+@dataclass(frozen=True)
+class Codes:
+    path: Place
+    model_id: str
+    layout: Layout
+    has_sample_names: bool
+    inputs: list[dict[str, Any]]  # each one's name and rows, in the order of the scores
+    shards: tuple[Shard, ...] | None  # None in format 1
+
+    @property
+    def n_samples(self) -> int:
+        return sum(origin["rows"] for origin in self.inputs)
+
+    @property
+    def sample_dimension(self) -> str:
+        return self.layout.dimension_names()[self.layout.sample_axis]
+
+    def write_ledger(self, durable: bool = False) -> None:
+        content = {"inputs": self.inputs, "shards": [shard.to_json() for shard in self.shards or ()]}
+        text = json.dumps({**content, "id": digest(json.dumps(content))}).encode()
+        (files.commit if durable else files.put)(_ledger_path(self.path, self.n_samples), text)
+
+    def write_group(self, durable: bool = False) -> None:
+        attributes = {
+            "layout": asdict(self.layout),
+            "inputs": self.inputs,
+            "sample_names": self.has_sample_names,
+        }
+        write_group(self.path, "codes", durable=durable, model_id=self.model_id, **attributes)
+
+    def other_ledgers(self) -> list[Place]:
+        names = (name for name in files.names_in(self.path / "scores") if name.startswith(LEDGER_PREFIX))
+        return [
+            self.path / "scores" / name
+            for name in names
+            if name != _ledger_path(self.path, self.n_samples).name
+        ]
+
+
+def read_codes(location: Location) -> Codes:
+    path, _ = read_group(location, "codes")
+    with reading(str(path / "scores" / METADATA)):
+        rows = read_document(path / "scores")["shape"][0]
+    with reading(str(ledger := _ledger_path(path, rows))):
+        text, shards = files.fetch(ledger), None
+        # Read last, so that it covers the scores even if an append has just removed their ledger.
+        _, attributes = read_group(path, "codes")
+        inputs = attributes["inputs"]
+        if text is not None:
+            content = json.loads(text.tobytes())
+            if content.pop("id") != digest(json.dumps(content)):
+                raise ValueError("its digest does not match")
+            inputs, shards = content["inputs"], tuple(map(Shard.from_json, content["shards"]))
+        ends = list(accumulate(origin["rows"] for origin in inputs))
+        if rows not in ends:
+            raise InputError(f"{path} was changed after it was written. Restore it or encode again.")
+        layout, has_names = Layout.from_json(attributes["layout"]), bool(attributes.get("sample_names"))
+        return Codes(path, attributes["model_id"], layout, has_names, inputs[: ends.index(rows) + 1], shards)
+
+
+def _ledger_path(codes: Place, rows: int) -> Place:
+    return codes / "scores" / f"{LEDGER_PREFIX}{rows}.json"

@@ -1,0 +1,160 @@
+"""Holding a folder for one run. A dead run's hold ends by itself."""
+
+import errno
+import fcntl
+import json
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from streampca import files
+from streampca.errors import BusyError
+from streampca.files import Place
+from streampca.packing import digest
+
+LOCK = "lock"  # every lock's file name starts so
+RENEW_SECONDS, LEASE_SECONDS = 10, 60
+
+Check = Callable[[], None]  # raises BusyError where the hold has passed to another run
+
+_own_tokens: set[str] = set()
+
+
+@contextmanager
+def lock(folder: Place, busy: BusyError) -> Iterator[Check]:
+    files.make_folder(folder, parents=True)
+    if isinstance(folder, Path):
+        with _flock(folder / LOCK, busy) as is_held:
+            if is_held:
+                yield lambda: None
+                return
+    with _Lease(folder, busy) as lease:
+        yield lease.renew
+
+
+@contextmanager
+def _flock(path: Path, busy: BusyError) -> Iterator[bool]:
+    """False where the file system has no locks, as some cluster ones don't."""
+    try:
+        file = path.open("a")
+    except FileNotFoundError:  # the run that held it has just removed the folder
+        raise busy from None
+    with file:
+        is_held = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                raise busy
+        except (BlockingIOError, FileNotFoundError):
+            raise busy from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            is_held = False
+        try:
+            yield is_held
+        finally:
+            files.remove(path)
+
+
+class _Lease:
+    """A file lock.N that its holder keeps rewriting. Whoever first creates the next N succeeds a dead one."""
+
+    def __init__(self, folder: Place, busy: BusyError) -> None:
+        self._folder, self._busy, self._token = folder, busy, uuid.uuid4().hex
+        self._text = json.dumps([self._token, _machine(), os.getpid()]).encode()
+        self._ended, self._renewing = threading.Event(), threading.Lock()
+
+    def __enter__(self) -> "_Lease":
+        before = self._numbers()
+        if any(map(self._is_alive, before)):
+            raise self._busy
+        self._number = max(before, default=0) + 1
+        _own_tokens.add(self._token)
+        try:
+            if not files.create(self._place(self._number), self._text):
+                raise self._busy
+            # Another run may have come and gone since the listing, and a third taken a lower number.
+            others = [number for number in self._numbers() if number != self._number]
+            if any(map(self._is_alive, others)):
+                files.remove(self._place(self._number))
+                raise self._busy
+            files.remove_files(map(self._place, others))
+        except BaseException:
+            _own_tokens.discard(self._token)
+            raise
+        threading.Thread(target=self._keep_alive, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._renewing:
+            self._ended.set()
+        _own_tokens.discard(self._token)
+        with suppress(OSError):
+            if self._is_own():
+                files.remove_file(self._place(self._number))
+
+    def renew(self) -> None:
+        with self._renewing:
+            if self._ended.is_set() or not self._is_own() or max(self._numbers(), default=0) > self._number:
+                raise self._busy
+            files.put(self._place(self._number), self._text)
+
+    def _keep_alive(self) -> None:
+        while not self._ended.wait(RENEW_SECONDS):
+            with suppress(BusyError, OSError):
+                self.renew()
+
+    def _is_own(self) -> bool:
+        return (text := files.fetch(self._place(self._number))) is not None and text.tobytes() == self._text
+
+    def _is_alive(self, number: int) -> bool:
+        if (text := files.fetch(self._place(number))) is None:
+            return False
+        with suppress(ValueError):  # on a disk it may be half written
+            token, machine, process = json.loads(text.tobytes())
+            if machine == _machine() and not (
+                token in _own_tokens if process == os.getpid() else _runs(process)
+            ):
+                return False
+        # The store's own clock tells the age, since this machine's may differ.
+        clock = self._folder / f"{LOCK}-clock-{self._token}"
+        try:
+            files.put(clock, b"")
+            return files.modified(clock) - files.modified(self._place(number)) < LEASE_SECONDS
+        except FileNotFoundError:  # only a live run removes them
+            return True
+        finally:
+            files.remove_file(clock)
+
+    def _numbers(self) -> list[int]:
+        return [
+            int(name.partition(".")[2])
+            for name in files.names_in(self._folder)
+            if name.startswith(f"{LOCK}.")
+        ]
+
+    def _place(self, number: int) -> Place:
+        return self._folder / f"{LOCK}.{number}"
+
+
+def _machine() -> str:
+    """Equal for processes that see each other's ids."""
+    try:
+        return digest(Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid"))
+    except OSError:
+        return digest(socket.gethostname(), uuid.getnode())
+
+
+def _runs(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

@@ -1,0 +1,69 @@
+"""A Summary as a Zarr group."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streampca.errors import InputError, reading
+from streampca.files import Location, Place
+from streampca.layout import Layout
+from streampca.ledger import Shard
+from streampca.stores.arrays import read_array, write_array
+from streampca.stores.commit import publish
+from streampca.stores.groups import read_group, write_group
+from streampca.stores.names import read_feature_names, write_feature_names
+from streampca.summaries.mean import Mean
+from streampca.summary import Share, Summary
+
+
+def save_summary(summary: Summary, path: Location, overwrite: bool = False) -> None:
+    with publish(path, overwrite) as draft:
+        write_summary(summary, draft.store)
+
+
+def write_summary(summary: Summary, path: Place) -> None:
+    if factor := summary.factor:
+        write_array(path / "r", factor.upper, ("r_row", "flat_feature"))
+        write_array(path / "origin", factor.mean.origin, ("flat_feature",))
+        write_array(path / "offset", factor.mean.offset, ("flat_feature",))
+    write_feature_names(path, summary.layout, summary.feature_names)
+    contents: dict[str, Any] = {
+        "n_samples": summary.n_samples,
+        "feature_names": summary.feature_names is not None,
+    }
+    write_group(path, "summary", id=summary.id, settings=summary.settings(), **contents)
+
+
+def load_outline(location: Location) -> Summary:
+    """All but the factor, which is the bulk."""
+    path, attributes = read_group(location, "summary")
+    with reading(str(path)):
+        settings = attributes["settings"]
+        layout = Layout.from_json(settings["layout"])
+        return Summary(
+            **settings
+            | {
+                "factor": None,
+                "layout": layout,
+                "feature_names": read_feature_names(path, layout) if attributes["feature_names"] else None,
+                "shards": tuple(map(Shard.from_json, settings["shards"])),
+                "shares": tuple(
+                    Share(each["inputs"], each["count"], tuple(each["indices"]))
+                    for each in settings["shares"]
+                ),
+            }
+        )
+
+
+def load_summary(location: Location) -> Summary:
+    from streampca.summaries.factor import Factor  # loads SciPy
+
+    (path, attributes), summary = read_group(location, "summary"), load_outline(location)
+    with reading(str(path)):
+        if count := attributes["n_samples"]:
+            mean = Mean(count, read_array(path, "origin"), read_array(path, "offset"))
+            summary = replace(summary, factor=Factor(mean, np.asfortranarray(read_array(path, "r"))))
+        if summary.id != attributes["id"]:
+            raise InputError(f"{path} was changed after it was written. Restore it or summarize again.")
+    return summary

@@ -1,0 +1,144 @@
+"""All that a fit needs to know of some rows, in a form that merges."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from streampca.errors import InputError
+from streampca.layout import Layout, describe_features
+from streampca.ledger import Shard, check_disjoint
+from streampca.packing import digest
+
+if TYPE_CHECKING:
+    from streampca.summaries.factor import Factor
+
+MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Share:
+    """Which parts of a job array a summary holds."""
+
+    inputs: str  # a digest of all that the job array reads
+    count: int
+    indices: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Summary:
+    """The count, mean and R factor of some rows. It serves any k, with or without centring and scaling."""
+
+    factor: "Factor | None"  # None without rows
+    layout: Layout
+    feature_names: tuple[str, ...] | None
+    missing: str
+    tolerance: float  # the least that it can serve
+    absent_chunks: int
+    shards: tuple[Shard, ...]
+    shares: tuple[Share, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Summary({self.n_samples} samples of {describe_features(self.layout.feature_shape)})"
+
+    @property
+    def n_samples(self) -> int:
+        return self.factor.mean.count if self.factor else 0
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of everything in the summary."""
+        arrays = self.factor and (
+            self.factor.mean.origin,
+            self.factor.mean.offset,
+            self.factor.upper.T.copy(),
+        )
+        return digest(arrays, self.n_samples, self.feature_names, self.settings())[:16]
+
+    def settings(self) -> dict[str, Any]:
+        """All but the arrays and names, as JSON values."""
+        return {
+            "layout": vars(self.layout),
+            "missing": self.missing,
+            "tolerance": self.tolerance,
+            "absent_chunks": self.absent_chunks,
+            "shards": [shard.to_json() for shard in self.shards],
+            "shares": [vars(share) for share in self.shares],
+        }
+
+    def merge(self, *others: "Summary") -> "Summary":
+        """The summary of all their rows. It refuses rows that would count twice."""
+        parts = (self, *others)
+        combined = combine([(f"summary {number}", part) for number, part in enumerate(parts)])
+        return replace(combined, factor=merge_factors(part.factor for part in parts))
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        from streampca.stores.summaries import save_summary
+
+        save_summary(self, path, overwrite)
+
+    def check_complete(self) -> None:
+        for share in self.shares:
+            if absent := sorted(set(range(share.count)) - set(share.indices)):
+                listed = ", ".join(f"{index}/{share.count}" for index in absent[:MOST_LISTED])
+                more = f" and {len(absent) - MOST_LISTED} more" * (len(absent) > MOST_LISTED)
+                raise InputError(
+                    f"{len(absent)} of the {share.count} parts are missing: {listed}{more}. "
+                    "Summarize those shards, and pass every part."
+                )
+
+
+def combine(parts: Sequence[tuple[str, Summary]]) -> Summary:
+    """Check that named summaries belong together, and merge all but their factors."""
+    first_name, first = parts[0]
+    for name, part in parts[1:]:
+        check_compatible(name, part, first_name, first)
+    owners: dict[tuple[str, int], dict[int, str]] = {}
+    for name, part in parts:
+        for share in part.shares:
+            known = owners.setdefault((share.inputs, share.count), {})
+            if both := known.keys() & set(share.indices):
+                raise InputError(
+                    f"{known[min(both)]} and {name} are both shard {min(both)}/{share.count}. Leave one out."
+                )
+            known.update(dict.fromkeys(share.indices, name))
+    check_disjoint([(name, part.shards) for name, part in parts])
+    # Two job arrays may be merged if each is whole.
+    if len(owners) > 1 and sum(len(known) < count for (_, count), known in owners.items()) > 1:
+        one, other = [
+            next(iter(known.values())) for (_, count), known in owners.items() if len(known) < count
+        ][:2]
+        raise InputError(
+            f"{one} and {other} are shards of different job arrays: their inputs or their N differ, "
+            "or an input changed between them. Summarize them again with one command."
+        )
+    return replace(
+        first,
+        factor=None,
+        tolerance=max(part.tolerance for _, part in parts),
+        absent_chunks=sum(part.absent_chunks for _, part in parts),
+        shards=tuple(shard for _, part in parts for shard in part.shards),
+        shares=tuple(Share(*key, tuple(sorted(known))) for key, known in owners.items()),
+    )
+
+
+def check_compatible(name: str, part: Summary, other_name: str, other: Summary) -> None:
+    shape, other_shape = part.layout.feature_shape, other.layout.feature_shape
+    if shape != other_shape:
+        difference = f"it has {describe_features(shape)} and the other {describe_features(other_shape)}"
+    elif part.missing != other.missing:
+        difference = f"it has --missing {part.missing} and the other {other.missing}"
+    elif part.feature_names != other.feature_names:
+        difference = "their features have other names, or another order"
+    else:
+        part.layout.check_order(name, other.layout, other_name)
+        return
+    raise InputError(f"{name} does not go with {other_name}: {difference}. Summarize both alike.")
+
+
+def merge_factors(factors: Iterable["Factor | None"]) -> "Factor | None":
+    total = None
+    for factor in factors:
+        total = total.merge(factor) if total and factor else total or factor
+    return total
