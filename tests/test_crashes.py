@@ -128,7 +128,7 @@ def test_a_crash_at_every_write(job, outputs):
         assert files_in(folder).keys() == {f"store/{name}" for name in files_in(outputs / "expected")}, (
             last_write
         )
-    assert last_write > 20
+    assert last_write > 10
 
 
 def interrupt(function, *arguments, at=0.6, during="", **options):

@@ -1,4 +1,4 @@
-"""One timed process: contestants NAME INPUT OUTPUT.
+"""One timed process: contestants NAME INPUT OUTPUT [SCHEDULER].
 
 Each contestant does its imports and returns the job, so that the time without imports can be shown too.
 """
@@ -273,6 +273,10 @@ CONTESTANTS: dict[str, tuple[Any, ...]] = {
 }
 
 if __name__ == "__main__":
+    if len(sys.argv) > 4:
+        from distributed import Client
+
+        client = Client(sys.argv[4])
     prepare, *settings = CONTESTANTS[sys.argv[1]]
     run = prepare(Path(sys.argv[2]), Path(sys.argv[3]), *settings)
     began = time.perf_counter()

@@ -13,10 +13,10 @@ from streampca.planner import Cost
 from streampca.readers import KIND_ATTRIBUTE, open_source
 from streampca.stores.arrays import read_array
 from streampca.stores.codes import read_codes
-from streampca.stores.groups import KINDS, read_group
+from streampca.stores.groups import KINDS, read_document, read_group
 from streampca.stores.models import DERIVED_ARRAYS, load
 from streampca.stores.names import CHUNK_NAMES, open_names
-from streampca.stores.states import newest_path, newest_versions, version_path
+from streampca.stores.states import VERSIONS, newest_path, newest_versions, version_path
 from streampca.stores.summaries import load_summary
 
 
@@ -55,6 +55,7 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
         return model.n_samples, model.id
     if kind == "state":
         newest_path(path)
+        read_document(path / VERSIONS)
         versions = [version_path(path, number) for number in newest_versions(path)]
         return [_verify(each, "model", read_group(each, "model")[1], running) for each in versions][0]  # noqa: RUF015
     names: dict[str, int] = attributes.get("names", {})

@@ -1,0 +1,103 @@
+"""Checkpoints, scheduled updates, clusters and object storage."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from bench.contestants import N_COMPONENTS
+from bench.harness import STREAMPCA, alternate, contestant, fit_entry, remove, show, variance_error, warm
+from bench.s3 import BUCKET, s3_server
+from bench.tall_suites import inputs
+from bench.timing import ENVIRONMENT, Entry, python
+
+HISTORIES = (1, 1000)  # shards
+S3_DELAY = 0.03
+
+
+def checkpoints(settings: argparse.Namespace) -> None:
+    """The runs differ by less than the machine's noise, so the time spent on checkpoints is shown too."""
+    for width, job in ((128, "encode"), (2048, "fit")):
+        folder = inputs(settings, width, settings.gib)
+        path, output = folder / "data.h5", folder / "output.zarr"
+        entries = [
+            Entry(
+                f"--checkpoint-seconds {seconds}",
+                [sys.executable, "-m", "bench.job_steps", "checkpointed", job, path, output, seconds],
+                before=partial(remove, output),
+            )
+            for seconds in ("inf", "2")
+        ]
+        warm(path)
+        alternate(entries, settings.repeats)
+        show(f"{job}, width {width}, {path.name}", entries)
+        print(
+            "  share of the threads' time:", *(f"{run.result['share']:.2%}" for run in entries[1].runs), "\n"
+        )
+        remove(output)
+
+
+def updates(settings: argparse.Namespace) -> None:
+    entries = []
+    for count in HISTORIES:
+        folder = settings.folder.absolute() / f"history-{count}"
+        remove(folder)
+        python("-m", "bench.job_steps", "history", folder, count)
+        command = [STREAMPCA, "update", folder / "state", folder / "*.npy", "-k", N_COMPONENTS, "--json"]
+        undo = partial(shutil.rmtree, folder / "state" / "versions" / "2", ignore_errors=True)
+        entries.append(Entry(f"after {count} shards", command, before=undo))
+    alternate(entries, 2 * settings.repeats - 1)
+    show("update with one new shard of 128 MiB", entries)
+
+
+def cluster(settings: argparse.Namespace) -> None:
+    with _cluster(1) as one, _cluster(2) as two:
+        for width in (128, 2048):
+            folder = inputs(settings, width, settings.gib)
+            path = folder / "data.zarr"
+
+            def on(address: str, name: str, label: str = "", path: Path = path) -> Entry:
+                entry = contestant(name, path, partial(variance_error, path.parent))
+                return Entry(label or name, [*entry.command, address], entry.error_of)
+
+            ours = [on(two, "streampca.fit()", "two workers"), on(one, "streampca.fit()", "one worker")]
+            peers = [on(two, "dask cov"), on(two, "dask-ml")]
+            warm(path)
+            alternate(ours + peers, 1)
+            alternate([*ours, min(peers, key=lambda peer: peer.seconds)], settings.repeats - 1)
+            show(f"fit on single-thread workers, width {width}, {path.name}", ours + peers)
+
+
+def object_storage(settings: argparse.Namespace) -> None:
+    folder = inputs(settings, 768, 0.25)
+    path, url = folder / "small-chunks.zarr", f"s3://{BUCKET}/data.zarr"
+    if not path.exists():
+        python("-m", "bench.shaped_inputs", "rechunk", folder / "data.npy", path, 342, 768)
+    entries = [fit_entry("from disk", path)]
+    with s3_server() as quick, s3_server(S3_DELAY) as slow:
+        for name, environment in (("from S3", quick), (f"from S3, {1000 * S3_DELAY:g} ms a request", slow)):
+            prefix = ["env", *(f"{key}={value}" for key, value in environment.items())]
+            subprocess.run(
+                [*prefix, sys.executable, "-m", "bench.job_steps", "upload", path, url],
+                env=ENVIRONMENT,
+                check=True,
+            )
+            command = [url if each == path else each for each in entries[0].command]
+            entries.append(Entry(name, [*prefix, *command], entries[0].error_of))
+        alternate(entries, settings.repeats)
+    chunks = sum(file.is_file() for file in (path / "c").rglob("*"))
+    show(f"fit, width 768, {chunks} chunks, whose delays add up to {chunks * S3_DELAY:.1f} s", entries)
+
+
+@contextmanager
+def _cluster(workers: int) -> Iterator[str]:
+    command = [sys.executable, "-m", "bench.job_steps", "cluster", str(workers)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=ENVIRONMENT, text=True
+    ) as process:
+        assert process.stdout is not None
+        yield process.stdout.readline().strip()
