@@ -56,7 +56,8 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
     if kind == "state":
         newest_path(path)
         read_document(path / VERSIONS)
-        versions = [version_path(path, number) for number in newest_versions(path)]
+        numbers = list(newest_versions(path))
+        versions = [version_path(path, number) for number in range(numbers[0], numbers[-1] - 1, -1)]
         return [_verify(each, "model", read_group(each, "model")[1], running) for each in versions][0]  # noqa: RUF015
     names: dict[str, int] = attributes.get("names", {})
     if kind == "codes":
