@@ -7,28 +7,56 @@ from typing import Any
 
 import numpy as np
 
-from streampca import files
+from streampca import __version__, files
 from streampca.errors import InputError, reading
 from streampca.packing import digest
 from streampca.source import Source
 from streampca.stored import StoredArray
-from streampca.summaries.digests import Digest, Digests, Hasher, add
+from streampca.summaries.digests import MODULUS, Digest, Digests, Hasher, add
+
+LEAD_ROWS = 16
+
+# For some numbers of an array's leading rows, their Digest.
+Totals = dict[int, Digest]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Shard:
     """A run of one input's rows."""
 
     label: str
-    location: str | None  # its absolute path or URL; None for a Python object
+    file: str | None  # its resolved path or URL; None for a Python object, or once it has moved away
+    member: str  # what tells it from the file's other arrays
     stamp: str | None  # of its files, as they were before they were read
     start: int
     stop: int
-    head: int  # the digest of its first row
-    digest: int
-    is_sampled: bool = False  # the digest covers only a sample of the rows
+    head: int  # the hash of its first row
+    lead: int | None  # the digest of its first LEAD_ROWS, where they are there and differ
+    is_blank: bool  # all its rows are equal, as another shard's may well be, so only its name tells it
+    digest: int | None  # None where only the lead was hashed
+    position: int | None = None  # then, its first row among the scores, which must tell it instead
+    asked: str = ""  # the options that picked it from its file
     # The rows that an append leaves alone, their files' stamp, and their Digest.
     settled: tuple[int, str, int, int] | None = None
+
+    @classmethod
+    def of(cls, array: StoredArray, rows: range, stamp: str | None, totals: Totals, head: int) -> "Shard":
+        def is_blank(count: int) -> bool:
+            return totals[rows.start + count][1] == count * head % MODULUS
+
+        has_lead = rows.start + LEAD_ROWS in totals and not is_blank(LEAD_ROWS)
+        return cls(
+            label=array.label,
+            file=None if array.origin is None else str(array.origin),
+            member=array.member,
+            stamp=stamp,
+            start=rows.start,
+            stop=rows.stop,
+            head=head,
+            lead=totals[rows.start + LEAD_ROWS][0] if has_lead else None,
+            digest=totals[rows.stop][0],
+            is_blank=len(rows) > 1 and is_blank(len(rows)),
+        )
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Shard":
@@ -37,9 +65,13 @@ class Shard:
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))
 
-    def has(self, digests: dict[int, Digest]) -> bool:
-        """Whether an array with these digests, by number of leading rows, starts with this shard."""
-        return self.stop in digests and digests[self.stop][self.is_sampled] == self.digest
+    @property
+    def location(self) -> str | None:
+        return self.file and self.file + self.member
+
+    def begins(self, totals: Totals) -> bool:
+        """Whether an array with these totals starts with this shard."""
+        return self.stop in totals and totals[self.stop][0] == self.digest
 
 
 def stamp_of(array: StoredArray) -> str | None:
@@ -54,14 +86,8 @@ def stamps_of(source: Source) -> list[str | None]:
 
 def job_key(source: Source, stamps: Sequence[str | None], *options: Any) -> str | None:
     """Equal for runs of one job on unchanged files. None where changes can't be seen."""
-    from streampca import __version__
-
-    inputs = [(str(array.origin), array.label, array.selection) for array in source.arrays]
+    inputs = [(str(array.origin), array.member, array.selection) for array in source.arrays]
     return digest(__version__, inputs, list(stamps), source.layout, options) if all(stamps) else None
-
-
-def location_of(array: StoredArray) -> str | None:
-    return None if array.origin is None else str(array.origin)
 
 
 @dataclass(frozen=True)
@@ -72,19 +98,19 @@ class Cuts:
 
     @classmethod
     def of(cls, source: Source, inner: Sequence[Sequence[int]] = ()) -> "Cuts":
-        """After the first row, at the end, and at each array's `inner` rows."""
+        """After the first row, after the lead, at the end, and at each array's `inner` rows."""
         lists = []
         for position, rows in enumerate(source.rows):
-            wanted = (row for row in (inner[position] if inner else ()) if row in rows)
-            lists.append(sorted({rows.start, rows.start + 1, rows.stop, *wanted}))
+            wanted = (rows.start + 1, rows.start + LEAD_ROWS, *(inner[position] if inner else ()))
+            lists.append(sorted({rows.start, rows.stop, *(row for row in wanted if row in rows)}))
         return cls(lists)
 
-    def hasher(self, is_sampled: bool = False) -> Hasher:
+    def hasher(self, most_rows: int | None = None) -> Hasher:
         positions = np.array([row for cuts in self.rows for row in cuts[:-1]])
         lengths = np.array([stop - start for cuts in self.rows for start, stop in pairwise(cuts)])
-        return Hasher(np.cumsum(lengths) - lengths, positions, is_sampled)
+        return Hasher(np.cumsum(lengths) - lengths, positions, most_rows)
 
-    def accumulate(self, found: Digests) -> list[dict[int, Digest]]:
+    def accumulate(self, found: Digests) -> list[Totals]:
         """For each array and each cut, the digest of the rows from the first cut to it."""
         results, run = [], 0
         for first, *others in self.rows:
@@ -96,29 +122,22 @@ class Cuts:
         return results
 
 
-def describe_shards(
-    source: Source, stamps: Sequence[str | None], found: Digests, is_sampled: bool = False
-) -> tuple[Shard, ...]:
+def describe_shards(source: Source, stamps: Sequence[str | None], found: Digests) -> tuple[Shard, ...]:
     """From a pass with `Cuts.of(source)`."""
-    shards = []
-    for array, rows, stamp, totals in zip(
-        source.arrays, source.rows, stamps, Cuts.of(source).accumulate(found), strict=True
-    ):
-        head, total = (totals[row][is_sampled] for row in (rows.start + 1, rows.stop))
-        shards.append(
-            Shard(array.label, location_of(array), stamp, rows.start, rows.stop, head, total, is_sampled)
-        )
-    return tuple(shards)
+    runs = zip(source.arrays, source.rows, stamps, Cuts.of(source).accumulate(found), strict=True)
+    return tuple(
+        Shard.of(array, rows, stamp, totals, totals[rows.start + 1][1]) for array, rows, stamp, totals in runs
+    )
 
 
 def check_disjoint(groups: Sequence[tuple[str, Sequence[Shard]]]) -> None:
     """Refuse named groups of shards that have rows in common, by place or by content."""
-    by_content: dict[tuple[int, int, int], tuple[int, Shard]] = {}
+    by_content: dict[tuple[int, int, int | None], tuple[int, Shard]] = {}
     by_place: dict[str, list[tuple[int, int, int]]] = {}
     for number, (name, shards) in enumerate(groups):
         for shard in shards:
             other, twin = by_content.setdefault((shard.start, shard.stop, shard.digest), (number, shard))
-            if other != number:
+            if other != number and not shard.is_blank:
                 copied = "" if twin.location == shard.location else f", which {twin.label} holds too"
                 raise _overlap(groups[other][0], name, shard.start, shard.stop, shard.label + copied)
             if shard.location:

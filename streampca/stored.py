@@ -37,7 +37,8 @@ class StoredArray:
     names: tuple[Names | None, ...] = ()  # for both axes of a table
     selection: Array | None = None  # the features to take, where names show that they are out of place
     paths: tuple[Place, ...] = ()  # what no output may touch
-    origin: Place | None = None  # the input that it was opened from; None for a Python object
+    origin: Place | None = None  # the input that it was opened from, resolved; None for a Python object
+    member: str = ""  # what its label adds to that input's
     markers: tuple[float, ...] = ()  # values that stand for "missing"
 
     # A lazy array's rows come from tasks, a whole part at a time.

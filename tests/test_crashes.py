@@ -128,6 +128,7 @@ def test_a_crash_at_every_write(job, outputs):
         assert files_in(folder).keys() == {f"store/{name}" for name in files_in(outputs / "expected")}, (
             last_write
         )
+        files.remove(folder)  # moto's listings slow down with every key
     assert last_write > 10
 
 
@@ -219,6 +220,18 @@ def test_a_damaged_checkpoint_is_done_again(source, tmp_path):
     assert (
         streampca.fit(source, 2, tmp_path / "model", **RUNNING).id == streampca.fit(source, 2, workers=1).id
     )
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_chunks_that_vanished_after_their_checkpoint_are_written_again(append, source, tmp_path):
+    model, before = streampca.fit(source, 2), DATA[: 50 * append]
+    if append:
+        streampca.encode(model, before, tmp_path / "codes")
+    interrupt(streampca.encode, model, source, tmp_path / "codes", append=append, during="Encoding")
+    assert [chunk.unlink() for chunk in list(tmp_path.glob("**/scores/c/??/0"))]
+    streampca.encode(model, source, tmp_path / "codes", append=append, **RUNNING)
+    expected = model.transform(np.concatenate([before, np.load(source)]))
+    np.testing.assert_allclose(read(tmp_path / "codes", "scores"), expected, atol=1e-12)
 
 
 def test_a_full_disk_keeps_the_progress(source, tmp_path, monkeypatch, caplog):

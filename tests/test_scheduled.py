@@ -131,9 +131,8 @@ def test_a_changed_shard_is_named_and_nothing_is_published(step, change, tmp_pat
     data = DATA.copy()
     step(path := write_npy(tmp_path, data), DATA)
     before = files_in(tmp_path / "store")
-    data[[64, 128]] = {"one value": np.nextafter(data[[64, 128]], 9), "one sign": -data[[64, 128]]}.get(
-        change, data[[128, 64]]
-    )
+    rows = data[[41, 899]]
+    data[[41, 899]] = {"one value": rows + np.eye(2, 6, 3) / 10, "one sign": -rows}.get(change, rows[::-1])
     write_npy(tmp_path, DATA[:500] if change == "cut short" else data)
     with pytest.raises(InputError, match=r"data\.npy has changed"):
         step([write_npy(tmp_path, DATA + 1, "new.npy"), path], None)
@@ -167,6 +166,58 @@ def test_old_chunks_of_a_grown_store_are_not_read_unless_they_change(tmp_path, m
     array[401, 2] += 1e-9
     with pytest.raises(InputError, match=r"data\.zarr has changed"):
         streampca.update(tmp_path / "state", tmp_path / "data.zarr", 3)
+
+
+def test_a_name_counts_however_it_is_spelt_and_wherever_it_moves(step, tmp_path):
+    (tmp_path / "folder").mkdir()
+    step(path := write_npy(tmp_path, DATA[:500]), DATA[:500])
+    moved = path.rename(tmp_path / "moved.npy")
+    assert step(moved, DATA[:500]) == 0
+    assert step(write_npy(tmp_path, DATA[500:]), DATA) == 400  # its old name is free
+    np.save(moved, DATA[:500] + 1)
+    (tmp_path / "link.npy").symlink_to(moved)
+    for name in ("folder/../moved.npy", "link.npy"):
+        with pytest.raises(InputError, match=f"{name} has changed"):
+            step(tmp_path / name, None)
+
+
+@pytest.mark.parametrize("copy", [DATA[:800], np.concatenate([DATA[:100], DATA[100:] + 1])])
+def test_a_partial_copy_under_another_name_is_refused(step, copy, tmp_path):
+    step(write_npy(tmp_path, DATA), DATA)
+    with pytest.raises(InputError, match=r"copy\.npy starts with the same 16 rows as .*data\.npy"):
+        step(write_npy(tmp_path, copy, "copy.npy"), None)
+
+
+def test_shards_that_are_blank_or_start_blank_all_count(step, tmp_path):
+    shards = [DATA[:100], np.zeros((50, 6)), np.pad(DATA[100:120], ((40, 0), (0, 0)))]
+    shards += [np.zeros((50, 6)), np.zeros((60, 6)), np.pad(DATA[120:140], ((40, 0), (0, 0)))]
+    paths = [write_npy(tmp_path, rows, f"{at}.npy") for at, rows in enumerate(shards)]
+    step(paths[:3], np.concatenate(shards[:3]))
+    paths[1].touch()
+    assert step(paths, np.concatenate(shards)) == 170
+
+
+def test_each_array_of_a_file_is_a_shard(tmp_path):
+    np.savez(path := tmp_path / "data.npz", **{"11": DATA[:450], "1": DATA[450:]})
+    assert [streampca.update(tmp_path / "state", path, 3, var=var).rows for var in ("11", "1", "11")] == [
+        450,
+        450,
+        0,
+    ]
+    assert_promise(streampca.merge([streampca.summarize(path, var=var) for var in ("11", "1")], 3), DATA)
+    with pytest.raises(InputError, match="different job arrays"):
+        streampca.summarize(path, var="11", shard="0/2").merge(
+            streampca.summarize(path, var="1", shard="1/2")
+        )
+
+
+def test_prune_spares_what_others_wrote(tmp_path):
+    for k in (1, 2):
+        streampca.update(tmp_path / "state", DATA, k)
+    (tmp_path / "state" / "versions" / "1" / "notes.txt").write_text("precious")
+    with pytest.raises(InputError, match=r"did not write .*notes\.txt"):
+        streampca.prune(tmp_path / "state", 1)
+    assert streampca.info(tmp_path / "state")["versions"] == [1, 2]
 
 
 def test_a_shard_that_is_still_being_written(tmp_path):
@@ -292,7 +343,9 @@ def test_the_manuals_recipes(tmp_path):
     data, path = correlated(600, 12), f"{Path(COMMAND).parent}:{os.environ['PATH']}"
 
     def run(script, **variables):
-        subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path} | variables, check=True)
+        subprocess.run(
+            ["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path} | variables, check=True
+        )
 
     (tmp_path / "data").mkdir()
     for day, rows in enumerate(np.split(data, 2)):

@@ -85,6 +85,11 @@ def write_mapped(
     mapped = passes.reduce(label, cost, partial(_Mapper, step, target, hashers), sink=_Sink(target))
     assert mapped is not None
     target.complete(mapped.leftovers)
+    if (
+        passes.is_resumed and target.lacks_chunks()
+    ):  # a purge or a restore has removed what checkpoints vouch for
+        passes.forget_checkpoints()
+        return write_mapped(passes, label, model, step, target, hashers)
     return mapped.digests
 
 

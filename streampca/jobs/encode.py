@@ -1,5 +1,7 @@
 """Encoding data as scores, into a new store or at the end of one."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -11,8 +13,9 @@ from streampca.blocks import float_type
 from streampca.errors import InputError
 from streampca.files import Location, Place
 from streampca.jobs.applying import ModelLike, Written, open_model, open_source_for, stack_for, write_mapped
-from streampca.jobs.unseen import find_unseen
-from streampca.ledger import Cuts, Shard, describe_shards, job_key, stamps_of
+from streampca.jobs.recognise import recognise
+from streampca.jobs.unseen import Intake, describe_asked, find_unseen
+from streampca.ledger import LEAD_ROWS, Cuts, Shard, describe_shards, job_key, stamps_of
 from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.readers import list_inputs, open_path
@@ -25,6 +28,9 @@ from streampca.stores.groups import is_ours, read_group
 from streampca.stores.models import write_model
 from streampca.stores.names import append_names, resize_names, write_names
 from streampca.stores.workshop import Workshop
+from streampca.summaries.digests import Digests, Hasher
+
+log = logging.getLogger("streampca")
 
 
 def encode(
@@ -54,34 +60,43 @@ def encode(
     source = open_source_for(model, inputs, var, sample_axis)
     key = job_key(source, stamps := stamps_of(source), "encode", model.id)
     with publish(output, overwrite, paths + source.paths, key) as draft:
-        absent = (
-            0
-            if draft.is_published
-            else _create(draft.store, model, source, stamps, None, draft.home, running)
-        )
+        absent = 0
+        if not draft.is_published:
+            hashers = partial(Cuts.of(source).hasher, LEAD_ROWS)
+            record = partial(_without_digests, source, stamps, describe_asked(var, sample_axis))
+            absent = _create(draft.store, model, source, hashers, record, draft.home, running)
     return _describe(draft.final, model, source.n_samples, float_type(source.dtype), source.n_samples, absent)
+
+
+def _without_digests(
+    source: Source, stamps: list[str | None], asked: str, leads: Digests
+) -> tuple[Shard, ...]:
+    """Hashing every row would take as long as encoding it."""
+    shards = zip(describe_shards(source, stamps, leads), source.starts, strict=False)
+    return tuple(
+        replace(shard, is_blank=False, digest=None, position=row, asked=asked) for shard, row in shards
+    )
 
 
 def _create(
     store: Place,
     model: Model,
     source: Source,
-    stamps: list[str | None],
-    shards: tuple[Shard, ...] | None,
+    hashers: Callable[[], Hasher] | None,
+    record: Callable[[Digests], tuple[Shard, ...]],
     home: Home,
     running: Running,
 ) -> int:
-    """Gives the number of absent chunks. Without `shards`, the pass takes sampled digests for them."""
-    codes = Codes(store, model.id, source.layout, source.has_sample_names, _origins(source), shards)
+    """Gives the number of absent chunks."""
+    codes = Codes(store, model.id, source.layout, source.has_sample_names, _origins(source), None)
     encoder, dimensions = model.encoder(source.dtype, source.is_sparse), (codes.sample_dimension, "component")
     target = Target.of(
         store / "scores", source.n_samples, (model.n_components,), encoder.dtype, dimensions, may_grow=True
     )
-    hashers = partial(Cuts.of(source).hasher, is_sampled=True) if shards is None else None
     with open_passes(source, home, **running) as passes:
         digests = write_mapped(passes, "Encoding", model, encoder, target, hashers)
     target.finish()
-    replace(codes, shards=shards or describe_shards(source, stamps, digests, is_sampled=True)).write_ledger()
+    replace(codes, shards=record(digests)).write_ledger()
     if source.has_sample_names:
         write_names(store / codes.sample_dimension, source.n_samples, source.sample_names, may_grow=True)
     write_model(model, store / "model")
@@ -100,9 +115,11 @@ def _append(
     path = workshop.final
     codes = _open_for_append(path, model) if is_ours(path) else None
     ledger = codes.shards or () if codes else ()
-    unseen = find_unseen(
-        items, var, model.layout.name, partial(stack_for, model, axis), ledger, workshop.home(), **running
+    compare = partial(recognise, codes, model, workshop.home(), running) if codes else None
+    intake = Intake(
+        var, axis, model.layout.name, partial(stack_for, model, axis), workshop.home(), running, compare
     )
+    unseen = find_unseen(items, ledger, intake)
     source, old_rows = unseen.source, codes.n_samples if codes else 0
     seen = [shard.digest for shard in ledger]
     home = workshop.begin(
@@ -111,12 +128,14 @@ def _append(
     if codes is None:
         if source is None:
             raise InputError("The inputs have 0 rows to encode.")
-        absent = _create(workshop.draft, model, source, unseen.stamps, unseen.shards, home, running)
+        absent = _create(workshop.draft, model, source, None, lambda _: unseen.shards, home, running)
         unseen.check_unchanged()
         workshop.publish()
         return _describe(path, model, source.n_samples, float_type(source.dtype), source.n_samples, absent)
     scores = open_path(path, "scores")
     if source is None:
+        if unseen.shards != codes.shards:  # some were touched or moved
+            replace(codes, shards=unseen.shards).write_ledger(durable=True)
         return _describe(path, model, old_rows, scores.dtype, 0, 0)
 
     # Until the scores' metadata is replaced, all that is written lies past their end.
@@ -139,6 +158,8 @@ def _append(
     unseen.check_unchanged()
     if codes.has_sample_names:
         append_names(path / codes.sample_dimension, old_rows, source.n_samples, source.sample_names)
+    elif source.has_sample_names:
+        log.warning("%s began without names of samples, so those of %s are left out", path, source.label)
     codes.write_ledger(durable=True)
     workshop.check_lock()
     target.finish()

@@ -49,7 +49,9 @@ def summarize(
     key, paths = job_key(source, list(stamps.values()), "summarize", request, shard), source.paths
     if shard is not None:
         index, count = _parse_shard(shard)
-        share = Share(digest([(array.shape, stamp) for array, stamp in stamps.items()]), count, (index,))
+        share = Share(
+            digest([(array.member, array.shape, stamp) for array, stamp in stamps.items()]), count, (index,)
+        )
         source, shares = source.shard(index, count), (share,)  # type: ignore[assignment]
     with nullcontext() if output is None else publish(output, overwrite, paths, key) as draft:
         if draft and draft.is_published:
@@ -89,7 +91,7 @@ def merge(
     # In the order of the rows, so that the order of the arguments changes no bit.
     order = sorted(
         range(len(items)),
-        key=lambda at: [(each.label, each.start, each.digest) for each in outlines[at].shards[:1]],
+        key=lambda at: [(each.label, each.start, each.head) for each in outlines[at].shards[:1]],
     )
     paths = [item.absolute() for item in items if isinstance(item, Place)]
     with nullcontext() if output is None else publish(output, overwrite, paths) as draft:
@@ -138,8 +140,10 @@ def summarize_source(
 
 
 def solve_summary(summary: Summary, request: Request, resources: Resources) -> Model:
-    if request.solver not in ("auto", "qr") or request.missing != summary.missing:
-        raise InputError(f"A summary is always solved by QR, and this one has --missing {summary.missing}.")
+    if request.solver not in ("auto", "qr"):
+        raise InputError(f"A summary is always solved by QR. Leave out --solver {request.solver}.")
+    if request.missing != summary.missing:
+        raise InputError(f"These rows were summarized with --missing {summary.missing}. Pass the same.")
     if request.tolerance < summary.tolerance:
         raise InputError(
             f"--tolerance is {request.tolerance:g}, but the rows were summarized for {summary.tolerance:g}. "

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Unpack
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from streampca import files
 from streampca.errors import InputError, reading
 from streampca.files import Place
-from streampca.ledger import Cuts, Shard, location_of, stamp_of, stamps_of
+from streampca.ledger import LEAD_ROWS, Cuts, Shard, Totals, stamp_of, stamps_of
 from streampca.passes import Running, open_passes
 from streampca.planner import Cost, Geometry
 from streampca.readers import open_inputs
@@ -16,9 +17,51 @@ from streampca.remote import RemotePath
 from streampca.resources import Home
 from streampca.source import Source
 from streampca.stored import StoredArray
-from streampca.summaries.digests import Digest, add
+from streampca.summaries.digests import add
 
 log = logging.getLogger("streampca")
+
+# Of some shards without a digest, gives those that the source's rows start with.
+Recognise = Callable[[Source, list[Shard]], list[Shard]]
+
+
+@dataclass(frozen=True)
+class Intake:
+    """How one run reads its inputs."""
+
+    var: str | None
+    sample_axis: int | str | None
+    like: str | None  # see `open_inputs`
+    stack: Callable[[list[StoredArray]], Source]
+    home: Home
+    running: Running
+    recognise: Recognise | None = None
+
+    @property
+    def asked(self) -> str:
+        return describe_asked(self.var, self.sample_axis)
+
+
+@dataclass(frozen=True)
+class Unseen:
+    source: Source | None  # of the new rows; None where there are none
+    shards: tuple[Shard, ...]  # the ledger once they are in
+    taken: tuple[Shard, ...] = ()  # those of the source's arrays
+
+    @property
+    def stamps(self) -> list[str | None]:
+        return [shard.stamp for shard in self.taken]
+
+    def check_unchanged(self) -> None:
+        """The rows that were taken in must be those whose digests are recorded."""
+        assert self.source is not None
+        for array, shard in zip(self.source.arrays, self.taken, strict=True):
+            settled = shard.settled and shard.settled[:2]
+            has_only_grown = settled and array.settled(self.source.layout.sample_axis, settled[0]) == settled
+            if not has_only_grown and stamp_of(array) != shard.stamp:
+                raise InputError(
+                    f"{array.label} changed while it was read. Run this again once it is complete."
+                )
 
 
 @dataclass
@@ -30,160 +73,183 @@ class _Input:
     stamp: str | None
     settled: tuple[int, str | None]
     last: Shard | None  # what the ledger last saw at its location
-    digests: dict[int, Digest] = field(default_factory=dict)  # by number of leading rows
+    totals: Totals = field(default_factory=lambda: {0: (0, 0)})
     head: int = 0
 
-    def as_shard(self) -> Shard:
-        rows, stamp = self.settled
-        settled = (rows, stamp, *self.digests[rows]) if stamp and rows in self.digests else None
-        total = self.digests[self.rows][0]
-        return Shard(
-            self.array.label,
-            location_of(self.array),
-            self.stamp,
-            0,
-            self.rows,
-            self.head,
-            total,
-            False,
-            settled,
+    def as_shard(self, asked: str) -> Shard:
+        shard, (rows, stamp) = (
+            Shard.of(self.array, range(self.rows), self.stamp, self.totals, self.head),
+            self.settled,
         )
+        lead = self.last.lead if self.last and LEAD_ROWS not in self.totals else shard.lead
+        settled = (rows, stamp, *self.totals[rows]) if stamp and rows in self.totals else None
+        return replace(shard, lead=lead, asked=asked, settled=settled)
 
 
-@dataclass(frozen=True)
-class Unseen:
-    source: Source | None  # of the new rows; None where there are none
-    shards: tuple[Shard, ...]  # the ledger once they are in
-    stamps: list[str | None] = field(default_factory=list)  # of the source's arrays
-
-    def check_unchanged(self) -> None:
-        """The rows that were taken in must be those whose digests are recorded."""
-        assert self.source is not None
-        axis, recorded = self.source.layout.sample_axis, {shard.location: shard for shard in self.shards}
-        for array, stamp in zip(self.source.arrays, self.stamps, strict=True):
-            settled = recorded[location_of(array)].settled
-            has_only_grown = settled and array.settled(axis, settled[0])[1] == settled[1]
-            if not has_only_grown and stamp_of(array) != stamp:
-                raise InputError(
-                    f"{array.label} changed while it was read. Run this again once it is complete."
-                )
+def describe_asked(var: str | None, sample_axis: int | str | None) -> str:
+    return f"{var} {sample_axis}"
 
 
-def find_unseen(
-    items: list[Any],
-    var: str | None,
-    like: str | None,
-    stack: Callable[[list[StoredArray]], Source],
-    ledger: Sequence[Shard],
-    home: Home,
-    **running: Unpack[Running],
-) -> Unseen:
+def find_unseen(items: list[Any], ledger: Sequence[Shard], intake: Intake) -> Unseen:
     """`items` are from `list_inputs`. An unchanged file that the ledger knows is not even opened."""
-    latest = {shard.location: shard for shard in ledger if shard.location}
+    unchanged = {(shard.file, shard.stamp) for shard in ledger if shard.stamp and shard.asked == intake.asked}
+    known_files = {file for file, _ in unchanged}
 
     def is_unchanged(item: Any) -> bool:
-        if not isinstance(item, Place) or not (shard := latest.get(str(item.absolute()))) or not shard.stamp:
-            return False
-        with reading(str(item)):
-            return files.stamp([item.absolute()]) == shard.stamp and _names(shard, var)
+        with reading(str(item) if isinstance(item, Place) else ""):
+            file = str(item.resolve()) if isinstance(item, Place) else ""
+            return file in known_files and (file, files.stamp([item])) in unchanged
 
     is_remote = any(isinstance(item, RemotePath) for item in items)
     flags = list(files.overlapped(is_unchanged, items) if is_remote else map(is_unchanged, items))
-    arrays = open_inputs([item for item, flag in zip(items, flags, strict=True) if not flag], var, like)
+    arrays = open_inputs(
+        [item for item, flag in zip(items, flags, strict=True) if not flag], intake.var, intake.like
+    )
     if not (arrays := [array for array in arrays if 0 not in array.shape]):
         return Unseen(None, tuple(ledger))
-    source = stack(arrays)
-    axis = source.layout.sample_axis
-    inputs = [
-        _Input(array, len(rows), stamp, array.settled(axis, len(rows)), latest.get(location_of(array) or ""))
-        for array, rows, stamp in zip(source.arrays, source.rows, stamps_of(source), strict=True)
+    source, latest = intake.stack(arrays), {shard.location: shard for shard in ledger if shard.location}
+    inputs = []
+    for array, rows, stamp in zip(source.arrays, source.rows, stamps_of(source), strict=True):
+        last = latest.get(f"{array.origin}{array.member}") if array.origin else None
+        inputs.append(
+            _Input(array, len(rows), stamp, array.settled(source.layout.sample_axis, len(rows)), last)
+        )
+    _take_digests(source, inputs, ledger, intake)
+    if intake.recognise:
+        ledger = _fill_digests(source, inputs, ledger, intake.recognise)
+
+    fresh = [each.as_shard(intake.asked) for each in inputs]
+    runs = [
+        range(count, each.rows)
+        for each, count in zip(inputs, _count_seen(inputs, fresh, ledger), strict=True)
     ]
-    _take_digests(source, inputs, ledger, home, running)
-    seen = _count_seen(inputs, ledger)
-    runs = [(each, range(count, each.rows)) for each, count in zip(inputs, seen, strict=True)]
-    if repeated := [each.array.label for each, rows in runs if not rows]:
-        others = f" and {len(repeated) - 1} more" * (len(repeated) > 1)
-        log.info("%s%s: these rows are counted already", repeated[0], others)
-    fresh = [each.as_shard() for each in inputs]
-    replaced = {(shard.location, shard.stop) for shard in fresh if shard.location}
-    kept = [
-        shard for shard in ledger if (shard.location, shard.stop) not in replaced or not _is_in(shard, inputs)
-    ]
-    new = source.select((each.array, rows) for each, rows in runs)
-    return Unseen(new if new.arrays else None, (*kept, *fresh), [each.stamp for each, rows in runs if rows])
+    if twins := [
+        each.array.label for each, rows in zip(inputs, runs, strict=True) if not rows and not each.last
+    ]:
+        others = f" and {len(twins) - 1} more" * (len(twins) > 1)
+        log.warning("%s%s: the same rows are counted already, so these are skipped", twins[0], others)
+    new = source.select(zip(source.arrays, runs, strict=True))
+    taken = tuple(shard for shard, rows in zip(fresh, runs, strict=True) if rows)
+    return Unseen(new if taken else None, _record(ledger, inputs, fresh), taken)
 
 
-def _names(shard: Shard, var: str | None) -> bool:
-    """Whether `shard` is the array that `var` picks from its file."""
-    return var is None or not shard.label.endswith(")") or shard.label.endswith(f"{var.strip('/')})")
-
-
-def _take_digests(
-    source: Source, inputs: list[_Input], ledger: Sequence[Shard], home: Home, running: Running
-) -> None:
+def _take_digests(source: Source, inputs: list[_Input], ledger: Sequence[Shard], intake: Intake) -> None:
     def read(wanted: list[tuple[_Input, int, list[int]]]) -> None:
-        """For each input, from a row whose digest is known, at these cuts."""
-        wanted = [each for each in wanted if each[1] < each[0].rows]
-        if not wanted:
+        """For each input, from a row whose total is known, at these cuts."""
+        if not (wanted := [each for each in wanted if each[1] < each[0].rows]):
             return
         part = source.select((each.array, range(start, each.rows)) for each, start, _ in wanted)
         cuts, entries = Cuts.of(part, [cuts for *_, cuts in wanted]), Geometry.of(part).row_entries
         cost = Cost(per_row=128 + 24 * entries, per_thread=48 * part.layout.n_features, takes_sparse=True)
-        with open_passes(part, home, **running) as passes:
+        with open_passes(part, intake.home, **intake.running) as passes:
             found = passes.reduce("Identifying", cost, cuts.hasher)
         assert found is not None
         for (each, start, _), totals in zip(wanted, cuts.accumulate(found), strict=True):
-            each.digests |= {row: add(each.digests[start], total) for row, total in totals.items()}
-            each.head = each.digests[1][0] if 1 in each.digests else each.head
+            each.totals |= {row: add(each.totals[start], total) for row, total in totals.items()}
+            each.head = each.head if start else each.totals[1][1]
 
     wanted = []
     for each in inputs:
-        each.digests[start := 0] = (0, 0)
-        if (last := each.last) and last.settled and last.stop <= each.rows:
+        start, last = 0, each.last
+        if last and last.settled and LEAD_ROWS <= last.stop <= each.rows:
             rows, stamp, *total = last.settled
             if each.array.settled(source.layout.sample_axis, rows) == (rows, stamp):
-                each.digests[start := rows], each.head = (total[0], total[1]), last.head
+                each.totals[start := rows], each.head = (total[0], total[1]), last.head
         wanted.append((each, start, [each.settled[0], last.stop if last else 0]))
     read(wanted)
 
     # A shard may have been moved and have grown. Its first row gives it away, and a second read settles it.
     lengths: dict[int, set[int]] = {}
-    for head, rows in [(shard.head, shard.stop) for shard in ledger] + [
+    for head, rows in [(each.head, each.stop) for each in ledger] + [
         (each.head, each.rows) for each in inputs
     ]:
         lengths.setdefault(head, set()).add(rows)
     wanted = []
     for each in inputs:
-        known = each.last.stop if each.last and each.last.has(each.digests) else 0
+        known = each.last.stop if each.last and each.last.begins(each.totals) else 0
         if cuts := [
-            rows for rows in lengths[each.head] if known < rows < each.rows and rows not in each.digests
+            rows for rows in lengths[each.head] if known < rows < each.rows and rows not in each.totals
         ]:
             wanted.append((each, 0, cuts))
     read(wanted)
 
 
-def _count_seen(inputs: list[_Input], ledger: Sequence[Shard]) -> list[int]:
-    """How many leading rows of each input are in the ledger, or in another of the inputs."""
-    known = {(shard.stop, shard.is_sampled, shard.digest) for shard in ledger}
+def _fill_digests(
+    source: Source, inputs: list[_Input], ledger: Sequence[Shard], recognise: Recognise
+) -> list[Shard]:
+    """The ledger, with the digests of the shards that lacked one and that an input starts with."""
+    lacking: dict[int, list[Shard]] = {}
+    for shard in ledger:
+        if shard.digest is None:
+            lacking.setdefault(shard.head, []).append(shard)
+    filled = {}
+    for each in inputs:
+        if candidates := [shard for shard in lacking.get(each.head, ()) if shard.stop in each.totals]:
+            for shard in recognise(source.select([(each.array, range(each.rows))]), candidates):
+                found = Shard.of(each.array, range(shard.stop), None, each.totals, each.head)
+                filled[shard] = replace(shard, digest=found.digest, is_blank=found.is_blank)
+    for each in inputs:
+        each.last = each.last and filled.get(each.last, each.last)
+    return [filled.get(shard, shard) for shard in ledger]
+
+
+def _count_seen(inputs: list[_Input], fresh: list[Shard], ledger: Sequence[Shard]) -> list[int]:
+    """How many leading rows of each input are in the ledger, or in a shorter input."""
+    known = {(shard.stop, shard.digest) for shard in ledger if not shard.is_blank}
+    leads = {shard.lead: shard.label for shard in ledger}
     counts = [0] * len(inputs)
     for position in sorted(range(len(inputs)), key=lambda position: inputs[position].rows):
-        each = inputs[position]
-        starts = (
+        each, shard, last = inputs[position], fresh[position], inputs[position].last
+        # One row in common is no sign of a continuation.
+        starts = [
             rows
-            for rows, both in each.digests.items()
-            if {(rows, False, both[0]), (rows, True, both[1])} & known
-        )
-        counts[position] = max(starts, default=0)
+            for rows, total in each.totals.items()
+            if (rows, total[0]) in known and (rows > 1 or rows == each.rows)
+        ]
+        is_continued = bool(last and last.begins(each.totals))
+        counts[position] = count = max([*starts, last.stop if last and is_continued else 0])
         # A name may pass to other rows only where its earlier ones have turned up elsewhere.
-        last = each.last
-        if last and not last.has(each.digests) and counts[position] < each.rows and not _is_in(last, inputs):
+        if (
+            last
+            and not is_continued
+            and count < each.rows
+            and not any(last.begins(other.totals) for other in inputs)
+        ):
             raise InputError(
-                f"{each.array.label} has changed: its first {last.stop} rows are not the ones taken in. "
+                f"{shard.label} has changed: its first {last.stop} rows are not the ones taken in. "
                 "Restore it, give new rows a name of their own, or start a new store."
             )
-        known.add((each.rows, False, each.digests[each.rows][0]))
+        if not count and shard.lead is not None and shard.lead in leads:
+            raise InputError(
+                f"{shard.label} starts with the same {LEAD_ROWS} rows as {leads[shard.lead]}, but is cut "
+                "short or changed, so rows would count twice. Leave it out, or remove the rows they share."
+            )
+        leads.setdefault(shard.lead, shard.label)
+        if not shard.is_blank:
+            known.add((shard.stop, shard.digest))
     return counts
 
 
-def _is_in(shard: Shard, inputs: list[_Input]) -> bool:
-    return any(shard.has(each.digests) for each in inputs)
+def _record(ledger: Sequence[Shard], inputs: list[_Input], fresh: list[Shard]) -> tuple[Shard, ...]:
+    """The ledger with the fresh shards last. Shorter states of a grown array stay, to tell old copies by."""
+    starts = {(rows, total[0]) for each in inputs for rows, total in each.totals.items()}
+    names = {shard.location for shard in fresh}
+    shards: dict[Any, Shard] = {}
+    for shard in (*ledger, *fresh):
+        if (
+            shard.file
+            and shard.location not in names
+            and (shard.stop, shard.digest) in starts
+            and _is_gone(shard.file)
+        ):
+            shard = replace(shard, file=None)
+        key = (shard.location, shard.stop, shard.digest) if shard.digest is not None else id(shard)
+        shards.pop(key, None)
+        shards[key] = shard
+    return tuple(shards.values())
+
+
+def _is_gone(file: str) -> bool:
+    with suppress(OSError, InputError):
+        return not files.locate(file).exists()
+    return False

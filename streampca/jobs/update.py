@@ -7,7 +7,7 @@ from streampca import drift, files
 from streampca.errors import InputError
 from streampca.files import Location, Place
 from streampca.jobs.summarize import check_width, solve_summary, summarize_source
-from streampca.jobs.unseen import find_unseen
+from streampca.jobs.unseen import Intake, find_unseen
 from streampca.ledger import job_key
 from streampca.model import Model
 from streampca.passes import Running, local_resources
@@ -22,8 +22,10 @@ from streampca.stores.states import (
     newest_versions,
     prepare_version,
     publish_version,
+    read_seen,
     remove_versions,
     version_path,
+    write_seen,
 )
 from streampca.stores.summaries import load_summary, write_summary
 from streampca.summary import Summary, check_compatible, merge_factors
@@ -88,17 +90,15 @@ def update(
                 check_compatible(source.label, new, f"the state {state}", old)
             return source
 
-        unseen = find_unseen(
-            items,
-            var,
-            old.layout.name if old else None,
-            as_source,
-            old.shards if old else (),
-            workshop.home(),
-            **running,
+        ledger = (read_seen(workshop.final, number) or old.shards) if old else ()
+        intake = Intake(
+            var, sample_axis, old.layout.name if old else None, as_source, workshop.home(), running
         )
+        unseen = find_unseen(items, ledger, intake)
         if unseen.source is None and previous and read_group(last, "model")[1]["request"] == settings:
             workshop.begin(None)
+            if unseen.shards != ledger:
+                write_seen(workshop.final, number, unseen.shards)
             return _describe(last, number, previous, False, 0, None)
         new = None
         if unseen.source:

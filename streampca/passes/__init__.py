@@ -14,7 +14,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from streampca.errors import BadCellError, BudgetError, InputError, WriteError, writing
-from streampca.files import locate
+from streampca.files import locate, names_in, remove_files
 from streampca.missing import Gaps
 from streampca.packing import digest
 from streampca.passes.checkpoints import (
@@ -149,6 +149,16 @@ class Passes:
                 raise self._explain(cell) from None
             except StaleCheckpointError:
                 self._kept = None
+
+    @property
+    def is_resumed(self) -> bool:
+        return self._home.is_resumed
+
+    def forget_checkpoints(self) -> None:
+        folder = self._home.checkpoints
+        assert folder is not None
+        remove_files(folder / name for name in names_in(folder))
+        self._home = replace(self._home, is_resumed=False)
 
     def _resume(self, label: str, cost: Cost, work: Any) -> tuple[Sizes, Checkpoints | None, set[Node]]:
         """Where an earlier run saved some of this very pass, keep its parts, even with other workers."""

@@ -66,7 +66,8 @@ def open_inputs(items: list[Any], var: str | None, like: str | None = None) -> l
 
     def open_as(position: int, var: str | None) -> StoredArray:
         if isinstance(item := items[position], Place):
-            return replace(open_path(item, var), origin=item.absolute())
+            array = open_path(item, var)
+            return replace(array, origin=item.resolve(), member=array.label.removeprefix(str(item)))
         return wrap_object(item, "the input" if len(items) == 1 else f"input {position}", var)
 
     is_remote = any(isinstance(item, RemotePath) for item in items)

@@ -114,6 +114,11 @@ class Target:
         if self.old_rows:
             self.flush(leftovers)
 
+    def lacks_chunks(self) -> bool:
+        present = {name for name, *_ in files.survey(self.path / "c")}
+        chunks = range(self.old_rows // self.chunk_rows, math.ceil(self.n_rows / self.chunk_rows))
+        return any("/".join(place.name for place in self._places(chunk)) not in present for chunk in chunks)
+
     def finish(self) -> None:
         """Write the metadata. Until then no Zarr reader sees the new rows."""
         shape, chunks = (

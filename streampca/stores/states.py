@@ -3,13 +3,14 @@
 A version exists from the moment its own metadata does, so one write publishes it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from streampca import files
-from streampca.errors import InputError
+from streampca.errors import InputError, reading
 from streampca.files import Place
-from streampca.stores.groups import METADATA, is_ours, write_group
+from streampca.ledger import Shard
+from streampca.stores.groups import METADATA, foreign_entries, is_ours, read_document, write_group
 
 VERSIONS = "versions"
 
@@ -47,9 +48,25 @@ def publish_version(path: Place, attributes: dict[str, Any]) -> None:
     write_group(path, "model", durable=True, **attributes)
 
 
+def write_seen(state: Place, number: int, shards: Sequence[Shard]) -> None:
+    """Record that shards of version `number` were touched or moved, which makes no new version."""
+    write_group(
+        state, "state", durable=True, seen={"version": number, "shards": [each.to_json() for each in shards]}
+    )
+
+
+def read_seen(state: Place, number: int) -> tuple[Shard, ...] | None:
+    with reading(str(state / METADATA)):
+        seen = read_document(state)["attributes"].get("seen", {})
+        return tuple(map(Shard.from_json, seen["shards"])) if seen.get("version") == number else None
+
+
 def remove_versions(state: Place, keep: int) -> list[int]:
     """Gives the numbers of the published ones that it removed."""
     published = list(newest_versions(state))
+    for number in published[keep:]:
+        if stranger := next(foreign_entries(version_path(state, number)), None):
+            raise InputError(f"streampca did not write {stranger}. Move it away, and prune again.")
     oldest_kept = published[:keep][-1] if published else 0
     for number in reversed([number for number in _numbers(state) if number < oldest_kept]):
         files.remove(version_path(state, number) / METADATA)

@@ -9,12 +9,10 @@ import numpy as np
 
 from streampca.blocks import Array, Tile, is_sparse, with_entries
 
-# A sampled digest covers the first rows, and every so many after them.
-FIRST_ROWS, SAMPLE_STEP = 32, 64
 BATCH_CELLS = 2**15
 MODULUS = 2**64
 
-Digest = tuple[int, int]  # of all rows, and of the sampled ones
+Digest = tuple[int, int]  # with the rows' positions mixed in, and without
 
 
 @dataclass(frozen=True)
@@ -27,25 +25,35 @@ class Digests:
 
 
 class Hasher:
-    """Run i starts at row `edges[i]` of the pass, which is row `positions[i]` of its own array."""
+    """Run i starts at row `edges[i]` of the pass, which is row `positions[i]` of its own array.
 
-    def __init__(self, edges: Array, positions: Array, is_sampled: bool = False) -> None:
-        self._edges, self._offsets, self._is_sampled = edges, positions - edges, is_sampled
+    With `most_rows`, only so many of each array's rows are hashed.
+    """
+
+    def __init__(self, edges: Array, positions: Array, most_rows: int | None = None) -> None:
+        self._edges, self._offsets, self._most_rows = edges, positions - edges, most_rows
         self._keys: Array | None = None
         self._runs: dict[int, Digest] = {}
 
     def add(self, first_row: int, tile: Tile) -> None:
+        first, last = np.searchsorted(self._edges, (first_row, first_row + tile.shape[0] - 1), "right") - 1
+        if (
+            first == last
+            and self._most_rows is not None
+            and first_row + self._offsets[first] >= self._most_rows
+        ):
+            return
         rows = np.arange(first_row, first_row + tile.shape[0])
         runs = np.searchsorted(self._edges, rows, "right") - 1
         positions = rows + self._offsets[runs]
-        sampled = (positions < FIRST_ROWS) | (positions % SAMPLE_STEP == 0)
-        if self._is_sampled:
-            if not len(kept := np.flatnonzero(sampled)):
+        if self._most_rows is not None:
+            if not len(kept := np.flatnonzero(positions < self._most_rows)):
                 return
-            tile, runs, positions, sampled = tile[kept], runs[kept], positions[kept], sampled[kept]
-        hashes = _mix(self._row_sums(tile) + _mix(positions.astype(np.uint64)))
+            tile, runs, positions = tile[kept], runs[kept], positions[kept]
+        plain = _mix(self._row_sums(tile))
+        hashes = _mix(plain + _mix(positions.astype(np.uint64)))
         firsts = np.flatnonzero(np.diff(runs, prepend=-1))
-        sums = (np.add.reduceat(each, firsts).tolist() for each in (hashes, hashes * sampled))
+        sums = (np.add.reduceat(each, firsts).tolist() for each in (hashes, plain))
         for run, *found in zip(runs[firsts].tolist(), *sums, strict=True):
             self._runs[run] = add(self._runs.get(run, (0, 0)), (found[0], found[1]))
 
