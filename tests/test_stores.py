@@ -13,7 +13,7 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import correlated, flip_bit, read, snapshot, write_npy, write_zarr
+from support import assert_promise, correlated, flip_bit, read, snapshot, write_npy, write_zarr
 
 import streampca
 from streampca import InputError
@@ -151,6 +151,28 @@ def test_format_1_still_opens(tmp_path):
     assert_allclose(model.transform(data), read(tmp_path / "codes.zarr", "scores"), atol=1e-7)
     streampca.decode(tmp_path / "codes.zarr", tmp_path / "restored.zarr", overwrite=True)
     assert_allclose(read(tmp_path / "restored.zarr", "data"), data, atol=1e-9)
+    assert streampca.verify(tmp_path / "codes.zarr").rows == 6
+    with pytest.raises(InputError, match="Encode it again"):
+        streampca.encode(model, data, tmp_path / "codes.zarr", append=True)
+
+
+def test_format_2_still_opens_and_grows(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "data" / "format-2.zip", tmp_path)
+    labels = {"cell": [f"c{at}" for at in range(60)], "gene": list("abc")}
+    data = xr.DataArray((np.arange(180.0).reshape(60, 3) ** 2 % 97) / 8, labels)  # the stores hold 40 rows
+    for store in ("model", "codes", "restored", "summary", "state"):
+        assert streampca.verify(tmp_path / store).rows == 40
+    model = streampca.load(tmp_path / "model")
+    assert (model.feature_names, len(model.residuals)) == (("a", "b", "c"), 3)
+    assert streampca.encode(model, data, tmp_path / "codes", append=True).rows == 20
+    streampca.decode(tmp_path / "codes", tmp_path / "restored", overwrite=True)
+    xr.testing.assert_allclose(xr.open_zarr(tmp_path / "restored", consolidated=False)["data"], data)
+    assert streampca.update(tmp_path / "state", data, 3).rows == 20
+    for whole in (
+        streampca.load(tmp_path / "state"),
+        streampca.merge([tmp_path / "summary", streampca.summarize(data[40:])]),
+    ):
+        assert_promise(whole, data)
 
 
 def test_the_wrong_kind_of_store(model, tmp_path):

@@ -45,7 +45,7 @@ def wide(settings: argparse.Namespace) -> None:
     race(
         settings,
         inputs(settings, "dense", 500, 400_000) / "data.npy",
-        ["dask svd", "dask svd_compressed", "xeofs"],
+        ["dask svd", "xeofs", "dask svd_compressed"],
     )
 
 

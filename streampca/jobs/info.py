@@ -60,6 +60,7 @@ def describe_model(model: Model) -> dict[str, Any]:
         "sample_axis": model.layout.sample_axis,
         "standardize": model.scale is not None,
         **settings,
+        "residuals": None if model.residuals is None else model.residuals.tolist(),
         "explained_variance": model.explained_variance.tolist(),
         "explained_variance_ratio": model.explained_variance_ratio.tolist(),
     }

@@ -60,7 +60,9 @@ def build_model(spectrum: Spectrum, request: Request, provenance: Provenance) ->
 def _complete_basis(vectors: Array, count: int) -> Array:
     """Add directions without variance. Any would do, so they are made to depend on `vectors`' span alone."""
     if len(vectors) == count:
-        return np.array(vectors, order="C")
+        # A view of a larger matrix would keep all of that in memory.
+        is_view = vectors.base is not None and vectors.base.size > vectors.size
+        return np.array(vectors, order="C", copy=is_view or None)
     basis = np.empty((count, vectors.shape[1]))
     basis[: len(vectors)], extra = vectors, basis[len(vectors) :]
     np.random.default_rng(0).standard_normal(out=extra)
