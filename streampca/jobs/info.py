@@ -31,7 +31,11 @@ def info(store: Location) -> dict[str, Any]:
         facts |= {"array": array.name, "shape": list(array.shape), "dtype": array.dtype.name}
         facts["model_id"] = attributes.get("model_id")
         if kind == "codes":
-            facts |= {"inputs": read_codes(path).inputs, "model": describe_model(load(path))}
+            facts |= {
+                "n_samples": array.shape[0],
+                "inputs": read_codes(path).inputs,
+                "model": describe_model(load(path)),
+            }
     return facts
 
 

@@ -1,0 +1,113 @@
+"""Adding the scores of unseen rows to a store of codes."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from streampca import files
+from streampca.blocks import float_type
+from streampca.errors import InputError
+from streampca.files import Place
+from streampca.jobs.applying import Written, stack_for, write_mapped
+from streampca.jobs.recognise import recognise
+from streampca.jobs.scoring import create_codes, describe_scores, list_origins
+from streampca.jobs.unseen import Intake, find_unseen
+from streampca.ledger import job_key
+from streampca.model import Model
+from streampca.passes import Running, open_passes
+from streampca.readers import open_path
+from streampca.stores.arrays import Target
+from streampca.stores.codes import Codes, read_codes
+from streampca.stores.groups import is_ours, read_group
+from streampca.stores.names import append_names, resize_names
+from streampca.stores.workshop import Workshop
+
+log = logging.getLogger("streampca")
+
+
+def append_codes(
+    workshop: Workshop,
+    model: Model,
+    items: list[Any],
+    var: str | None,
+    axis: int | str | None,
+    running: Running,
+) -> Written:
+    path = workshop.final
+    codes = _open_for_append(path, model) if is_ours(path) else None
+    ledger = codes.shards or () if codes else ()
+    compare = partial(recognise, codes, model, workshop.home(), running) if codes else None
+    intake = Intake(
+        var, axis, model.layout.name, partial(stack_for, model, axis), workshop.home(), running, compare
+    )
+    unseen = find_unseen(items, ledger, intake)
+    source, old_rows = unseen.source, codes.n_samples if codes else 0
+    seen = [shard.digest for shard in ledger]
+    home = workshop.begin(
+        job_key(source, unseen.stamps, "append", model.id, old_rows, seen) if source else None
+    )
+    if codes is None:
+        if source is None:
+            raise InputError("The inputs have 0 rows to encode.")
+        absent = create_codes(workshop.draft, model, source, None, lambda _: unseen.shards, home, running)
+        unseen.check_unchanged()
+        workshop.publish()
+        return describe_scores(
+            path, model, source.n_samples, float_type(source.dtype), source.n_samples, absent
+        )
+    scores = open_path(path, "scores")
+    if source is None:
+        if unseen.shards != codes.shards:  # some were touched or moved
+            replace(codes, shards=unseen.shards).write_ledger(durable=True)
+        return describe_scores(path, model, old_rows, scores.dtype, 0, 0)
+
+    # Until the scores' metadata is replaced, all that is written lies past their end.
+    assert scores.chunks is not None
+    codes = replace(codes, inputs=codes.inputs + list_origins(source), shards=unseen.shards)
+    dimensions = (codes.sample_dimension, "component")
+    target = Target(
+        path / "scores",
+        codes.n_samples,
+        scores.shape[1:],
+        scores.dtype,
+        dimensions,
+        0,
+        scores.chunks[0],
+        old_rows,
+    )
+    encoder = replace(model.encoder(source.dtype, source.is_sparse), dtype=scores.dtype)
+    with open_passes(source, home, **running) as passes:
+        write_mapped(passes, "Encoding", model, encoder, target)
+    unseen.check_unchanged()
+    if codes.has_sample_names:
+        append_names(path / codes.sample_dimension, old_rows, source.n_samples, source.sample_names)
+    elif source.has_sample_names:
+        log.warning("%s began without names of samples, so those of %s are left out", path, source.label)
+    codes.write_ledger(durable=True)
+    workshop.check_lock()
+    target.finish()
+    _follow_scores(codes)
+    return describe_scores(path, model, codes.n_samples, scores.dtype, source.n_samples, passes.absent_chunks)
+
+
+def _open_for_append(path: Place, model: Model) -> Codes:
+    codes = read_codes(path)
+    if codes.model_id != model.id:
+        raise InputError(
+            f"{path} holds scores of model {codes.model_id}, which can't be compared with those of model "
+            f"{model.id}. Pass {path} itself as the model, or choose another output."
+        )
+    if codes.shards is None:
+        raise InputError(f"{path} has no record of its rows' contents. Encode it again, with --overwrite.")
+    if read_group(path, "codes")[1]["inputs"] != codes.inputs or codes.other_ledgers():
+        _follow_scores(codes)
+    return codes
+
+
+def _follow_scores(codes: Codes) -> None:
+    """The steps after an append's commit."""
+    if codes.has_sample_names:
+        resize_names(codes.path / codes.sample_dimension, codes.n_samples)
+    codes.write_group(durable=True)
+    files.remove_files(codes.other_ledgers())
