@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("small_parts")
 
 DATA = correlated(260, 4)
 RUNNING = {"workers": 1, "checkpoint_seconds": 0}
-# All of them take some ten minutes on S3.
+# All of them take many minutes on S3.
 S3_STEP = 1 if os.environ.get("STREAMPCA_TEST_EVERY_WRITE") else 11
 
 

@@ -73,6 +73,14 @@ def test_the_whole_job(root, bucket, tmp_path):
     assert not any("partial" in name for name in files_in(root))
 
 
+def test_many_stores_share_one_client(bucket, tmp_path):
+    for number, rows in enumerate(np.split(DATA, 12)):
+        upload(write_zarr(tmp_path, rows, f"{number}.zarr", chunks=rows.shape), bucket)
+    before = len(s3fs.S3FileSystem._cache)
+    assert_promise(streampca.fit(str(bucket / "*.zarr"), 3), DATA)
+    assert len(s3fs.S3FileSystem._cache) == before
+
+
 def test_outputs_are_as_safe_as_on_disk(bucket, tmp_path):
     source, model = upload(write_zarr(tmp_path, DATA), bucket), streampca.fit(DATA, 2, bucket / "model")
     files.put(bucket / "notes" / "precious.txt", b"!")

@@ -5,7 +5,7 @@ import json
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 import zarr
-from fsspec.implementations.zip import ZipFileSystem
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from zarr.buffer import cpu
+from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from streampca import files
 from streampca.blocks import Array
@@ -221,17 +221,31 @@ def describe_values(array: "zarr.Array[Any]", label: str) -> dict[str, Any]:
 @contextmanager
 def _open_array(path: Place, key: str, is_folder: bool) -> Iterator["zarr.Array[Any]"]:
     """Through zarr itself."""
-    if isinstance(path, Path):
-        store: Any = LocalStore(path, read_only=True) if is_folder else ZipStore(path, mode="r")
-    elif is_folder:
-        store = FsspecStore.from_mapper(path.system.get_mapper(path.path), read_only=True)
-    else:
-        store = FsspecStore.from_mapper(ZipFileSystem(path.open()).get_mapper(""), read_only=True)
+    if not isinstance(path, Path):
+        with open_files(path, key, is_folder) as fetch:
+            yield _open_fetched(fetch)
+        return
+    store = LocalStore(path, read_only=True) if is_folder else ZipStore(path, mode="r")
     try:
         yield zarr.open_array(store, path=key, mode="r")
     finally:
         if store._is_open:  # a zip store that was never read can't be closed
             store.close()
+
+
+def _open_fetched(fetch: Fetch) -> "zarr.Array[Any]":
+    """zarr's own store for URLs would start one more client in every thread."""
+
+    class Files(dict[str, Any]):
+        def __missing__(self, key: str) -> Any:
+            if (data := fetch(key, None)) is None:
+                raise KeyError(key)
+            return cpu.Buffer.from_bytes(data.tobytes())
+
+    contents = Files()
+    with suppress(KeyError):  # here, since zarr would ask from the one thread that all its arrays share
+        contents["zarr.json"] = contents["zarr.json"]
+    return zarr.open_array(MemoryStore(contents, read_only=True), mode="r", zarr_format=3 if contents else 2)
 
 
 def _zipped_nodes(path: Place) -> list[str]:
