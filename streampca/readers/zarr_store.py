@@ -222,8 +222,8 @@ def describe_values(array: "zarr.Array[Any]", label: str) -> dict[str, Any]:
 def _open_array(path: Place, key: str, is_folder: bool) -> Iterator["zarr.Array[Any]"]:
     """Through zarr itself."""
     if not isinstance(path, Path):
-        with open_files(path, key, is_folder) as fetch:
-            yield _open_fetched(fetch)
+        with open_files(path, "", is_folder) as fetch:
+            yield _open_fetched(fetch, key)
         return
     store = LocalStore(path, read_only=True) if is_folder else ZipStore(path, mode="r")
     try:
@@ -233,19 +233,20 @@ def _open_array(path: Place, key: str, is_folder: bool) -> Iterator["zarr.Array[
             store.close()
 
 
-def _open_fetched(fetch: Fetch) -> "zarr.Array[Any]":
+def _open_fetched(fetch: Fetch, key: str) -> "zarr.Array[Any]":
     """zarr's own store for URLs would start one more client in every thread."""
 
     class Files(dict[str, Any]):
-        def __missing__(self, key: str) -> Any:
-            if (data := fetch(key, None)) is None:
-                raise KeyError(key)
+        def __missing__(self, name: str) -> Any:
+            if (data := fetch(name, None)) is None:
+                raise KeyError(name)
             return cpu.Buffer.from_bytes(data.tobytes())
 
-    contents = Files()
+    contents, metadata = Files(), f"{key}/zarr.json".lstrip("/")
     with suppress(KeyError):  # here, since zarr would ask from the one thread that all its arrays share
-        contents["zarr.json"] = contents["zarr.json"]
-    return zarr.open_array(MemoryStore(contents, read_only=True), mode="r", zarr_format=3 if contents else 2)
+        contents[metadata] = contents[metadata]
+    store = MemoryStore(contents, read_only=True)
+    return zarr.open_array(store, path=key, mode="r", zarr_format=3 if contents else 2)
 
 
 def _zipped_nodes(path: Place) -> list[str]:
