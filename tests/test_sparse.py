@@ -267,7 +267,7 @@ def test_the_plan_follows_the_density_of_dask_blocks():
         return da.map_blocks(lambda: block, chunks=((1000,) * 50, (30_000,)), meta=block)
 
     sparser, denser = (streampca.plan(lazy(density), 2, workers=1).memory for density in (1e-4, 1e-2))
-    assert sparser + 2 * 10**7 < denser < 10**9
+    assert sparser < 5 * 10**8 < denser
 
 
 def test_repeated_gene_names_need_the_same_order():
