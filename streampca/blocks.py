@@ -55,10 +55,9 @@ def as_numpy(values: Any) -> Array:
     if is_sparse(values):
         return values.tocsr().toarray()
     if hasattr(values, "columns"):
-        raise InputError(
-            "The input is a data frame, whose columns streampca does not match by name. "
-            "Pass frame[columns].to_numpy()."
-        )
+        if is_instance(values, "pandas", "DataFrame"):
+            return values.to_numpy()
+        raise InputError("The input is a table, but not pandas's. Pass its to_pandas(), or a Parquet file.")
     if is_instance(values, "numpy.ma", "MaskedArray") and values.dtype.kind in "buif" and values.mask.any():
         return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
     return np.asarray(values)

@@ -56,21 +56,22 @@ def measure_drift(previous: Model, model: Model, new_rows: "Factor | None") -> D
     # From sines, since cosines can't resolve small angles.
     sine = np.linalg.norm(smaller - smaller @ larger.T @ larger, 2) if len(smaller) else 0
     angle = math.degrees(math.asin(min(1, sine)))
-    if new_rows is None:
+    if new_rows is None or len(new_rows.upper) != np.count_nonzero(~np.isnan(previous.mean)):
         return Drift(angle, None)
     # These rows have the same sums of squares about the previous mean as the new data, in every direction.
-    distance = (new_rows.mean.origin - previous.mean.reshape(-1)) + new_rows.mean.offset
-    rows = np.vstack([new_rows.upper, math.sqrt(new_rows.mean.count) * distance])
-    rows /= 1 if previous.scale is None else previous.scale.reshape(-1)
-    basis = _flat(previous)
+    gaps = previous.gaps
+    distance = (new_rows.mean.origin - gaps.compact(previous.mean.reshape(-1))) + new_rows.mean.offset
+    rows = np.vstack([new_rows.upper, math.sqrt(new_rows.mean.weight) * distance])
+    rows *= gaps.compact(previous.feature_factors)
+    basis = gaps.compact(_flat(previous))
     total, missed = np.sum(rows**2), np.sum((rows - rows @ basis.T @ basis) ** 2)
     return Drift(angle, float(missed / total) if total else 0.0)
 
 
 def keep_signs(previous: Model, model: Model) -> Model:
-    count, components = min(previous.n_components, model.n_components), _flat(model).copy()
+    count, components = min(previous.n_components, model.n_components), _flat(model)
     components[:count][np.sum(components[:count] * _flat(previous)[:count], axis=1) < 0] *= -1
-    return replace(model, components=components.reshape(model.components.shape))
+    return replace(model, components=_shaped(model, components))
 
 
 def align(previous: Model, model: Model) -> Model:
@@ -82,12 +83,16 @@ def align(previous: Model, model: Model) -> Model:
         )
     left, _, right = np.linalg.svd(_flat(previous) @ _flat(model).T)
     rotation = left @ right
-    components = (rotation @ _flat(model)).reshape(model.components.shape)
+    components = _shaped(model, rotation @ _flat(model))
     return replace(model, components=components, explained_variance=rotation**2 @ model.explained_variance)
 
 
 def _flat(model: Model) -> Array:
-    return model.components.reshape(model.n_components, -1)
+    return np.nan_to_num(model.components.reshape(model.n_components, -1))
+
+
+def _shaped(model: Model, components: Array) -> Array:
+    return np.where(np.isnan(model.mean), np.nan, components.reshape(model.components.shape))
 
 
 def _basis(model: Model) -> Array:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class StreamPCAError(Exception):
@@ -53,6 +55,25 @@ class CheckError(StreamPCAError):
     exit_status = 3
 
 
+class GapError(InputError):
+    """A value is missing, though neither its whole row nor its whole feature is."""
+
+    def __init__(
+        self, place: str, markers: tuple[float, ...] = (), count: int = 0, features: int = 0
+    ) -> None:
+        super().__init__(place, markers, count, features)
+
+    def __str__(self) -> str:
+        place, markers, count, features = self.args
+        declared = "".join(f" or its declared fill value {marker:g}" for marker in markers)
+        amount = f", the first of {count} gaps in {features} feature{'s' * (features > 1)}"
+        amount = {0: "", 1: ", the only gap"}.get(count, amount)
+        return (
+            f"{place} is missing (NaN{declared}){amount}. Fit with --missing mean to use "
+            "the feature's mean there, or with --missing drop-rows to leave such rows out."
+        )
+
+
 class BadCellError(InputError):
     """A value that can't be used, raised where only its position is known. The pass names the file."""
 
@@ -60,22 +81,27 @@ class BadCellError(InputError):
         super().__init__(row, feature, value)
         self.row, self.feature, self.value = row, feature, value
 
-    def explain(self, place: str, markers: tuple[float, ...]) -> InputError:
-        return InputError(self._describe(place, markers))
-
-    def _describe(self, place: str, markers: tuple[float, ...] = ()) -> str:
+    def explain(self, place: str, markers: tuple[float, ...] = ()) -> InputError:
         if self.value != self.value:
-            declared = "".join(f" or its declared fill value {marker:g}" for marker in dict.fromkeys(markers))
-            return (
-                f"{place} is missing (NaN{declared}). Fit with --missing mean to use "
-                "the feature's mean there, or with --missing drop-rows to leave such rows out."
-            )
+            return GapError(place, markers)
         if abs(self.value) == float("inf"):
-            return f"{place} is {self.value}. Replace or remove infinite values."
-        return f"{place} is {self.value:g}, too large to compute with. Rescale or remove such values."
+            return InputError(f"{place} is {self.value}. Replace or remove infinite values.")
+        return InputError(
+            f"{place} is {self.value:g}, too large to compute with. Rescale or remove such values."
+        )
 
     def __str__(self) -> str:
-        return self._describe(f"row {self.row}, feature {self.feature}")
+        return str(self.explain(f"row {self.row}, feature {self.feature}"))
+
+
+def import_extra(module: str, extra: str, subject: str) -> Any:
+    """`subject` is what needs the module, in the plural."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{subject} need the {module.partition('.')[0]} package. Install streampca's {extra} extra."
+        ) from None
 
 
 def redact(text: str) -> str:

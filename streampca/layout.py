@@ -1,16 +1,21 @@
 """How a data set's samples and features are arranged and named."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streampca.blocks import Array
+from streampca.coordinates import Coordinate
 from streampca.errors import InputError
 from streampca.regions import with_item, without_item
+
+# Of the stores' own dimensions and members.
+RESERVED_NAMES = ("component", "components", "mean", "scores")
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,7 @@ class Layout:
     sample_axis: int = 0
     name: str | None = None
     dimensions: tuple[str, ...] | None = None
-    # For each feature axis with coordinates, "A/B": digests of the set of labels, and of their sequence.
-    orders: tuple[str, ...] = ()
+    orders: tuple[str, ...] = ()  # unused, but the ids of stored models cover it
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layout":
@@ -41,12 +45,21 @@ class Layout:
         return with_item(self.feature_shape, self.sample_axis, n_samples)
 
     def dimension_names(self) -> tuple[str, ...]:
-        """The input's, or else stand-ins. All are distinct, and none is "component"."""
+        """The input's, or else stand-ins. All are distinct, and each can name an array of a store."""
         rank = len(self.feature_shape)
-        if self.dimensions and len({*self.dimensions, "component"}) == rank + 2:
+        is_usable = not any(re.search(r"[/\\\0]|^\.*$|^__", name) for name in self.dimensions or ())
+        if (
+            self.dimensions
+            and is_usable
+            and len({*self.dimensions, *RESERVED_NAMES}) == rank + 1 + len(RESERVED_NAMES)
+        ):
             return self.dimensions
         features = ("feature",) if rank == 1 else tuple(f"feature_{axis}" for axis in range(rank))
         return with_item(features, self.sample_axis, "sample")
+
+    def name_all(self, coordinates: Iterable[Coordinate]) -> dict[str, Coordinate]:
+        dimensions = self.dimension_names()
+        return {each.name or dimensions[each.axes[0]]: each for each in coordinates}
 
     def check_order(self, label: str, other: "Layout", other_label: str) -> None:
         """Features are matched by position, so refuse those whose names show that they are out of place."""
@@ -59,12 +72,6 @@ class Layout:
                 f"{label} has features along {names}, but {other_label} has them along {others}. "
                 "Check --sample-axis, or put both in the same order."
             )
-        for name, own, theirs in zip(names, self.orders, other.orders, strict=False):
-            if own != theirs and own.partition("/")[0] == theirs.partition("/")[0]:
-                raise InputError(
-                    f"{label} has its {name} labels in another order than {other_label}. "
-                    "Put both in the same order."
-                )
 
     def name_feature(self, feature: int) -> str:
         position = tuple(map(int, np.unravel_index(feature, self.feature_shape)))
@@ -84,8 +91,20 @@ def _only_one_is_named(names: Sequence[str], others: Sequence[str]) -> bool:
     return is_numbered(others) and not all(map(str.isdecimal, names))
 
 
-def match_names(label: str, names: Sequence[str], wanted: Sequence[str], wanted_label: str) -> Array | None:
+def respell(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """`wanted` as `names` spells them, where only letter case or outer spaces differ."""
+    known, folded = set(names), [name.strip().casefold() for name in names]
+    counts = Counter(folded)
+    spellings = {key: name for key, name in zip(folded, names, strict=True) if counts[key] == 1}
+    return [name if name in known else spellings.get(name.strip().casefold(), name) for name in wanted]
+
+
+def match_names(
+    label: str, names: Sequence[str], wanted: Sequence[str], wanted_label: str, any_case: bool = False
+) -> Array | None:
     """Where each of the `wanted` features is among `names`, or None to match them by position."""
+    if any_case and names != wanted:
+        wanted = tuple(respell(wanted, names))
     if names == wanted or _only_one_is_named(names, wanted) or _only_one_is_named(wanted, names):
         return None
     positions = {name: position for position, name in enumerate(names)}

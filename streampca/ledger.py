@@ -87,7 +87,11 @@ def stamps_of(source: Source) -> list[str | None]:
 def job_key(source: Source, stamps: Sequence[str | None], *options: Any) -> str | None:
     """Equal for runs of one job on unchanged files. None where changes can't be seen."""
     inputs = [(str(array.origin), array.member, array.selection) for array in source.arrays]
-    return digest(__version__, inputs, list(stamps), source.layout, options) if all(stamps) else None
+    return (
+        digest(__version__, inputs, list(stamps), source.layout, source.feature_names, options)
+        if all(stamps)
+        else None
+    )
 
 
 @dataclass(frozen=True)

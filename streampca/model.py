@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,14 +20,16 @@ from streampca.blocks import (
     is_instance,
     is_sparse,
 )
+from streampca.coordinates import Annotations, Attributes, check_grid
 from streampca.errors import InputError
 from streampca.layout import Layout, describe_features
 from streampca.missing import Gaps
+from streampca.packing import digest
 from streampca.projection import Decoder, Encoder, apply_in_tiles
-from streampca.readers.annotated import is_other_matrix
-from streampca.readers.objects import anndata_matrix, wrap_object
+from streampca.readers.objects import describe_in_memory
+from streampca.readers.wanted import Wanted
 from streampca.resources import core_limit
-from streampca.source import check_numbers, feature_names, find_layout, select_features
+from streampca.stacking import check_numbers, feature_names, find_layout, select_features
 from streampca.stored import StoredArray
 
 # float32 arithmetic serves float32 data while the weakest component has this share of the variance.
@@ -38,7 +40,7 @@ SINGLE_LEAST_SHARE = 1e-5
 class Model:
     """Principal components, with all that is needed to apply them. Its arrays are float64 and read-only."""
 
-    components: Array  # (k, *feature shape), orthonormal
+    components: Array  # (k, *feature shape), orthonormal; NaN for masked features, as in `mean`
     mean: Array  # zeros where the data weren't centred
     scale: Array | None  # the features' standard deviations, where they were standardised
     fill: Array | None  # what stands in for NaN, with missing="mean"
@@ -56,6 +58,9 @@ class Model:
     absent_chunks: int
     residuals: Array | None = None  # ‖Cv − λv‖ / λ for each component, where the solver iterated
     feature_names: tuple[str, ...] | None = None
+    weights: Array | None = None  # of the features, which are scaled by their roots
+    total_weight: float | None = None  # of the samples, where they had weights
+    annotations: Annotations = field(default_factory=Annotations)
 
     def __post_init__(self) -> None:
         for array in self.arrays().values():
@@ -81,18 +86,27 @@ class Model:
 
     @property
     def singular_values(self) -> Array:
-        return np.sqrt(self.explained_variance * (self.n_samples - self.ddof))
+        return np.sqrt(self.explained_variance * ((self.total_weight or self.n_samples) - self.ddof))
+
+    @property
+    def coordinates(self) -> dict[str, Array]:
+        """Those of the features, such as latitude and longitude."""
+        return {
+            name: each.read() for name, each in self.layout.name_all(self.annotations.coordinates).items()
+        }
 
     @cached_property
     def id(self) -> str:
         """A digest of everything in the model."""
-        digest = hashlib.sha256(json.dumps(self.settings(), sort_keys=True).encode())
+        result = hashlib.sha256(json.dumps(self.settings(), sort_keys=True).encode())
         for name, array in sorted(self.arrays().items()):
-            digest.update(name.encode())
-            digest.update(np.ascontiguousarray(array, "<f8").data)
+            result.update(name.encode())
+            result.update(np.ascontiguousarray(array, "<f8").data)
         if self.feature_names is not None:
-            digest.update(json.dumps(self.feature_names).encode())
-        return digest.hexdigest()[:16]
+            result.update(json.dumps(self.feature_names).encode())
+        if contents := self.annotations.contents():
+            result.update(digest(contents).encode())
+        return result.hexdigest()[:16]
 
     def arrays(self) -> dict[str, Array]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -111,24 +125,15 @@ class Model:
 
     def transform(self, data: Any, sample_axis: int | str | None = None, var: str | None = None) -> Any:
         """Scores, as (samples, k). A Dask array gives a lazy Dask array, and anything else a NumPy array."""
-        is_anndata = is_instance(data, "anndata", "AnnData")
-        has_labels = is_anndata or (hasattr(data, "attrs") and hasattr(data, "shape"))
-        var = var or (self.layout.name if is_other_matrix(self.layout.name) else None)
-        described = wrap_object(data, "The input", var) if has_labels else None
-        data = anndata_matrix(data, "The input", var)[1] if is_anndata else data
-        data = data.data if is_instance(data, "xarray", "DataArray") else data
-        data = data.to_memory() if hasattr(data, "to_memory") else data
-        data = data if is_instance(data, "dask.array", "Array") else as_tile(data)
+        wanted = Wanted(var, usual_var=self.layout.name, usual_columns=self.feature_names)
+        described, data = describe_in_memory(data, "The input", wanted)
         if sample_axis is None:
             sample_axis = self.layout.sample_axis if data.ndim == len(self.layout.feature_shape) + 1 else 0
         check_numbers("The input", data.dtype)
-        described = described or StoredArray(label="The input", shape=data.shape, dtype=data.dtype)
         if self.feature_names and (names := feature_names(described, sample_axis)):
             described = select_features(described, names, self.feature_names, "the model")
         layout = find_layout(described, sample_axis)
-        self.check_layout("The input", layout)
-        if described.markers:
-            data = np.where(np.isin(data, described.markers), float_type(data.dtype).type(np.nan), data)
+        self.check_input(described, layout)
         if layout.sample_axis:
             data = data.T.tocsr() if is_sparse(data) else np.moveaxis(data, layout.sample_axis, 0)
         data = data if described.selection is None else data[:, described.selection]
@@ -147,51 +152,82 @@ class Model:
             rows = rows.reshape(len(rows), *self.layout.feature_shape)
         return np.moveaxis(rows, 0, self.layout.sample_axis)
 
-    def check_layout(self, label: str, layout: Layout) -> None:
+    def check_input(self, array: StoredArray, layout: Layout) -> None:
         """Samples must have the model's shape, though either may be flat."""
-        shape, own = layout.feature_shape, self.layout.feature_shape
+        label, shape, own = array.label, layout.feature_shape, self.layout.feature_shape
         if shape != own and not (np.prod(shape) == self.n_features and 1 in (len(shape), len(own))):
             raise InputError(
                 f"{label} has {describe_features(shape)}, but the model has {describe_features(own)}. "
                 "Check the input and --sample-axis."
             )
         layout.check_order(label, self.layout, "the model")
+        if array.coordinates and self.annotations.coordinates:
+            grid = layout.name_all(array.feature_coordinates(layout.sample_axis))
+            check_grid(label, grid.items(), "the model", self.layout.name_all(self.annotations.coordinates))
+
+    def describe_derived(self, title: str, has_units: bool) -> Attributes:
+        """The attributes of an array that is made from the data, such as the scores."""
+        own = self.annotations.attributes
+        subject = own.get("long_name") or own.get("standard_name")
+        units = {"units": own["units"]} if has_units and "units" in own else {}
+        return ({"long_name": f"{title} of {subject}"} if subject else {}) | units
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        is_masked = np.isnan(self.mean.reshape(-1))
+        mask = Gaps(self.missing, ~is_masked if is_masked.any() else None)
+        return mask if self.fill is None else replace(mask, fill=mask.compact(self.fill.reshape(-1)))
+
+    @property
+    def feature_factors(self) -> Array:
+        """What each centred feature is multiplied by, flat."""
+        roots = np.ones(self.n_features) if self.weights is None else np.sqrt(self.weights.reshape(-1))
+        return roots if self.scale is None else roots / self.scale.reshape(-1)
 
     def encoder(self, dtype: DTypeLike, sparse: bool = False) -> Encoder:
         """For data of `dtype`. Sparse data are centred after the product, which takes float64's digits."""
-        deviations = np.sqrt(self.explained_variance) if self.whiten else np.ones(self.n_components)
-        factors = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
-        precision, mean = np.dtype(np.float64) if sparse else self._precision(dtype), self.mean.reshape(-1)
-        weights = self._weights(factors, 1 / self._feature_scale, precision, "F").T
+        precision = np.dtype(np.float64) if sparse else self._precision(dtype)
+        features = np.arange(self.n_features) if self.gaps.present is None else self.gaps.features
+        factors, mean = _inverse(self._score_scale), self.gaps.compact(self.mean.reshape(-1))
+        weights = self._weights(factors, self.feature_factors, features, precision, "F").T
         shift = mean.astype(precision)
         correction = (mean - shift).astype(precision) @ weights
-        return Encoder(shift, weights, correction, Gaps(self.missing, self.fill), float_type(dtype))
+        return Encoder(shift, weights, correction, self.gaps, float_type(dtype))
 
     def decoder(self, dtype: DTypeLike) -> Decoder:
-        """For scores of `dtype`."""
-        deviations = np.sqrt(self.explained_variance) if self.whiten else np.ones(self.n_components)
-        precision = self._precision(dtype)
-        weights = self._weights(deviations, self._feature_scale, precision, "C")
+        """For scores of `dtype`. A feature of weight 0 decodes to its mean, and a masked one to NaN."""
+        precision, features = self._precision(dtype), np.arange(self.n_features)
+        weights = self._weights(self._score_scale, _inverse(self.feature_factors), features, precision, "C")
         return Decoder(weights, self.mean.reshape(-1).astype(precision), float_type(dtype))
 
-    def _weights(self, per_component: Array, per_feature: Array, precision: DTypeLike, order: Any) -> Array:
+    def _weights(
+        self, per_component: Array, per_feature: Array, features: Array, precision: DTypeLike, order: Any
+    ) -> Array:
         """The scaled components, made in strips, since a model can take much of the memory."""
         components = self.components.reshape(self.n_components, -1)
-        weights = np.empty(components.shape, precision, order)
-        for start in range(0, self.n_features, step := max(1, 2**16 // self.n_components)):
-            strip = slice(start, start + step)
-            weights[:, strip] = components[:, strip] * per_feature[strip] * per_component[:, None]
+        weights = np.empty((self.n_components, len(features)), precision, order)
+        for start in range(0, len(features), step := max(1, 2**16 // self.n_components)):
+            strip = features[start : start + step]
+            weights[:, start : start + step] = (
+                components[:, strip] * per_feature[strip] * per_component[:, None]
+            )
         return weights
 
     @property
-    def _feature_scale(self) -> Array:
-        return np.ones(self.n_features) if self.scale is None else self.scale.reshape(-1)
+    def _score_scale(self) -> Array:
+        return np.sqrt(self.explained_variance) if self.whiten else np.ones(self.n_components)
 
     def _precision(self, dtype: DTypeLike) -> np.dtype[Any]:
-        deviations = np.concatenate([np.sqrt(self.explained_variance), self._feature_scale])
+        factors = self.feature_factors
+        deviations = np.concatenate([np.sqrt(self.explained_variance), 1 / factors[factors > 0]])
         is_in_range = SINGLE_DEVIATIONS[0] < deviations.min() and deviations.max() < SINGLE_DEVIATIONS[1]
         is_benign = is_in_range and self.explained_variance_ratio.min() >= SINGLE_LEAST_SHARE
         return float_type(dtype) if is_benign else np.dtype(np.float64)
+
+
+def _inverse(values: Array) -> Array:
+    """0 for 0."""
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
 
 
 def _apply(step: Encoder | Decoder, rows: Any) -> Any:

@@ -51,16 +51,24 @@ class Geometry:
     is_lazy: bool = False
     is_remote: bool = False
     is_named: bool = False
+    is_coded: bool = False  # packed, or with fill values
     is_reordered: bool = False  # some features are out of place, so only whole rows can be read
     must_stage: bool = False  # whatever the budget
     must_stage_columns: bool = False
+    library_bytes: int = 0  # see StoredArray for these three
+    reader_bytes: int = 0
+    staging_reader_bytes: int = 0
 
     @classmethod
     def of(cls, source: Source) -> "Geometry":
         axis, arrays = source.layout.sample_axis, source.arrays
         itemsize = (float_type(source.dtype) if source.is_sparse else source.dtype).itemsize
         n_features = max(math.prod(array.shape) // array.shape[axis] for array in arrays)
-        bands = [min(array.chunks[axis], array.shape[axis]) for array in arrays if array.chunks]
+        bands = [
+            1 if array.is_sequential and not axis else min(array.chunks[axis], array.shape[axis])
+            for array in arrays
+            if array.chunks
+        ]
         entries = sum(array.n_stored or 0 for array in arrays)
         density = entries / sum(math.prod(array.shape) for array in arrays) if source.is_sparse else None
         cell_bytes = itemsize if density is None else density * (itemsize + 4)
@@ -78,9 +86,13 @@ class Geometry:
             is_lazy=any(array.is_lazy for array in arrays),
             is_remote=any(array.is_remote for array in arrays),
             is_named=source.feature_names is not None,
+            is_coded=any(array.coding for array in arrays),
             is_reordered=any(array.selection is not None for array in arrays),
             must_stage=not all(array.streams_along(axis) for array in arrays),
             must_stage_columns=not all(array.streams_along(source.feature_axis) for array in arrays),
+            library_bytes=max(array.library_bytes for array in arrays),
+            reader_bytes=max(array.reader_bytes(is_staging=False) for array in arrays),
+            staging_reader_bytes=max(array.reader_bytes(is_staging=True) for array in arrays),
         )
 
     @property
@@ -102,6 +114,7 @@ class Geometry:
             column_band_bytes=self.band_bytes,
             must_stage=self.must_stage_columns,
             must_stage_columns=self.must_stage,
+            reader_bytes=self.staging_reader_bytes * self.n_arrays,
         )
 
 
@@ -139,7 +152,7 @@ def choose_sizes(
     geometry: Geometry, cost: Cost, resources: Resources, fixed: tuple[int, int] | None = None
 ) -> Sizes:
     """The fastest way to run a pass within the budget. `fixed` sets its tile rows and parts."""
-    libraries = CLIENT_BYTES * (geometry.is_remote or resources.writes_remotely)
+    libraries = geometry.library_bytes + CLIENT_BYTES * (geometry.is_remote or resources.writes_remotely)
     cost = replace(
         cost, shared=cost.shared + libraries + NAME_BYTES * geometry.n_features * geometry.is_named
     )
@@ -222,7 +235,7 @@ def _routes(geometry: Geometry, resources: Resources, threads: int) -> list[tupl
 
 def _staging(geometry: Geometry, cost: Cost, resources: Resources) -> tuple[int, int]:
     """Its threads and its peak. A chunk is held both encoded and decoded."""
-    per_thread = THREAD_BYTES + 2 * max(geometry.chunk_bytes, BOX_BYTES)
+    per_thread = THREAD_BYTES + geometry.staging_reader_bytes + 2 * max(geometry.chunk_bytes, BOX_BYTES)
     per_thread += 2 * max(geometry.chunk_bytes, REQUEST_BYTES) * geometry.is_remote
     per_thread += geometry.chunk_bytes if geometry.chunk_bytes < BOX_BYTES else 0
     threads = max(
@@ -235,7 +248,9 @@ def _peak(geometry: Geometry, cost: Cost, threads: int, tile_rows: int, parts: i
     tile_bytes = tile_rows * geometry.row_bytes
     is_direct = not staged or (geometry.is_lazy and geometry.density is not None)
     # A chunk is held both encoded and decoded.
-    decoding = 2 * geometry.chunk_bytes if is_direct and not geometry.is_lazy else 0
+    decoding = (
+        max(2 * geometry.chunk_bytes, geometry.reader_bytes) if is_direct and not geometry.is_lazy else 0
+    )
     computing = tile_rows * cost.per_row + cost.per_thread
     if geometry.density is not None:
         tile_bytes *= UNEVENNESS
@@ -249,8 +264,8 @@ def _peak(geometry: Geometry, cost: Cost, threads: int, tile_rows: int, parts: i
         block = (
             READ_AHEAD * (max(block, REQUEST_BYTES) + 2 * max(geometry.chunk_bytes, REQUEST_BYTES)) + block
         )
-    # A tile may be a copy, to join short files or to put samples first.
-    per_thread = decoding + block + tile_bytes + computing
+    # A tile may be a copy, to join short files or to put samples first, and then to unpack or mask it.
+    per_thread = decoding + block + (3 if geometry.is_coded else 1) * tile_bytes + computing
     # In a merge tree each running part keeps at most one result waiting on each level.
     waiting = max(0, min(parts - threads, threads * math.ceil(math.log2(parts))))
     during = threads * per_thread + waiting * cost.per_result

@@ -42,7 +42,7 @@ class Encoder:
         scores = subtract_row(scores, self.correction, scores).astype(self.dtype, copy=False)
         # A NaN or an infinity reaches every score of its row, and scores are the fewer to check.
         if not np.isfinite(scores).all():
-            raise worst_cell(first_row, tile, skip_missing=self.gaps.choice != "error")
+            raise self.gaps.locate(worst_cell(first_row, rows), first_row, positions)
         if len(scores) == tile.shape[0]:
             return scores
         aligned = np.full((tile.shape[0], scores.shape[1]), np.nan, self.dtype)

@@ -1,20 +1,25 @@
 """A data set: stored arrays stacked along their sample axis."""
 
+import logging
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from streampca.errors import InputError
+from streampca.blocks import Array
+from streampca.coordinates import TEXT, Annotations, Coordinate, Pieces, labels_as
 from streampca.files import Place
-from streampca.layout import Layout, describe_features, is_numbered, match_names
+from streampca.layout import Layout, is_numbered
 from streampca.regions import Region, Shape, narrowed, whole, with_item, without_item
 from streampca.stored import StoredArray
+from streampca.times import in_units_of
+
+log = logging.getLogger("streampca")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,7 @@ class Source:
     layout: Layout
     feature_names: tuple[str, ...] | None = None
     rows: tuple[range, ...] = ()  # of each array that take part; by default all
+    other_paths: tuple[Place, ...] = ()  # that the job reads too
 
     def __post_init__(self) -> None:
         if not self.rows:
@@ -52,7 +58,7 @@ class Source:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*{array.dtype for array in self.arrays})
+        return np.result_type(*{array.value_dtype for array in self.arrays})
 
     @property
     def is_sparse(self) -> bool:
@@ -65,7 +71,7 @@ class Source:
 
     @property
     def paths(self) -> list[Place]:
-        return [path for array in self.arrays for path in array.paths]
+        return [*(path for array in self.arrays for path in array.paths), *self.other_paths]
 
     @property
     def feature_axis(self) -> int:
@@ -79,17 +85,41 @@ class Source:
         grids = {without_item(array.chunks, axis) for array in self.arrays if array.chunks}
         return tuple(min(size, math.lcm(*steps)) for size, *steps in zip(shape, *grids, strict=True))
 
-    @property
-    def has_sample_names(self) -> bool:
-        return any(array.names and array.names[self.layout.sample_axis] for array in self.arrays)
+    @cached_property
+    def annotations(self) -> Annotations:
+        """The first array's."""
+        first = self.arrays[0]
+        coordinates = tuple(each.loaded() for each in first.feature_coordinates(self.layout.sample_axis))
+        ids = (each.name for each in first.coordinates if first.is_table and each.axes == (0,))
+        return Annotations(first.attributes, first.file_attributes, coordinates, next(ids, None))
 
-    def sample_names(self, start: int, stop: int) -> list[str]:
-        """The rows of an array without names get empty ones."""
-        names = []
-        for array, first, last in self._runs(start, stop):
-            read = array.names[self.layout.sample_axis] if array.names else None
-            names += read(first, last) if read else [""] * (last - first)
-        return names
+    @cached_property
+    def sample_coordinates(self) -> list[Coordinate]:
+        """Across all arrays. Text is blank for an array without it, and numbers need every array."""
+        axes, joined = (self.layout.sample_axis,), []
+        found = [
+            {each.name: each for each in array.coordinates if each.axes == axes} for array in self.arrays
+        ]
+        for name in dict.fromkeys(name for each in found for name in each):
+            first = next(each[name] for each in found if name in each)
+            own = [in_units_of(each[name], first.attributes) if name in each else None for each in found]
+            dtype = np.result_type(*{each.dtype for each in own if each})
+            if dtype != TEXT and not all(own):
+                log.warning(
+                    "Not all inputs have comparable %s labels, so these are left out", name or "sample"
+                )
+                continue
+            pieces = self._chain([labels_as(dtype, each) for each in own])
+            joined.append(Coordinate(name, axes, (self.n_samples,), dtype, pieces, first.attributes))
+        return joined
+
+    @property
+    def sample_weights(self) -> Pieces | None:
+        weights = [array.sample_weights for array in self.arrays if array.sample_weights]
+        return self._chain(weights) if weights else None
+
+    def _chain(self, pieces: list[Pieces]) -> Pieces:
+        return partial(chained, tuple(zip(pieces, self.rows, strict=True)))
 
     def name_feature(self, feature: int) -> str:
         if self.feature_names and not is_numbered(self.feature_names):
@@ -110,7 +140,7 @@ class Source:
             return row
         array, inner = self.locate(row)
         array_start = self.starts[bisect_right(self.starts, row) - 1]
-        return max(array_start, row - inner + array.chunk_start(self.layout.sample_axis, inner))
+        return max(array_start, row - inner + array.part_start(self.layout.sample_axis, inner))
 
     def spans(self, start: int, stop: int) -> Iterator[Any]:
         """See `StoredArray.span`."""
@@ -132,73 +162,8 @@ class Source:
             start += count
 
 
-def stack(
-    arrays: list[StoredArray], sample_axis: int | str, model_names: tuple[str, ...] | None = None
-) -> Source:
-    """Check that `arrays` form one data set. Named features are put in the model's order, or the first's."""
-    for array in arrays:
-        check_numbers(array.label, array.dtype)
-    # An empty file often has no meaningful width.
-    arrays = [array for array in arrays if 0 not in array.shape] or arrays[:1]
-    first = arrays[0]
-    _find_axis(first, sample_axis)
-    if 0 in first.shape:
-        raise InputError(f"{first.label} has shape {first.shape}: it holds 0 values.")
-    wanted, owner = model_names, "the model"
-    for position, array in enumerate(arrays):
-        if names := feature_names(array, sample_axis):
-            # Real names take over from mere numbers.
-            if wanted is None or (not model_names and is_numbered(wanted) and not "".join(names).isdecimal()):
-                wanted, owner = names, array.label
-            if model_names is None:  # a fit drops no feature
-                match_names(owner, wanted, names, array.label)
-            arrays[position] = select_features(array, names, wanted, owner)
-    layout = find_layout(arrays[0], sample_axis)
-    for array in arrays[1:]:
-        other = find_layout(array, sample_axis)
-        if other.feature_shape != layout.feature_shape:
-            raise InputError(
-                f"{array.label} has {describe_features(other.feature_shape)}, but {first.label} has "
-                f"{describe_features(layout.feature_shape)}. All inputs must have the same features."
-            )
-        other.check_order(array.label, layout, first.label)
-    return Source(tuple(arrays), layout, wanted)
-
-
-def feature_names(array: StoredArray, sample_axis: int | str) -> tuple[str, ...] | None:
-    if not array.names or not (read := array.names[axis := 1 - _find_axis(array, sample_axis)]):
-        return None
-    return tuple(read(0, array.shape[axis]))
-
-
-def select_features(
-    array: StoredArray, names: Sequence[str], wanted: Sequence[str], owner: str
-) -> StoredArray:
-    selection = match_names(array.label, names, wanted, owner)
-    return array if selection is None else replace(array, selection=selection)
-
-
-def find_layout(array: StoredArray, sample_axis: int | str) -> Layout:
-    axis = _find_axis(array, sample_axis)
-    shape = without_item(array.shape, axis) if array.selection is None else array.selection.shape
-    return Layout(shape, axis, array.name, array.dimensions, without_item(array.orders, axis))
-
-
-def _find_axis(array: StoredArray, wanted: int | str) -> int:
-    label, shape, names = array.label, array.shape, array.dimensions
-    rank = len(shape)
-    if rank < 2:
-        raise InputError(
-            f"{label} has shape {shape}, but samples and features need two axes or more. "
-            "One feature is (samples, 1), and one sample is (1, features)."
-        )
-    axis = names.index(wanted) if names and isinstance(wanted, str) and wanted in names else wanted
-    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
-        choices = f"0 to {rank - 1}" + (f", or one of {', '.join(names)}" if names else "")
-        raise InputError(f"{label} has no axis {wanted!r}. Set --sample-axis to {choices}.")
-    return int(axis) % rank
-
-
-def check_numbers(label: str, dtype: np.dtype[Any]) -> None:
-    if dtype.kind not in "buif":
-        raise InputError(f"{label} has dtype {dtype}, but PCA needs real numbers (bool, integer or float).")
+def chained(runs: tuple[tuple[Pieces, range], ...], start: int, stop: int) -> Iterator[Array]:
+    for pieces, rows in runs:
+        if wanted := rows[max(0, start) : max(0, stop)]:
+            yield from pieces(wanted.start, wanted.stop)
+        start, stop = start - len(rows), stop - len(rows)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from streampca.blocks import Array, Tile
+from streampca.coding import Coding
+from streampca.coordinates import Attributes, Coordinate, Pieces
 from streampca.files import Place
 from streampca.regions import Region
 from streampca.remote import RemotePath
@@ -19,8 +21,6 @@ REQUEST_BYTES = 4 * MIB
 
 # Gives a region's values, which the caller must not change, and the number of absent chunks in it.
 Read = Callable[[Region], tuple[Tile, int]]
-# Gives the names of the positions `start` to `stop` along an axis.
-Names = Callable[[int, int], list[str]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,20 +29,52 @@ class StoredArray:
 
     label: str  # how messages name it
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any]  # as stored
     chunks: tuple[int, ...] | None = None  # the unit of decoding; None where any region reads at its own cost
     name: str | None = None
     dimensions: tuple[str, ...] | None = None
-    orders: tuple[str, ...] = ()  # see Layout.orders; here for every axis
-    names: tuple[Names | None, ...] = ()  # for both axes of a table
+    coding: Coding | None = None
+    attributes: Attributes = field(default_factory=dict)
+    file_attributes: Attributes = field(default_factory=dict)
+    coordinates: tuple[Coordinate, ...] = ()
+    sample_weights: Pieces | None = None
+    columns_used: str = ""  # what to tell the user of a table's columns
     selection: Array | None = None  # the features to take, where names show that they are out of place
     paths: tuple[Place, ...] = ()  # what no output may touch
     origin: Place | None = None  # the input that it was opened from, resolved; None for a Python object
     member: str = ""  # what its label adds to that input's
-    markers: tuple[float, ...] = ()  # values that stand for "missing"
 
     # A lazy array's rows come from tasks, a whole part at a time.
     is_lazy = False
+    # A sequential one is decoded as a stream along its first axis, so its reader keeps its place.
+    is_sequential = False
+    # What its format's library takes, beyond what every job loads.
+    library_bytes = 0
+
+    @property
+    def is_table(self) -> bool:
+        return bool(self.columns_used)
+
+    @property
+    def value_dtype(self) -> np.dtype[Any]:
+        return self.coding.dtype if self.coding else self.dtype
+
+    def index(self, axis: int) -> Coordinate | None:
+        return next((each for each in self.coordinates if each.name is None and each.axes == (axis,)), None)
+
+    def feature_coordinates(self, sample_axis: int) -> list[Coordinate]:
+        """Those that hold for every sample, but for a table's names of features, which may be reordered."""
+        names = self.index(1 - sample_axis) if len(self.shape) == 2 else None
+        return [
+            each
+            for each in self.coordinates
+            if sample_axis not in each.axes and not (each is names and each.is_text)
+            if self.selection is None or not each.axes
+        ]
+
+    def reader_bytes(self, is_staging: bool) -> int:
+        """What an open reader holds, beyond the chunks that it decodes."""
+        return 0
 
     @property
     def nbytes(self) -> int:
@@ -75,6 +107,18 @@ class StoredArray:
     def chunk_start(self, axis: int, row: int) -> int:
         """The last position up to `row` where reading can start without decoding a chunk twice."""
         return row - row % self.chunks[axis] if self.chunks else row
+
+    def part_start(self, axis: int, row: int) -> int:
+        """The same for a task of its own."""
+        return self.chunk_start(axis, row)
+
+    def uneven_edges(self) -> list[list[int]] | None:
+        """Where the chunks start and end along each axis, if `chunks` gives only the largest."""
+        return None
+
+    def computed(self) -> "StoredArray":
+        """One that can be opened, which for a lazy array means in memory."""
+        return self
 
     def graph(self) -> dict[Any, Any]:
         """The Dask tasks that `span` refers to."""

@@ -1,11 +1,16 @@
 """All that a fit needs to know of some rows, in a form that merges."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.coordinates import Annotations, check_grid
 from streampca.errors import InputError
 from streampca.layout import Layout, describe_features
 from streampca.ledger import Shard, check_disjoint
@@ -13,6 +18,8 @@ from streampca.packing import digest
 
 if TYPE_CHECKING:
     from streampca.summaries.factor import Factor
+
+log = logging.getLogger("streampca")
 
 MOST_LISTED = 10
 
@@ -30,7 +37,7 @@ class Share:
 class Summary:
     """The count, mean and R factor of some rows. It serves any k, with or without centring and scaling."""
 
-    factor: "Factor | None"  # None without rows
+    factor: "Factor | None"  # of the present features; None without rows
     layout: Layout
     feature_names: tuple[str, ...] | None
     missing: str
@@ -38,6 +45,8 @@ class Summary:
     absent_chunks: int
     shards: tuple[Shard, ...]
     shares: tuple[Share, ...] = ()
+    present: Array | None = None  # whether each feature has a value in any row; None where all do
+    annotations: Annotations = field(default_factory=Annotations)
 
     def __repr__(self) -> str:
         return f"Summary({self.n_samples} samples of {describe_features(self.layout.feature_shape)})"
@@ -45,6 +54,10 @@ class Summary:
     @property
     def n_samples(self) -> int:
         return self.factor.mean.count if self.factor else 0
+
+    @property
+    def total_weight(self) -> float:
+        return self.factor.mean.weight if self.factor else 0
 
     @cached_property
     def id(self) -> str:
@@ -54,7 +67,9 @@ class Summary:
             self.factor.mean.offset,
             self.factor.upper.T.copy(),
         )
-        return digest(arrays, self.n_samples, self.feature_names, self.settings())[:16]
+        weight = None if self.total_weight == self.n_samples else self.total_weight
+        optional = [each for each in (weight, self.present, *self.annotations.contents()) if each is not None]
+        return digest(arrays, self.n_samples, self.feature_names, self.settings(), *optional)[:16]
 
     def settings(self) -> dict[str, Any]:
         """All but the arrays and names, as JSON values."""
@@ -71,7 +86,12 @@ class Summary:
         """The summary of all their rows. It refuses rows that would count twice."""
         parts = (self, *others)
         combined = combine([(f"summary {number}", part) for number, part in enumerate(parts)])
-        return replace(combined, factor=merge_factors(part.factor for part in parts))
+        return combined.with_rows_of(parts)
+
+    def with_rows_of(self, parts: Iterable["Summary"]) -> "Summary":
+        """For what `combine` gave. A part that lacks one of its features has no complete row."""
+        factors = (part.factor for part in parts if np.array_equal(part.present, self.present))  # type: ignore[arg-type]
+        return replace(self, factor=merge_factors(factors))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         from streampca.stores.summaries import save_summary
@@ -116,6 +136,7 @@ def combine(parts: Sequence[tuple[str, Summary]]) -> Summary:
     return replace(
         first,
         factor=None,
+        present=joint_mask(parts),
         tolerance=max(part.tolerance for _, part in parts),
         absent_chunks=sum(part.absent_chunks for _, part in parts),
         shards=tuple(shard for _, part in parts for shard in part.shards),
@@ -133,8 +154,29 @@ def check_compatible(name: str, part: Summary, other_name: str, other: Summary) 
         difference = "their features have other names, or another order"
     else:
         part.layout.check_order(name, other.layout, other_name)
+        own, theirs = (each.layout.name_all(each.annotations.coordinates) for each in (part, other))
+        check_grid(name, own.items(), other_name, theirs)
         return
     raise InputError(f"{name} does not go with {other_name}: {difference}. Summarize both alike.")
+
+
+def joint_mask(parts: Sequence[tuple[str, Summary]]) -> Array | None:
+    """The features that any part has. As in one fit, those that only some have are gaps in the others."""
+    layout, names = parts[0][1].layout, parts[0][1].feature_names
+    masks = [
+        (name, np.ones(layout.n_features, bool) if part.present is None else part.present)
+        for name, part in parts
+    ]
+    joint = np.logical_or.reduce([mask for _, mask in masks])
+    for name, mask in masks:
+        if mask.any() and len(lacking := np.flatnonzero(joint & ~mask)):
+            first = f"feature {names[lacking[0]]!r}" if names else layout.name_feature(int(lacking[0]))
+            other = next(other for other, theirs in masks if theirs[lacking[0]])
+            problem = f"{name} lacks {len(lacking)} features in every row, such as {first}, which {other} has"
+            if parts[0][1].missing == "error":
+                raise InputError(f"{problem}. Use --missing drop-rows to leave such rows out.")
+            log.warning("%s, so its rows are left out", problem)
+    return None if joint.all() else joint
 
 
 def merge_factors(factors: Iterable["Factor | None"]) -> "Factor | None":

@@ -25,6 +25,8 @@ def small_parts(monkeypatch):
     monkeypatch.setattr("streampca.solvers.covariance.SHORTEST_TILE", 8)
     monkeypatch.setattr("streampca.solvers.loadings.TILE_CELLS", 64)
     monkeypatch.setattr("streampca.jobs.applying.TILE_ROWS", 8)
+    monkeypatch.setattr("streampca.readers.batches.BATCH_VALUES", 100)
+    monkeypatch.setattr("streampca.readers.batches.LEAST_BATCH_ROWS", 5)
     monkeypatch.setattr("streampca.stores.arrays.CHUNK_BYTES", 700)
 
 

@@ -5,14 +5,19 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
 import fsspec
 import h5py
 import hdf5plugin
+import netCDF4
 import numcodecs
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 import zarr
@@ -122,6 +127,43 @@ def write_npz(folder, data, save=np.savez):
     return folder / "data.npz"
 
 
+def write_netcdf(folder, data, form="NETCDF4", unlimited=True, **options):
+    with netCDF4.Dataset(folder / "data.nc", "w", format=form) as file:
+        dimensions = [f"axis{axis}" for axis in range(data.ndim)]
+        for name, size in zip(dimensions, data.shape, strict=True):
+            file.createDimension(name, None if unlimited and name == "axis0" else size)
+            file.createVariable(name, "i2", name)[:] = np.arange(size)
+        is_signed = data.dtype.kind == "u" and form in ("NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET")
+        dtype = data.dtype.str[1:].replace("u", "i" if is_signed else "u")
+        variable = file.createVariable("x", dtype, dimensions, **options)
+        variable.set_auto_maskandscale(False)
+        variable[:] = data.astype(dtype)
+        if is_signed:
+            variable.setncattr("_Unsigned", "true")
+    return folder / "data.nc"
+
+
+def as_frame(data):
+    return pd.DataFrame(data.astype(data.dtype.str[1:]), columns=[f"f{at}" for at in range(data.shape[1])])
+
+
+def write_parquet(folder, data, name="data.parquet", lists=None, row_group_size=37, **options):
+    if lists:
+        values = data.astype(data.dtype.str[1:])
+        table = pa.table(
+            {"v": pa.array(list(values), lists(pa.from_numpy_dtype(values.dtype), data.shape[1]))}
+        )
+    else:
+        table = pa.Table.from_pandas(as_frame(data).assign(note="text"))
+    pq.write_table(table, folder / name, row_group_size=row_group_size, **options)
+    return folder / name
+
+
+def write_csv(folder, data, name="data.csv", **options):
+    as_frame(data.astype("f8")).to_csv(folder / name, index=False, **options)
+    return folder / name
+
+
 def _zarr_group(folder, data, zarr_format):
     group = zarr.open_group(folder / "data.zarr", mode="w", zarr_format=zarr_format)
     group.create_group("inner").create_array("x", data=data, chunks=tiles_of(data))
@@ -184,6 +226,13 @@ FILES = {
     "hdf5 zstd": _chunked(shuffle=True, **hdf5plugin.Zstd()),
     "hdf5 lz4": _chunked(**hdf5plugin.LZ4()),
     "hdf5 virtual": _virtual,
+    "netcdf 4": write_netcdf,
+    "netcdf 4 compressed": lambda folder, data: write_netcdf(
+        folder, data, zlib=True, chunksizes=tiles_of(data)
+    ),
+    "netcdf 3": partial(write_netcdf, form="NETCDF3_CLASSIC"),
+    "netcdf 3 with long offsets": partial(write_netcdf, form="NETCDF3_64BIT_OFFSET", unlimited=False),
+    "netcdf 3 with long counts": partial(write_netcdf, form="NETCDF3_64BIT_DATA"),
     "zarr 3": write_zarr,
     "zarr 3 uncompressed": _zarr(compressors=None),
     "zarr 3 gzip checksummed": _zarr(compressors=[GzipCodec(), Crc32cCodec()]),
@@ -205,7 +254,19 @@ FILES = {
         _zarr_group(folder, data, 2), Path("data.zarr"), zipfile.ZIP_DEFLATED
     ),
 }
+# These hold two axes only.
+TABLES = {
+    "parquet": write_parquet,
+    "parquet in one row group": partial(write_parquet, row_group_size=None, compression="zstd"),
+    "parquet lists": partial(write_parquet, lists=lambda kind, width: pa.list_(kind)),
+    "parquet fixed lists": partial(write_parquet, lists=pa.list_),
+    "csv": write_csv,
+    "csv with semicolons and commas": partial(write_csv, sep=";", decimal=","),
+    "tsv, gzipped": partial(write_csv, name="data.tsv.gz", sep="\t"),
+}
+FILES |= TABLES
 OBJECTS = {
+    "data frame": lambda folder, data: as_frame(data),
     "numpy": lambda folder, data: data,
     "memory map": lambda folder, data: np.load(write_npy(folder, data), mmap_mode="r"),
     "dask": lambda folder, data: da.from_array(data, chunks=tiles_of(data)),
@@ -218,6 +279,11 @@ OBJECTS = {
     "xarray on dask": lambda folder, data: xr.DataArray(da.from_array(data, chunks=tiles_of(data))),
 }
 INPUTS = FILES | OBJECTS | {"glob": _files}
+
+
+def fitting(form, shape):
+    """`shape` with its features flat, where the form is a table."""
+    return (shape[0], int(np.prod(shape[1:]))) if form in (*TABLES, "data frame") else shape
 
 
 def read_anywhere(store, name):

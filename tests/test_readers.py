@@ -6,6 +6,7 @@ import dask
 import dask.array as da
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 import xarray as xr
 import zarr
@@ -16,6 +17,7 @@ from support import (
     OBJECTS,
     assert_promise,
     correlated,
+    fitting,
     flip_bit,
     read,
     snapshot,
@@ -42,7 +44,7 @@ def round_trip(source, folder, **options):
 @pytest.mark.parametrize("form", INPUTS)
 @pytest.mark.parametrize(("dtype", "shape"), [("f4", (200, 7)), ("u1", (101, 4, 5)), (">i2", (50, 3))])
 def test_every_form_round_trips(form, dtype, shape, tmp_path):
-    data = (np.random.default_rng(0).random(shape) * 200).astype(dtype)
+    data = (np.random.default_rng(0).random(shape := fitting(form, shape)) * 200).astype(dtype)
     model, restored = round_trip(INPUTS[form](tmp_path, data), tmp_path)
     assert_promise(model, data)
     assert model.components.shape[1:] == model.mean.shape == shape[1:]
@@ -52,7 +54,7 @@ def test_every_form_round_trips(form, dtype, shape, tmp_path):
 @pytest.mark.parametrize("form", FILES | OBJECTS)
 @pytest.mark.parametrize(("axis", "shape"), [(1, (6, 150)), (1, (3, 90, 4)), (-1, (3, 4, 90))])
 def test_samples_along_another_axis(form, axis, shape, tmp_path):
-    data = np.random.default_rng(0).random(shape)
+    data = np.random.default_rng(0).random(fitting(form, shape))
     model, restored = round_trip(INPUTS[form](tmp_path, data), tmp_path, sample_axis=axis)
     assert_promise(model, np.moveaxis(data, axis, 0))
     assert_allclose(restored, data)
@@ -61,7 +63,7 @@ def test_samples_along_another_axis(form, axis, shape, tmp_path):
 @pytest.mark.parametrize("form", INPUTS)
 @pytest.mark.parametrize(("axis", "shape"), [(0, (13, 10, 22)), (1, (40, 13, 5))])
 def test_every_form_reads_by_columns(form, axis, shape, tmp_path):
-    data = np.random.default_rng(0).random(shape)
+    data = np.random.default_rng(0).random(fitting(form, shape))
     source = INPUTS[form](tmp_path, data)
     if form == "glob":
         axis = 0
@@ -72,9 +74,10 @@ def test_every_form_reads_by_columns(form, axis, shape, tmp_path):
 def test_nan_is_named_by_file_row_and_feature(form, tmp_path):
     data = correlated(120, 6).reshape(120, 2, 3)
     data[77, 1, 2] = np.nan
+    data = data.reshape(fitting(form, data.shape))
     place = r"part-7.npy: row 7" if form == "glob" else "data|virtual" if form in FILES else ""
     with pytest.raises(
-        InputError, match=rf"({place}).*feature \(1, 2\) is missing.*mean.*drop-rows"
+        InputError, match=rf"({place}).*feature (\(1, 2\)|5|'f5') is missing.*only gap.*mean.*drop-rows"
     ) as caught:
         streampca.fit(INPUTS[form](tmp_path, data), 2)
     assert form == "glob" or "row 77," in str(caught.value)
@@ -89,7 +92,9 @@ def test_inputs_are_not_changed(form, tmp_path):
     assert snapshot(tmp_path / "in") == before
 
 
-@pytest.mark.parametrize("form", [form for form in FILES if form != "hdf5 virtual"])
+@pytest.mark.parametrize(
+    "form", [form for form in FILES if form != "hdf5 virtual" and not form.startswith("csv")]
+)
 def test_a_truncated_file_is_named(form, tmp_path):
     source = FILES[form](tmp_path, correlated(400, 8))
     files = [source] if source.is_file() else [path for path in source.rglob("*0*") if path.is_file()]
@@ -232,7 +237,7 @@ def test_other_dtypes_are_refused_by_name(dtype, tmp_path):
 
 
 def test_unusable_inputs_name_the_cause(tmp_path):
-    (tmp_path / "notes.txt").write_text("a,b\n1,2\n")
+    (tmp_path / "notes.txt").write_bytes(b"\0\1 notes")
     (tmp_path / "empty.npy").touch()
     wide, narrow = (
         write_npy(tmp_path, np.ones((5, 4)), "a.npy"),
@@ -245,7 +250,7 @@ def test_unusable_inputs_name_the_cause(tmp_path):
         (tmp_path, "folder, but not a finished Zarr store"),
         (tmp_path / "notes.txt", "unknown format"),
         (tmp_path / "empty.npy", "is empty"),
-        (xr.DataArray(np.eye(3)).to_pandas(), "data frame"),
+        (pa.table({"a": [1, 2]}), "to_pandas"),
         ([], "no input"),
         ([wide, narrow], "b.npy has 3 features, but .*a.npy has 4"),
     ]:
@@ -266,8 +271,8 @@ def test_zarr_from_xarray_is_never_read_raw(zarr_format, tmp_path):
 
     round_trip(stored(), tmp_path, sample_axis="time")
     xr.testing.assert_allclose(xr.open_zarr(tmp_path / "restored.zarr", consolidated=False), data)
-    with pytest.raises(InputError, match="scale_factor"):
-        streampca.fit(stored(scale_factor=0.01, dtype="i2", _FillValue=-9999), 2)
+    packed = stored(scale_factor=0.01, dtype="i2", _FillValue=-9999)
+    assert_promise(streampca.fit(packed, 2), xr.open_zarr(packed)["rain"].values)
     data["rain"][1, 20] = np.nan
     with pytest.raises(InputError, match="row 20, feature 1 is missing"):
         streampca.fit(stored(_FillValue=1e20, dtype="f4"), 2, sample_axis="time")
@@ -292,8 +297,8 @@ def test_nested_lists_are_one_array():
     assert_array_equal(streampca.fit([[1, 2], [3, 6]], 1).mean, [2, 4])
 
 
-def test_labels_in_another_order_are_refused(tmp_path):
-    data = xr.DataArray(correlated(20, 3), dims=("time", "station"), coords={"station": ["a", "b", "c"]})
+def test_numeric_labels_in_another_order_are_refused(tmp_path):
+    data = xr.DataArray(correlated(20, 3), dims=("time", "station"), coords={"station": [10, 20, 30]})
     flipped = data.isel(station=[2, 1, 0])
     streampca.fit(data.to_dataset(name="rain"), 2, tmp_path / "model.zarr")
     model = streampca.load(tmp_path / "model.zarr")

@@ -1,10 +1,14 @@
 """Public data sets, against figures from a float64 SVD."""
 
+import json
+
 import anndata
 import numpy as np
 import pytest
+import xarray as xr
+import xeofs
 from numpy.testing import assert_allclose
-from support import dense_svd, read, real_file, write_hdf5, write_npy, write_zarr
+from support import command, dense_svd, read, real_file, write_hdf5, write_npy, write_zarr
 
 import streampca
 
@@ -45,16 +49,26 @@ def test_mnist(mnist, solver, tmp_path):
     ("name", "var", "variances", "total"),
     [
         ("mnist.npz", "x_train", [332724.667, 243283.939, 211507.367], 3428502.57),
-        ("A1B_north_america.nc", "air_temperature", [6295.49189, 196.612453, 156.311719], 7136.88906),
+        ("A1B_north_america.nc", None, [6295.49189, 196.612453, 156.311719], 7136.88906),
+        ("ostia_monthly.nc", None, [4221.75381, 1581.76312, 505.419423], 7270.13979),
+        (
+            "city_wikipedia_summaries_with_embeddings.parquet",
+            None,
+            [0.0474360417, 0.0343908754, 0.0297381186],
+            0.841370945,
+        ),
         ("10x_pbmc68k_reduced.h5ad", None, [40.3511986, 26.196982, 18.6041109], 767.464861),
         ("10x_pbmc68k_reduced.zarr.zip", None, [40.3511986, 26.196982, 18.6041109], 767.464861),
         ("10x_pbmc68k_reduced.zarr.zip", "counts", [3037.87452, 819.164114, 328.939893], 5695.20003),
         ("regress_test_small.npy", None, [10.9105282, 4.80092506, 3.73347918], 104.797695),
     ],
 )
-def test_known_variances(name, var, variances, total):
-    model = streampca.fit(real_file(name), 3, var=var)
-    assert_allclose([*model.explained_variance, model.total_variance], [*variances, total], rtol=1e-6)
+def test_known_variances(name, var, variances, total, tmp_path):
+    options = ["--var", var] if var else []
+    facts = json.loads(
+        command("fit", real_file(name), "-k", 3, "-o", tmp_path / "m", "--json", *options).stdout
+    )
+    assert_allclose([*facts["explained_variance"], facts["total_variance"]], [*variances, total], rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::Warning:anndata")
@@ -70,9 +84,30 @@ def test_single_cells_through_every_solver(name, solver, tmp_path):
     assert list(read(tmp_path / "codes.zarr", "sample")) == list(data.obs_names)
 
 
-def test_land_cells_are_not_taken_for_temperatures():
-    with pytest.raises(streampca.InputError, match=r"declared fill value 1e\+20"):
-        streampca.fit(real_file("ostia_monthly.nc"), 3, var="surface_temperature")
+def test_the_sea_surface_keeps_its_land_and_its_coordinates(tmp_path):
+    path, name = real_file("ostia_monthly.nc"), "surface_temperature"
+    model, codes, restored = (tmp_path / f"{each}.zarr" for each in ("model", "codes", "restored"))
+    assert "2055 are missing" in command("fit", path, "-k", 53, "--weights", "coslat", "-o", model).stdout
+    command("encode", model, path, "-o", codes)
+    command("decode", codes, "-o", restored)
+    original = xr.open_dataset(path).set_coords("latitude_longitude")[name]
+    found = xr.open_zarr(restored, consolidated=False)[name]
+    xr.testing.assert_allclose(found, original, rtol=1e-6)
+    assert found.attrs == original.attrs
+    assert (xr.open_zarr(model, consolidated=False)["components"].isnull() == original[0].isnull()).all()
+    assert (xr.open_zarr(codes, consolidated=False)["scores"].time == original.time).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_area_weighted_components_are_those_of_xeofs(solver):
+    path = real_file("ostia_monthly.nc")
+    data = xr.open_dataset(path)["surface_temperature"].astype("f8").reset_coords(drop=True)
+    data["latitude"] = data["latitude"].astype("f8")
+    reference = xeofs.single.EOF(5, use_coslat=True, solver="full").fit(data, "time")
+    model = streampca.fit(path, 5, weights="coslat", solver=solver)
+    assert_allclose(model.explained_variance, reference.explained_variance(), rtol=1e-6)
+    cosines = np.nansum(model.components * reference.components().values, axis=(1, 2))
+    assert_allclose(np.abs(cosines), 1, atol=1e-6)
 
 
 def test_a_store_with_dtypes_that_zarr_does_not_know_still_lists_its_arrays():

@@ -14,7 +14,8 @@ from streampca.cli.console import job
 def main() -> None:
     """PCA on data larger than memory.
 
-    An INPUT is a Zarr store, an HDF5, AnnData, .npy or .npz file, a URL or a glob. Several are stacked.
+    An INPUT is Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Parquet or CSV, at a path, a URL or a glob.
+    Several are stacked.
     """
 
 
@@ -86,6 +87,7 @@ def evaluate(**arguments: Any) -> Any:
 @options.inputs
 @click.option("--shard", metavar="I/N", help="Read only share I of N. I counts from 0.")
 @options.missing
+@options.sample_weights
 @options.tolerance
 @options.output("PART")
 @options.running
@@ -115,6 +117,7 @@ def merge(**arguments: Any) -> Any:
 @options.inputs
 @options.modelling
 @options.missing
+@options.sample_weights
 @click.option("--align", is_flag=True, help="Rotate the components onto the previous version's.")
 @click.option("--max-drift", metavar="LIMIT", help="Degrees, or a share of missed variance such as 25%.")
 @options.running

@@ -90,6 +90,8 @@ class _Bar:
         self._bar: Any = None
 
     def __call__(self, label: str, done: int, total: int) -> None:
+        if not done:  # the pass before may have been given up
+            self.close()
         if self._bar is None:
             from tqdm import tqdm
 

@@ -38,12 +38,28 @@ def _choice(*choices: str) -> click.Choice[str]:
 
 inputs = _together(
     click.argument("inputs", metavar="INPUT...", nargs=-1, required=True),
-    click.option("--var", metavar="NAME", help="The array to read, where a file holds several."),
+    click.option(
+        "--var", metavar="NAME", help="The array, variable or list column, where a file has several."
+    ),
     click.option(
         "--sample-axis",
         metavar="AXIS",
         callback=_number_or_name,
         help="The number or name of the axis of samples. Default: the model's, or 0 in a fit.",
+    ),
+    click.option(
+        "--columns",
+        metavar="NAMES",
+        multiple=True,
+        help="A table's features: names or patterns, with commas.",
+    ),
+    click.option("--exclude", metavar="NAMES", multiple=True, help="Columns that are no features."),
+    click.option("--id-column", metavar="NAME", help="The column that labels the rows."),
+    click.option(
+        "--header/--no-header", default=None, help="Whether a CSV file's first row of numbers is names."
+    ),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark, where it is in doubt."
     ),
 )
 
@@ -53,6 +69,12 @@ tolerance = click.option(
 
 missing = click.option(
     "--missing", type=_choice("error", "mean", "drop-rows"), help="What to do with NaN. Default: error."
+)
+
+sample_weights = click.option(
+    "--sample-weights",
+    metavar="FILE|NAME",
+    help="How often each row counts: an array, or a column or variable.",
 )
 
 solving = _together(
@@ -74,11 +96,12 @@ modelling = _together(
     tolerance,
     click.option("--center/--no-center", default=None, help="Subtract the mean. Default: yes."),
     click.option("--standardize", is_flag=True, help="Divide each feature by its standard deviation."),
+    click.option("--weights", metavar="coslat|FILE", help="Each feature's weight, such as its area."),
     click.option("--whiten", is_flag=True, help="Scale each score to variance 1."),
     click.option("--ddof", type=int, metavar="0|1", help="Variances divide by n - ddof. Default: 1."),
 )
 
-fitting = _together(modelling, missing, solving)
+fitting = _together(modelling, missing, sample_weights, solving)
 
 running = _together(
     click.option(

@@ -41,7 +41,10 @@ def plan(facts: Facts) -> str:
 
 def fitted(facts: Facts) -> str:
     data = f"{facts['n_samples']} samples × {facts['n_features']} features"
-    return f"Wrote {facts['path']}: {_kept(facts)} of {data}."
+    masked = f", of which {facts['masked_features']} are missing in every row" * bool(
+        facts["masked_features"]
+    )
+    return f"Wrote {facts['path']}: {_kept(facts)} of {data}{masked}."
 
 
 def written(facts: Facts) -> str:
@@ -95,7 +98,7 @@ def info(facts: Facts) -> str:
     model = facts.get("model", facts)
     if "n_components" not in model:
         return _table(**rows)
-    steps = [name for name in ("center", "standardize", "whiten") if model[name]]
+    steps = [name for name in ("center", "standardize", "weighted", "whiten") if model[name]]
     summary = _table(
         **rows,
         Fitted_on=f"{model['n_samples']} samples of {_shape(model['feature_shape'])} features",

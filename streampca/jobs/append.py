@@ -7,6 +7,7 @@ from typing import Any
 
 from streampca import files
 from streampca.blocks import float_type
+from streampca.coordinates import Pieces, labels_as
 from streampca.errors import InputError
 from streampca.files import Place
 from streampca.jobs.applying import Written, stack_for, write_mapped
@@ -17,11 +18,14 @@ from streampca.ledger import job_key
 from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.readers import open_path
+from streampca.readers.wanted import Wanted
+from streampca.source import Source
 from streampca.stores.arrays import Target
 from streampca.stores.codes import Codes, read_codes
-from streampca.stores.groups import is_ours, read_group
-from streampca.stores.names import append_names, resize_names
+from streampca.stores.groups import is_ours, read_document, read_group
+from streampca.stores.labels import append_labels, open_labels, resize_labels
 from streampca.stores.workshop import Workshop
+from streampca.times import in_units_of
 
 log = logging.getLogger("streampca")
 
@@ -30,17 +34,14 @@ def append_codes(
     workshop: Workshop,
     model: Model,
     items: list[Any],
-    var: str | None,
-    axis: int | str | None,
+    wanted: Wanted,
     running: Running,
 ) -> Written:
     path = workshop.final
     codes = _open_for_append(path, model) if is_ours(path) else None
     ledger = codes.shards or () if codes else ()
     compare = partial(recognise, codes, model, workshop.home(), running) if codes else None
-    intake = Intake(
-        var, axis, model.layout.name, partial(stack_for, model, axis), workshop.home(), running, compare
-    )
+    intake = Intake(wanted, partial(stack_for, model, wanted), workshop.home(), running, compare)
     unseen = find_unseen(items, ledger, intake)
     source, old_rows = unseen.source, codes.n_samples if codes else 0
     seen = [shard.digest for shard in ledger]
@@ -64,6 +65,7 @@ def append_codes(
 
     # Until the scores' metadata is replaced, all that is written lies past their end.
     assert scores.chunks is not None
+    labels = _labels_for(codes, source)
     codes = replace(codes, inputs=codes.inputs + list_origins(source), shards=unseen.shards)
     dimensions = (codes.sample_dimension, "component")
     target = Target(
@@ -77,18 +79,45 @@ def append_codes(
         old_rows,
     )
     encoder = replace(model.encoder(source.dtype, source.is_sparse), dtype=scores.dtype)
-    with open_passes(source, home, **running) as passes:
+    with open_passes(source, home, running) as passes:
         write_mapped(passes, "Encoding", model, encoder, target)
     unseen.check_unchanged()
-    if codes.has_sample_names:
-        append_names(path / codes.sample_dimension, old_rows, source.n_samples, source.sample_names)
-    elif source.has_sample_names:
-        log.warning("%s began without names of samples, so those of %s are left out", path, source.label)
+    for entry, pieces in zip(codes.labels, labels, strict=True):
+        append_labels(path, entry, old_rows, source.n_samples, pieces(0, source.n_samples))
     codes.write_ledger(durable=True)
     workshop.check_lock()
-    target.finish()
+    target.finish(read_document(target.path)["attributes"])
     _follow_scores(codes)
     return describe_scores(path, model, codes.n_samples, scores.dtype, source.n_samples, passes.absent_chunks)
+
+
+def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
+    """The new rows' labels, in the order, units and dtypes of those stored."""
+    own, found = {each.name: each for each in source.sample_coordinates}, []
+    for entry in codes.labels:
+        stored, new = open_labels(codes.path, entry), own.pop(entry["name"], None)
+        new = new and in_units_of(new, stored.attributes)
+        fits = (
+            new.dtype.kind in ("uif" if stored.dtype.kind == "f" else "ui")
+            if new
+            else stored.dtype.kind == "f"
+        )
+        if not (fits or stored.is_text):
+            raise InputError(
+                f"{codes.path} labels its rows with numbers as {entry['array']!r}, but {source.label} has no "
+                "such numbers. Add them, or choose another output."
+            )
+        if not new and not stored.is_text:
+            log.warning("%s has no %s that can be compared with those stored", source.label, entry["array"])
+        found.append(labels_as(stored.dtype, new))
+    for name in own:
+        log.warning(
+            "%s began without %s, so those of %s are left out",
+            codes.path,
+            name or "names of samples",
+            source.label,
+        )
+    return found
 
 
 def _open_for_append(path: Place, model: Model) -> Codes:
@@ -107,7 +136,7 @@ def _open_for_append(path: Place, model: Model) -> Codes:
 
 def _follow_scores(codes: Codes) -> None:
     """The steps after an append's commit."""
-    if codes.has_sample_names:
-        resize_names(codes.path / codes.sample_dimension, codes.n_samples)
+    for entry in codes.labels:
+        resize_labels(codes.path, entry, codes.n_samples)
     codes.write_group(durable=True)
     files.remove_files(codes.other_ledgers())

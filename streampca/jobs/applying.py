@@ -7,12 +7,16 @@ from typing import Any
 
 from streampca.blocks import Scratch, Tile
 from streampca.files import Location, Place, locate
+from streampca.jobs.options import as_before, take_wanted
 from streampca.model import Model
 from streampca.passes import Passes
+from streampca.passes.masks import counting_gaps
 from streampca.planner import Cost
 from streampca.projection import Decoder, Encoder
 from streampca.readers import list_inputs, open_inputs
-from streampca.source import Source, stack
+from streampca.readers.wanted import Wanted
+from streampca.source import Source
+from streampca.stacking import stack
 from streampca.stored import StoredArray
 from streampca.stores.arrays import Leftovers, RowWriter, Target
 from streampca.stores.models import load
@@ -42,16 +46,19 @@ def open_model(model: ModelLike) -> tuple[Model, list[Place]]:
     return (model, []) if isinstance(model, Model) else (load(model), [locate(model).absolute()])
 
 
-def open_source_for(model: Model, inputs: Any, var: str | None, sample_axis: int | str | None) -> Source:
-    return stack_for(model, sample_axis, open_inputs(list_inputs(inputs), var, model.layout.name))
+def wanted_for(model: Model, options: Any) -> Wanted:
+    """Removes the options for reading from `options`."""
+    return as_before(take_wanted(options), model.layout, model.feature_names, model.annotations)
 
 
-def stack_for(model: Model, sample_axis: int | str | None, arrays: list[StoredArray]) -> Source:
+def open_source_for(model: Model, inputs: Any, wanted: Wanted) -> Source:
+    return stack_for(model, wanted, open_inputs(list_inputs(inputs), wanted))
+
+
+def stack_for(model: Model, wanted: Wanted, arrays: list[StoredArray]) -> Source:
     """Checked against the model, and with their features in its order."""
-    source = stack(
-        arrays, model.layout.sample_axis if sample_axis is None else sample_axis, model.feature_names
-    )
-    model.check_layout(source.label, source.layout)
+    source = stack(arrays, wanted.axis, model.feature_names)
+    model.check_input(source.arrays[0], source.layout)
     return source
 
 
@@ -74,7 +81,9 @@ def write_mapped(
     hashers: Callable[[], Hasher] | None = None,
 ) -> Digests:
     """Write `step` of every row to `target`'s chunks. The caller finishes it."""
-    per_value = step.weights.itemsize + (10 if model.missing != "error" else 0)
+    per_value = step.weights.itemsize + (
+        10 if model.missing != "error" or model.gaps.present is not None else 0
+    )
     is_sparse = (geometry := passes.geometry).density is not None
     values = 4 * geometry.row_entries if is_sparse else model.n_features
     per_row = per_value * values + 16 * model.n_components + target.row_bytes + 48
@@ -82,7 +91,8 @@ def write_mapped(
     cost = replace(
         model_cost(model, [step], per_row, target.chunk_rows * target.row_bytes), takes_sparse=is_sparse
     )
-    mapped = passes.reduce(label, cost, partial(_Mapper, step, target, hashers), sink=_Sink(target))
+    with counting_gaps(passes, model.gaps):
+        mapped = passes.reduce(label, cost, partial(_Mapper, step, target, hashers), sink=_Sink(target))
     assert mapped is not None
     target.complete(mapped.leftovers)
     if (

@@ -8,11 +8,10 @@ from streampca.blocks import float_type
 from streampca.errors import InputError
 from streampca.files import Location, Place
 from streampca.jobs.append import append_codes
-from streampca.jobs.applying import ModelLike, Written, open_model, open_source_for
+from streampca.jobs.applying import ModelLike, Written, open_model, open_source_for, wanted_for
+from streampca.jobs.options import Options
 from streampca.jobs.scoring import create_codes, describe_scores
-from streampca.jobs.unseen import describe_asked
 from streampca.ledger import LEAD_ROWS, Cuts, Shard, describe_shards, job_key, stamps_of
-from streampca.passes import Running
 from streampca.readers import list_inputs
 from streampca.source import Source
 from streampca.stores.commit import amend, publish
@@ -24,17 +23,16 @@ def encode(
     inputs: Any,
     output: Location,
     *,
-    var: str | None = None,
-    sample_axis: int | str | None = None,
     append: bool = False,
     overwrite: bool = False,
-    **running: Unpack[Running],
+    **options: Unpack[Options],
 ) -> Written:
     """Store the scores of `inputs`, with a copy of the model. The sample axis defaults to the model's.
 
     With `append`, only the rows that `output` doesn't hold yet are added to it.
     """
     model, paths = open_model(model)
+    wanted = wanted_for(model, options)
     if append:
         if overwrite:
             raise InputError("--append and --overwrite contradict each other. Pass one of them.")
@@ -42,15 +40,15 @@ def encode(
         with amend(
             output, "codes", [item.absolute() for item in items if isinstance(item, Place)]
         ) as workshop:
-            return append_codes(workshop, model, items, var, sample_axis, running)
-    source = open_source_for(model, inputs, var, sample_axis)
-    key = job_key(source, stamps := stamps_of(source), "encode", model.id)
+            return append_codes(workshop, model, items, wanted, options)
+    source = open_source_for(model, inputs, wanted)
+    key = job_key(source, stamps := stamps_of(source), "encode", model.id, wanted.describe())
     with publish(output, overwrite, paths + source.paths, key) as draft:
         absent = 0
         if not draft.is_published:
             hashers = partial(Cuts.of(source).hasher, LEAD_ROWS)
-            record = partial(_without_digests, source, stamps, describe_asked(var, sample_axis))
-            absent = create_codes(draft.store, model, source, hashers, record, draft.home, running)
+            record = partial(_without_digests, source, stamps, wanted.describe())
+            absent = create_codes(draft.store, model, source, hashers, record, draft.home, options)
     return describe_scores(
         draft.final, model, source.n_samples, float_type(source.dtype), source.n_samples, absent
     )

@@ -9,8 +9,10 @@ import numpy as np
 
 from streampca.blocks import Array, Scratch, subtract_row, worst_cell
 from streampca.errors import InputError
-from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for
-from streampca.passes import Running, open_passes
+from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for, wanted_for
+from streampca.jobs.options import Options
+from streampca.passes import open_passes
+from streampca.passes.masks import counting_gaps
 from streampca.projection import Decoder, Encoder
 
 
@@ -32,17 +34,14 @@ class Evaluation:
 def evaluate(
     model: ModelLike,
     inputs: Any,
-    *,
-    var: str | None = None,
-    sample_axis: int | str | None = None,
-    **running: Unpack[Running],
+    **options: Unpack[Options],
 ) -> Evaluation:
     """Compare `inputs` with their encoded and decoded form, in float64. Missing values are not compared."""
     model, _ = open_model(model)
-    source = open_source_for(model, inputs, var, sample_axis)
+    source = open_source_for(model, inputs, wanted_for(model, options))
     encoder, decoder = model.encoder(np.float64), model.decoder(np.float64)
     cost = model_cost(model, [encoder, decoder], 28 * model.n_features)
-    with open_passes(source, **running) as passes:
+    with open_passes(source, None, options) as passes, counting_gaps(passes, model.gaps):
         sums = passes.reduce("Evaluating", cost, partial(_Comparer, encoder, decoder))
     if sums is None or not sums.values:
         raise InputError(f"{source.label} has no complete row to evaluate.")
@@ -80,28 +79,28 @@ class _Sums:
 
 class _Comparer:
     def __init__(self, encoder: Encoder, decoder: Decoder) -> None:
-        self._encoder, self._decoder = encoder, decoder
+        self._encoder, self._back = encoder, encoder.gaps.compact(decoder.weights)
         self._centred, self._residual = Scratch(), Scratch()
         self._sums = _Sums()
 
     def add(self, first_row: int, tile: Array) -> None:
         gaps = self._encoder.gaps
-        rows, _ = gaps.mend(first_row, tile)
+        rows, positions = gaps.mend(first_row, tile)
         if not len(rows):
             return
         # The mean is never added back, so a large one costs no digits.
         centred = subtract_row(rows, self._encoder.shift, self._centred.take(rows.shape, np.float64))
         residual = self._residual.take(rows.shape, np.float64)
-        np.matmul(centred @ self._encoder.weights, self._decoder.weights, out=residual)
+        np.matmul(centred @ self._encoder.weights, self._back, out=residual)
         residual -= centred
         values = rows.size
         if gaps.fill is not None and rows is not tile:
-            filled = np.isnan(tile)
+            filled = np.isnan(gaps.compact(tile[positions]))
             residual[filled] = centred[filled] = 0
             values -= int(filled.sum())
         total = float(np.vdot(centred, centred))
         if not math.isfinite(total):
-            raise worst_cell(first_row, tile, skip_missing=gaps.choice != "error")
+            raise gaps.locate(worst_cell(first_row, rows), first_row, positions)
         worst = float(max(residual.max(), -residual.min()))
         self._sums = self._sums.merge(
             _Sums(len(rows), values, total, float(np.vdot(residual, residual)), worst)

@@ -1,21 +1,25 @@
 """Fitting a model, and planning a fit."""
 
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
+from streampca.errors import InputError
 from streampca.files import Location
+from streampca.jobs.options import Options, take_wanted
 from streampca.jobs.summarize import merge
 from streampca.ledger import job_key, stamps_of
 from streampca.model import Model
-from streampca.passes import Running, open_passes
+from streampca.passes import open_passes
 from streampca.readers import open_source
 from streampca.solvers import counts_rows_first, list_solvers, solve
 from streampca.solvers.choice import refusal
 from streampca.solvers.spectrum import Request
+from streampca.source import Source
 from streampca.stores.commit import publish
 from streampca.stores.models import load, write_model
 from streampca.summary import Summary
+from streampca.weights import feature_weights, paths_of, with_sample_weights
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,6 @@ def fit(
     n_components: int | float | None = None,
     output: Location | None = None,
     *,
-    var: str | None = None,
-    sample_axis: int | str = 0,
     solver: str = Request.solver,
     tolerance: float = Request.tolerance,
     center: bool = Request.center,
@@ -55,8 +57,10 @@ def fit(
     ddof: int = Request.ddof,
     missing: str = Request.missing,
     max_passes: int = Request.max_passes,
+    weights: Any = None,
+    sample_weights: Any = None,
     overwrite: bool = False,
-    **running: Unpack[Running],
+    **options: Unpack[Options],
 ) -> Model:
     """Find the principal components of `inputs`, and store them if `output` is given.
 
@@ -65,33 +69,49 @@ def fit(
     """
     request = Request(n_components, solver, tolerance, center, standardize, whiten, ddof, missing, max_passes)
     if isinstance(inputs, Summary):
+        if sample_weights is not None:
+            raise InputError(
+                "A summary's rows are weighed when it is made. Pass sample_weights to summarize."
+            )
         given = {name: value for name, value in asdict(request).items() if value != getattr(Request, name)}
-        return merge(inputs, output=output, overwrite=overwrite, **given, **running)
-    source = open_source(inputs, var, sample_axis)
-    key = None if output is None else job_key(source, stamps_of(source), "fit", request)
-    with nullcontext() if output is None else publish(output, overwrite, source.paths, key) as draft:
+        return merge(inputs, output=output, overwrite=overwrite, weights=weights, **given, **options)
+    source, request, weighing = _open(inputs, request, weights, sample_weights, options)
+    key = None if output is None else job_key(source, stamps_of(source), "fit", request, weighing)
+    paths = source.paths + paths_of(weights)
+    with nullcontext() if output is None else publish(output, overwrite, paths, key) as draft:
         if draft and draft.is_published:
             return load(draft.final)
-        with open_passes(source, draft.home if draft else None, **running) as passes:
+        with open_passes(source, draft.home if draft else None, options) as passes:
             model = solve(passes, request)
         if draft:
             write_model(model, draft.store)
     return model
 
 
+def _open(
+    inputs: Any, request: Request, weights: Any, sample_weights: Any, options: Any
+) -> tuple[Source, Request, Any]:
+    """The weighted source and request, and what tells the samples' weights from others."""
+    source = open_source(inputs, take_wanted(options, sample_weights))
+    source, weighing = with_sample_weights(source, sample_weights)
+    if weights is not None:
+        found = feature_weights(weights, source.layout, source.feature_names, source.annotations)
+        request = replace(request, weights=found)
+    return source, request, weighing
+
+
 def plan(
     inputs: Any,
     n_components: int | float | None = None,
     *,
-    var: str | None = None,
-    sample_axis: int | str = 0,
+    weights: Any = None,
+    sample_weights: Any = None,
     **options: Any,
 ) -> Plan:
     """How `fit` would run with the same options. It reads metadata only."""
-    running = {name: options.pop(name) for name in Running.__annotations__ if name in options}
-    request = Request(n_components, **options)
-    source = open_source(inputs, var, sample_axis)
-    with open_passes(source, **running) as passes:
+    own = {name: options.pop(name) for name in Request.__annotations__ if name in options}
+    source, request, _ = _open(inputs, Request(n_components, **own), weights, sample_weights, options)
+    with open_passes(source, None, options) as passes:
         (first, *fallbacks), geometry, resources = (
             list_solvers(passes, request),
             passes.geometry,

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from streampca.errors import reading
 from streampca.files import Location, locate, survey
 from streampca.model import Model
@@ -63,6 +65,10 @@ def describe_model(model: Model) -> dict[str, Any]:
         "feature_shape": list(model.layout.feature_shape),
         "sample_axis": model.layout.sample_axis,
         "standardize": model.scale is not None,
+        "masked_features": int(np.isnan(model.mean).sum()),
+        "weighted": model.weights is not None,
+        "variable": model.layout.name,
+        "feature_names": model.feature_names,
         **settings,
         "residuals": None if model.residuals is None else model.residuals.tolist(),
         "explained_variance": model.explained_variance.tolist(),

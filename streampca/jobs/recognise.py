@@ -29,7 +29,7 @@ def recognise(
     runs = {number: (shard.position or 0, shard.stop) for number, shard in enumerate(shards)}
     encoder, scores = model.encoder(source.dtype, source.is_sparse), open_path(codes.path, "scores")
     cost = model_cost(model, [encoder], 20 * model.n_features + 64 * model.n_components, CHUNK_BYTES)
-    with open_passes(source, home, **running) as passes:
+    with open_passes(source, home, running) as passes:
         found = passes.reduce("Comparing", cost, partial(_Comparer, encoder, scores, runs))
     return [shards[number] for number in found.matches] if found else []
 

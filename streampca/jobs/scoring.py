@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.coordinates import Coordinate, labels_as
 from streampca.files import Place
 from streampca.jobs.applying import Written, write_mapped
 from streampca.ledger import Shard
@@ -15,9 +16,10 @@ from streampca.resources import Home
 from streampca.source import Source
 from streampca.stores.arrays import Target
 from streampca.stores.codes import Codes
+from streampca.stores.labels import linking, list_entries, write_annotations, write_labels
 from streampca.stores.models import write_model
-from streampca.stores.names import write_names
 from streampca.summaries.digests import Digests, Hasher
+from streampca.times import is_time
 
 
 def create_codes(
@@ -30,20 +32,37 @@ def create_codes(
     running: Running,
 ) -> int:
     """Gives the number of absent chunks."""
-    codes = Codes(store, model.id, source.layout, source.has_sample_names, list_origins(source), None)
+    layout, coordinates = source.layout, list(map(_with_room, source.sample_coordinates))
+    entries = list_entries(layout, coordinates, ("scores", "model"))
+    codes = Codes(store, model.id, layout, entries, {}, list_origins(source), None)
     encoder, dimensions = model.encoder(source.dtype, source.is_sparse), (codes.sample_dimension, "component")
     target = Target.of(
         store / "scores", source.n_samples, (model.n_components,), encoder.dtype, dimensions, may_grow=True
     )
-    with open_passes(source, home, **running) as passes:
+    with open_passes(source, home, running) as passes:
         digests = write_mapped(passes, "Encoding", model, encoder, target, hashers)
-    target.finish()
+    has_units = not model.whiten and model.scale is None
+    target.finish(model.describe_derived("Scores", has_units) | linking(entries, dimensions))
     replace(codes, shards=record(digests)).write_ledger()
-    if source.has_sample_names:
-        write_names(store / codes.sample_dimension, source.n_samples, source.sample_names, may_grow=True)
+    for entry, coordinate in zip(entries, coordinates, strict=True):
+        write_labels(store, layout, entry, coordinate, may_grow=True)
+    taken = ["scores", "model", *(entry["array"] for entry in entries)]
+    codes = replace(codes, annotations=write_annotations(store, layout, source.annotations, taken))
     write_model(model, store / "model")
     codes.write_group()
     return passes.absent_chunks
+
+
+def _with_room(coordinate: Coordinate) -> Coordinate:
+    """In a dtype that holds what an append may bring: larger numbers, or times between whole units."""
+    if coordinate.is_text or coordinate.dtype == np.uint64:
+        return coordinate
+    units = str(coordinate.attributes.get("units"))
+    is_float = coordinate.dtype.kind == "f" or (
+        is_time(coordinate.attributes) and not units.startswith("nano")
+    )
+    dtype = np.dtype(np.float64 if is_float else np.int64)
+    return replace(coordinate, dtype=dtype, pieces=labels_as(dtype, coordinate))
 
 
 def list_origins(source: Source) -> list[dict[str, Any]]:

@@ -7,19 +7,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
+import numpy as np
+
 from streampca.blas import blas_threads
 from streampca.blocks import Array
 from streampca.errors import BudgetError, InputError
 from streampca.files import Location, Place
+from streampca.jobs.options import Options, take_running, take_wanted
 from streampca.ledger import Cuts, describe_shards, job_key, stamps_of
 from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.packing import digest
 from streampca.passes import Running, local_resources, open_passes
+from streampca.passes.masks import around_gaps
+from streampca.passes.screening import Screen, Screener
 from streampca.planner import Geometry, choose_sizes
 from streampca.readers import list_inputs, open_source
 from streampca.resources import Home, Resources
-from streampca.solvers.finish import Provenance, build_model
+from streampca.solvers.finish import Provenance, build_model, without_masked
 from streampca.solvers.qr import QR
 from streampca.solvers.spectrum import DEFAULT_TOLERANCE, Request, unreachable
 from streampca.source import Source
@@ -28,6 +33,7 @@ from streampca.stores.models import write_model
 from streampca.stores.summaries import load_outline, load_summary, write_summary
 from streampca.summaries.digests import Digests, Hasher
 from streampca.summary import Share, Summary, combine, merge_factors
+from streampca.weights import feature_weights, paths_of, with_sample_weights
 
 
 def summarize(
@@ -35,18 +41,19 @@ def summarize(
     output: Location | None = None,
     *,
     shard: str | tuple[int, int] | None = None,
-    var: str | None = None,
-    sample_axis: int | str = 0,
+    sample_weights: Any = None,
     missing: str = Request.missing,
     tolerance: float = Request.tolerance,
     overwrite: bool = False,
-    **running: Unpack[Running],
+    **options: Unpack[Options],
 ) -> Summary:
     """Read `inputs` once, or only the share `shard`, such as "3/10", counted from 0."""
     request = Request(tolerance=tolerance, missing=missing)
-    source, shares = open_source(inputs, var, sample_axis), ()
+    source, shares = open_source(inputs, take_wanted(options, sample_weights)), ()
+    source, weighing = with_sample_weights(source, sample_weights)
+    annotations = source.annotations
     stamps = dict(zip(source.arrays, stamps_of(source), strict=True))
-    key, paths = job_key(source, list(stamps.values()), "summarize", request, shard), source.paths
+    key, paths = job_key(source, list(stamps.values()), "summarize", request, shard, weighing), source.paths
     if shard is not None:
         index, count = _parse_shard(shard)
         share = Share(
@@ -58,8 +65,9 @@ def summarize(
             return load_summary(draft.final)
         own_stamps = [stamps[array] for array in source.arrays]
         summary = replace(
-            summarize_source(source, request, own_stamps, draft.home if draft else None, running),
+            summarize_source(source, request, own_stamps, draft.home if draft else None, options),
             shares=shares,
+            annotations=annotations,
         )
         if draft:
             write_summary(summary, draft.store)
@@ -71,11 +79,12 @@ def merge(
     n_components: int | float | None = None,
     output: Location | None = None,
     *,
+    weights: Any = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Model:
     """Fit on the rows behind `parts`: Summaries, their paths or a glob. The options are those of `fit`."""
-    running: Any = {name: options.pop(name) for name in Running.__annotations__ if name in options}
+    running = take_running(options)
     items = list_inputs(parts)
     names = [f"summary {at}" if isinstance(item, Summary) else str(item) for at, item in enumerate(items)]
     outlines = [item if isinstance(item, Summary) else load_outline(item) for item in items]
@@ -85,7 +94,7 @@ def merge(
         "missing": combined.missing,
         "tolerance": max(DEFAULT_TOLERANCE, combined.tolerance),
     }
-    request = Request(n_components, **defaults | options)
+    request = weigh(Request(n_components, **defaults | options), weights, combined)
     resources = local_resources(running.get("memory"), running.get("workers"))
     check_width(combined.layout.n_features, resources)
     # In the order of the rows, so that the order of the arguments changes no bit.
@@ -93,12 +102,10 @@ def merge(
         range(len(items)),
         key=lambda at: [(each.label, each.start, each.head) for each in outlines[at].shards[:1]],
     )
-    paths = [item.absolute() for item in items if isinstance(item, Place)]
+    paths = [item.absolute() for item in items if isinstance(item, Place)] + paths_of(weights)
     with nullcontext() if output is None else publish(output, overwrite, paths) as draft:
         loaded = (item if isinstance(item := items[at], Summary) else load_summary(item) for at in order)
-        model = solve_summary(
-            replace(combined, factor=merge_factors(each.factor for each in loaded)), request, resources
-        )
+        model = solve_summary(combined.with_rows_of(loaded), request, resources)
         if draft:
             write_model(model, draft.store)
     return model
@@ -121,22 +128,37 @@ def summarize_source(
         tolerance=tolerance,
         absent_chunks=0,
         shards=(),
+        present=np.zeros(source.layout.n_features, bool),
     )
     if not source.arrays:
         return summary
-    with open_passes(source, home, **running) as passes:
+    with open_passes(source, home, running) as passes:
         check_width(n_features := source.layout.n_features, passes.executor.resources)
         (cost,) = QR().costs(Request(), passes.geometry)
-        factors = QR().start(Request(tolerance=tolerance), source.n_samples, n_features)
-        start = partial(
-            _Summariser, factors, Gaps(request.missing), None if stamps is None else Cuts.of(source).hasher
-        )
-        found = passes.reduce(
-            "Summarizing", replace(cost, per_row=cost.per_row + 128 + 8 * n_features), start
-        )
-    assert found is not None
-    shards = () if stamps is None else describe_shards(source, stamps, found.digests)
-    return replace(summary, factor=found.factor, absent_chunks=passes.absent_chunks, shards=shards)
+        cost = replace(cost, per_row=cost.per_row + 128 + 8 * n_features)
+        hashers = None if stamps is None else Cuts.of(source).hasher
+
+        def run(gaps: Gaps, _: bool) -> tuple[Gaps, Any]:
+            width = n_features if gaps.present is None else len(gaps.features)
+            factors = QR().start(Request(tolerance=tolerance), source.n_samples, width)
+            return gaps, passes.reduce(
+                "Summarizing", cost, partial(_Summariser, factors, passes.screen(gaps), hashers)
+            )
+
+        gaps, found = around_gaps(passes, request.missing, run)
+    return replace(
+        summary,
+        factor=found.factor,
+        present=summary.present if found.factor is None and request.missing == "error" else gaps.present,
+        annotations=source.annotations,
+        absent_chunks=passes.absent_chunks,
+        shards=() if stamps is None else describe_shards(source, stamps, found.digests),
+    )
+
+
+def weigh(request: Request, weights: Any, summary: Summary) -> Request:
+    found = feature_weights(weights, summary.layout, summary.feature_names, summary.annotations)
+    return replace(request, weights=found)
 
 
 def solve_summary(summary: Summary, request: Request, resources: Resources) -> Model:
@@ -149,12 +171,17 @@ def solve_summary(summary: Summary, request: Request, resources: Resources) -> M
             f"--tolerance is {request.tolerance:g}, but the rows were summarized for {summary.tolerance:g}. "
             "Raise it, or summarize them again with it."
         )
-    request.check_shape("The data set", summary.n_samples, summary.layout.n_features)
+    gaps = Gaps(summary.missing, summary.present)
+    n_features = summary.layout.n_features if summary.present is None else len(gaps.features)
+    request.check_shape("The data set", summary.n_samples, n_features)
+    request.check_weight(summary.total_weight)
     assert summary.factor is not None
     with blas_threads(resources.threads):
-        if not (spectrum := QR().solve(summary.factor, request)):
+        if not (spectrum := QR().solve(summary.factor, without_masked(request, gaps))):
             raise unreachable(request)
-    provenance = Provenance(summary.layout, summary.feature_names, "qr", 1, summary.absent_chunks)
+    provenance = Provenance(
+        summary.layout, summary.feature_names, summary.annotations, "qr", 1, summary.absent_chunks, gaps
+    )
     return build_model(spectrum, request, provenance)
 
 
@@ -187,17 +214,17 @@ class _Found:
 
 
 class _Summariser:
-    """Digests are of rows as they are stored, so it drops incomplete ones itself."""
+    """Digests are of rows as they are stored, so it screens them itself."""
 
-    def __init__(self, factors: Any, gaps: Gaps, hashers: Any) -> None:
-        self._factor, self._gaps = factors(), gaps
+    def __init__(self, factors: Any, screen: Screen, hashers: Any) -> None:
+        self._factor = factors()
+        self._screener = Screener(screen, self._factor, takes_sparse=False)
         self._hasher: Hasher | None = hashers and hashers()
 
     def add(self, first_row: int, tile: Array) -> None:
         if self._hasher:
             self._hasher.add(first_row, tile)
-        if len(rows := self._gaps.mend(first_row, tile)[0]):
-            self._factor.add(first_row, rows)
+        self._screener.add_rows(first_row, tile)
 
     def finish(self) -> _Found:
         return _Found(self._factor.finish(), self._hasher.finish() if self._hasher else Digests({}))

@@ -13,6 +13,7 @@ from streampca.ledger import LEAD_ROWS, Cuts, Shard, Totals, stamp_of, stamps_of
 from streampca.passes import Running, open_passes
 from streampca.planner import Cost, Geometry
 from streampca.readers import open_inputs
+from streampca.readers.wanted import Wanted
 from streampca.remote import RemotePath
 from streampca.resources import Home
 from streampca.source import Source
@@ -29,9 +30,7 @@ Recognise = Callable[[Source, list[Shard]], list[Shard]]
 class Intake:
     """How one run reads its inputs."""
 
-    var: str | None
-    sample_axis: int | str | None
-    like: str | None  # see `open_inputs`
+    wanted: Wanted
     stack: Callable[[list[StoredArray]], Source]
     home: Home
     running: Running
@@ -39,7 +38,7 @@ class Intake:
 
     @property
     def asked(self) -> str:
-        return describe_asked(self.var, self.sample_axis)
+        return self.wanted.describe()
 
 
 @dataclass(frozen=True)
@@ -86,10 +85,6 @@ class _Input:
         return replace(shard, lead=lead, asked=asked, settled=settled)
 
 
-def describe_asked(var: str | None, sample_axis: int | str | None) -> str:
-    return f"{var} {sample_axis}"
-
-
 def find_unseen(items: list[Any], ledger: Sequence[Shard], intake: Intake) -> Unseen:
     """`items` are from `list_inputs`. An unchanged file that the ledger knows is not even opened."""
     unchanged = {(shard.file, shard.stamp) for shard in ledger if shard.stamp and shard.asked == intake.asked}
@@ -102,9 +97,7 @@ def find_unseen(items: list[Any], ledger: Sequence[Shard], intake: Intake) -> Un
 
     is_remote = any(isinstance(item, RemotePath) for item in items)
     flags = list(files.overlapped(is_unchanged, items) if is_remote else map(is_unchanged, items))
-    arrays = open_inputs(
-        [item for item, flag in zip(items, flags, strict=True) if not flag], intake.var, intake.like
-    )
+    arrays = open_inputs([item for item, flag in zip(items, flags, strict=True) if not flag], intake.wanted)
     if not (arrays := [array for array in arrays if 0 not in array.shape]):
         return Unseen(None, tuple(ledger))
     source, latest = intake.stack(arrays), {shard.location: shard for shard in ledger if shard.location}
@@ -141,7 +134,7 @@ def _take_digests(source: Source, inputs: list[_Input], ledger: Sequence[Shard],
         part = source.select((each.array, range(start, each.rows)) for each, start, _ in wanted)
         cuts, entries = Cuts.of(part, [cuts for *_, cuts in wanted]), Geometry.of(part).row_entries
         cost = Cost(per_row=128 + 24 * entries, per_thread=48 * part.layout.n_features, takes_sparse=True)
-        with open_passes(part, intake.home, **intake.running) as passes:
+        with open_passes(part, intake.home, intake.running) as passes:
             found = passes.reduce("Identifying", cost, cuts.hasher)
         assert found is not None
         for (each, start, _), totals in zip(wanted, cuts.accumulate(found), strict=True):

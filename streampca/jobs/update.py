@@ -6,14 +6,17 @@ from typing import Any
 from streampca import drift, files
 from streampca.errors import InputError
 from streampca.files import Location, Place
-from streampca.jobs.summarize import check_width, solve_summary, summarize_source
+from streampca.jobs.options import as_before, take_running, take_wanted
+from streampca.jobs.summarize import check_width, solve_summary, summarize_source, weigh
 from streampca.jobs.unseen import Intake, find_unseen
 from streampca.ledger import job_key
 from streampca.model import Model
-from streampca.passes import Running, local_resources
+from streampca.packing import digest
+from streampca.passes import local_resources
 from streampca.readers import list_inputs
 from streampca.solvers.spectrum import Request
-from streampca.source import Source, stack
+from streampca.source import Source
+from streampca.stacking import stack
 from streampca.stored import StoredArray
 from streampca.stores.commit import amend
 from streampca.stores.groups import read_group
@@ -28,7 +31,8 @@ from streampca.stores.states import (
     write_seen,
 )
 from streampca.stores.summaries import load_summary, write_summary
-from streampca.summary import Summary, check_compatible, merge_factors
+from streampca.summary import Summary, check_compatible, joint_mask
+from streampca.weights import with_sample_weights
 
 
 @dataclass(frozen=True)
@@ -57,54 +61,60 @@ def update(
     inputs: Any,
     n_components: int | float | None = None,
     *,
-    var: str | None = None,
-    sample_axis: int | str | None = None,
+    weights: Any = None,
+    sample_weights: str | None = None,
     align: bool = False,
     max_drift: float | str | None = None,
     **options: Any,
 ) -> Update:
     """Take in the rows of `inputs` that `state` hasn't seen. The other options are those of `fit`."""
-    running: Any = {name: options.pop(name) for name in Running.__annotations__ if name in options}
+    wanted, running = take_wanted(options, sample_weights), take_running(options)
+    if sample_weights is not None and not wanted.weights_name:
+        raise InputError("For an update, --sample-weights must name a column or variable of each input.")
     request, limit, items = (
         Request(n_components, **options),
         drift.DriftLimit.parse(max_drift),
         list_inputs(inputs),
     )
     resources = local_resources(running.get("memory"), running.get("workers"))
-    settings = {
-        **asdict(request),
-        "n_components": repr(n_components and (request.share or int(n_components))),
-        "align": bool(align),
-    }
     with amend(state, "state", [item.absolute() for item in items if isinstance(item, Place)]) as workshop:
         number = next(newest_versions(workshop.final), 0)
         last = version_path(workshop.final, number)
         old, previous = (load_summary(last / "summary"), load(last)) if number else (None, None)
+        if old:
+            wanted = as_before(wanted, old.layout, old.feature_names, old.annotations)
+            request = weigh(request, weights, old)
 
         def as_source(arrays: list[StoredArray]) -> Source:
-            axis = sample_axis if sample_axis is not None else old.layout.sample_axis if old else 0
-            source = stack(arrays, axis, old.feature_names if old else None)
+            source, _ = with_sample_weights(stack(arrays, wanted.axis, wanted.usual_columns), sample_weights)
             check_width(source.layout.n_features, resources)
             if old:
-                new = replace(old, layout=source.layout, missing=request.missing)
+                new = replace(
+                    old, layout=source.layout, annotations=source.annotations, missing=request.missing
+                )
                 check_compatible(source.label, new, f"the state {state}", old)
             return source
 
         ledger = (read_seen(workshop.final, number) or old.shards) if old else ()
-        intake = Intake(
-            var, sample_axis, old.layout.name if old else None, as_source, workshop.home(), running
-        )
+        intake = Intake(wanted, as_source, workshop.home(), running)
         unseen = find_unseen(items, ledger, intake)
-        if unseen.source is None and previous and read_group(last, "model")[1]["request"] == settings:
+        if (
+            unseen.source is None
+            and previous
+            and read_group(last, "model")[1]["request"] == _settings(request, align)
+        ):
             workshop.begin(None)
             if unseen.shards != ledger:
                 write_seen(workshop.final, number, unseen.shards)
             return _describe(last, number, previous, False, 0, None)
         new = None
         if unseen.source:
-            home = workshop.begin(job_key(unseen.source, unseen.stamps, "update", request, old and old.id))
+            home = workshop.begin(
+                job_key(unseen.source, unseen.stamps, "update", request, sample_weights, old and old.id)
+            )
             new = summarize_source(unseen.source, request, None, home, running)
         summary = replace(_together(old, new), shards=unseen.shards)
+        request = request if old else weigh(request, weights, summary)
         model, change = solve_summary(summary, request, resources), None
         if previous:
             limit.check(change := drift.measure_drift(previous, model, new.factor if new else None))
@@ -117,7 +127,7 @@ def update(
         files.make_folder(path / "summary")
         write_summary(summary, path / "summary")
         attributes = write_model_arrays(model, path) | {
-            "request": settings,
+            "request": _settings(request, align),
             "drift": change and asdict(change),
         }
         workshop.check_lock()
@@ -134,14 +144,22 @@ def prune(state: Location, keep: int) -> Pruned:
         return Pruned(str(path), remove_versions(workshop.final, keep))
 
 
+def _settings(request: Request, align: bool) -> dict[str, Any]:
+    """As JSON values."""
+    settings = {name: value for name, value in asdict(request).items() if name != "weights"}
+    count = request.n_components and (request.share or int(request.n_components))
+    weights = {} if request.weights is None else {"weights": digest(request.weights)}
+    return settings | weights | {"n_components": repr(count), "align": bool(align)}
+
+
 def _together(old: Summary | None, new: Summary | None) -> Summary:
     if old and new:
         return replace(
             old,
-            factor=merge_factors([old.factor, new.factor]),
+            present=joint_mask([("the state", old), ("the new input", new)]),
             tolerance=max(old.tolerance, new.tolerance),
             absent_chunks=old.absent_chunks + new.absent_chunks,
-        )
+        ).with_rows_of([old, new])
     if not (summary := old or new):
         raise InputError("The inputs have 0 rows to fit on, but a variance needs 2 or more.")
     return summary

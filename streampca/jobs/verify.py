@@ -11,11 +11,12 @@ from streampca.files import Location, Place
 from streampca.passes import Running, open_passes
 from streampca.planner import Cost
 from streampca.readers import KIND_ATTRIBUTE, open_source
+from streampca.readers.wanted import Wanted
 from streampca.stores.arrays import read_array
 from streampca.stores.codes import read_codes
 from streampca.stores.groups import KINDS, read_document, read_group
+from streampca.stores.labels import open_labels, read_annotations
 from streampca.stores.models import DERIVED_ARRAYS, load
-from streampca.stores.names import CHUNK_NAMES, open_names
 from streampca.stores.states import VERSIONS, newest_path, newest_versions, version_path
 from streampca.stores.summaries import load_summary
 
@@ -59,23 +60,22 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
         numbers = list(newest_versions(path))
         versions = [version_path(path, number) for number in range(numbers[0], numbers[-1] - 1, -1)]
         return [_verify(each, "model", read_group(each, "model")[1], running) for each in versions][0]  # noqa: RUF015
-    names: dict[str, int] = attributes.get("names", {})
+    labels = attributes.get("labels", [])
     if kind == "codes":
         codes = read_codes(path)
         model_path, model_attributes = read_group(path / "model", "model")
         if _verify(model_path, "model", model_attributes, running)[1] != codes.model_id:
             raise InputError(f"{model_path} is not the model of these scores. Restore it.")
-        if codes.shards is None and "sample_names" in attributes:
+        if codes.shards is None and "labels" in attributes:
             raise InputError(f"{path / 'scores'} has lost its ledger. Restore it.")
-        names = {codes.sample_dimension: codes.n_samples} if codes.has_sample_names else {}
-    for dimension, count in names.items():
-        read = open_names(path / dimension)
-        for start in range(0, count, CHUNK_NAMES):
-            read(start, min(count, start + CHUNK_NAMES))
-    source = open_source(path, attributes.get("array", "scores"), attributes.get("sample_axis", 0))
+        read_annotations(path, codes.annotations)
+    for coordinate in (open_labels(path, entry) for entry in labels):
+        for _ in coordinate.pieces(0, (coordinate.shape or (1,))[0]):
+            pass
+    source = open_source(path, Wanted(attributes.get("array", "scores"), attributes.get("sample_axis")))
     if list(source.arrays[0].shape) != attributes.get("shape", list(source.arrays[0].shape)):
         raise InputError(f"{path} was changed after it was written. Restore it or write it again.")
-    with open_passes(source, **running) as passes:
+    with open_passes(source, None, running) as passes:
         passes.reduce("Verifying", Cost(per_row=0), _Reader)
     return source.n_samples, attributes.get("model_id")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from streampca.passes.checkpoints import (
 from streampca.passes.cluster import Cluster, cluster_resources, connect
 from streampca.passes.graph import Executor, Pass, Progress, Work
 from streampca.passes.parts import Accumulator, Result, Summariser, cut_parts
+from streampca.passes.screening import Screen
 from streampca.passes.staging import Staging, run_job, scratch_bytes
 from streampca.passes.threads import Threads
 from streampca.planner import (
@@ -43,6 +44,7 @@ from streampca.planner import (
 from streampca.remote import RemotePath
 from streampca.resources import Home, Resources, core_limit, memory_limit, spare_disk
 from streampca.source import Source
+from streampca.stored import StoredArray
 from streampca.units import format_bytes, parse_memory
 
 log = logging.getLogger("streampca")
@@ -84,9 +86,7 @@ class Passes:
         self.executor = executor
         self.count = 0  # of the reads of the data so far
         self.absent_chunks = 0
-        # Names stay here, and don't travel with each part.
-        bare = (replace(array, names=()) if array.names else array for array in source.arrays)
-        self._readable = replace(source, arrays=tuple(bare))
+        self._readable = replace(source, arrays=tuple(map(_bare, source.arrays)))
         self._kept: _Kept | None = None
         self._progress = progress
         self._home, self._checkpoint_seconds = home, checkpoint_seconds
@@ -119,36 +119,51 @@ class Passes:
         label: str,
         cost: Cost,
         start: Callable[[], Accumulator[Result]],
-        gaps: Gaps | None = None,
+        screen: Screen | None = None,
         sink: Sink | None = None,
     ) -> Result | None:
         """Feed each part's tiles to a new accumulator from `start`, and merge what they give."""
         if size := self.scratch_bytes(cost):
             self._stage(cost, size)
-        self.count += 1
-        source, layout = self._readable, self._readable.layout
         while True:
-            sizes, checkpoints, saved = self._resume(label, cost, (start, gaps))
+            sizes, checkpoints, saved = self._resume(label, cost, (start, screen))
             parts = self._parts(cost, sizes)
-            tiles = self._kept.tiles if self._kept else None
-            summarise = Summariser(
-                start,
-                gaps or Gaps(),
-                cost,
-                sizes,
-                layout.sample_axis,
-                layout.feature_shape,
-                source.column_unit,
-                tiles,
-            )
+            summarise = self._summariser(cost, sizes, start, screen, self._kept.tiles if self._kept else None)
             try:
-                return self._run(
+                result = self._run(
                     Pass(label, summarise, parts, {}, sizes.threads, Merger(sink, checkpoints), saved)
                 )
-            except BadCellError as cell:
-                raise self._explain(cell) from None
             except StaleCheckpointError:
                 self._kept = None
+            except BaseException:
+                self._kept = None  # some parts have only their first tiles
+                raise
+            else:
+                self.count += 1
+                return result
+
+    def peek(self, cost: Cost, start: Callable[[], Accumulator[Result]], rows: int) -> Result | None:
+        """The same for the first few rows only."""
+        if (self.geometry.must_stage or self.geometry.is_lazy) and (size := self.scratch_bytes(cost)):
+            self._stage(cost, size)
+        part = Work((0, 0), list(self._readable.spans(0, rows)), rows)
+        summarise = self._summariser(cost, self.sizes(cost), start, None, None)
+        return self._run(Pass("", summarise, [part], {}, 1), is_shown=False)
+
+    def screen(self, gaps: Gaps) -> Screen:
+        return Screen(gaps, self.source.sample_weights, self.source.n_samples)
+
+    def describe_cell(self, row: int, feature: int) -> tuple[str, tuple[float, ...]]:
+        """Its place, and the values that its file declares as missing."""
+        array, row = self.source.locate(row)
+        place = f"{array.label}: row {row}, {self.source.name_feature(feature)}"
+        return place, array.coding.markers if array.coding else ()
+
+    def _summariser(
+        self, cost: Cost, sizes: Sizes, start: Any, screen: Screen | None, kept: Any
+    ) -> Summariser:
+        layout, unit = self._readable.layout, self._readable.column_unit
+        return Summariser(start, screen, cost, sizes, layout.sample_axis, layout.feature_shape, unit, kept)
 
     @property
     def is_resumed(self) -> bool:
@@ -189,11 +204,14 @@ class Passes:
         pairs = zip(self._kept.parts, self._kept.tiles, strict=True)
         return [replace(part, spans=[]) if tiles else part for part, tiles in pairs]
 
-    def _run(self, job: Pass) -> Any:
+    def _run(self, job: Pass, is_shown: bool = True) -> Any:
         arrays = self._readable.arrays if any(part.spans for part in job.parts) else ()
         tasks = {key: task for array in arrays for key, task in array.graph().items()}
-        outcome = self.executor.run(replace(job, tasks=tasks), self._progress)
-        if outcome.absent > self.absent_chunks:
+        try:
+            outcome = self.executor.run(replace(job, tasks=tasks), self._progress if is_shown else None)
+        except BadCellError as cell:
+            raise cell.explain(*self.describe_cell(cell.row, cell.feature)) from None
+        if is_shown and outcome.absent > self.absent_chunks:
             self.absent_chunks = outcome.absent
             log.warning("%s: %d absent chunks were read as the fill value", self.source.label, outcome.absent)
         return outcome.result
@@ -227,10 +245,13 @@ class Passes:
     def _streamed_axis(self, cost: Cost) -> int:
         return self.source.feature_axis if cost.by_columns else self.source.layout.sample_axis
 
-    def _explain(self, cell: BadCellError) -> Exception:
-        array, row = self.source.locate(cell.row)
-        place = f"{array.label}: row {row}, {self.source.name_feature(cell.feature)}"
-        return cell.explain(place, array.markers)
+
+def _bare(array: StoredArray) -> StoredArray:
+    """Labels don't travel with each part."""
+    has_labels = array.coordinates or array.attributes or array.file_attributes or array.sample_weights
+    if not has_labels:
+        return array
+    return replace(array, coordinates=(), attributes={}, file_attributes={}, sample_weights=None)
 
 
 def local_resources(memory: int | str | None, workers: int | None) -> Resources:
@@ -242,7 +263,7 @@ def local_resources(memory: int | str | None, workers: int | None) -> Resources:
 
 
 @contextmanager
-def open_passes(source: Source, home: Home | None = None, **running: Unpack[Running]) -> Iterator[Passes]:
+def open_passes(source: Source, home: Home | None, running: Any) -> Iterator[Passes]:
     if unknown := running.keys() - Running.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     memory, workers, scratch = running.get("memory"), running.get("workers"), running.get("scratch")

@@ -8,11 +8,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from streampca.blocks import Array, Tile, as_dense, is_sparse
-from streampca.errors import BadCellError
-from streampca.missing import Gaps
+from streampca.blocks import Tile, is_sparse
 from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Report, Work
+from streampca.passes.screening import Screen, Screener
 from streampca.passes.tiles import ColumnTiles, RowTiles
 from streampca.planner import Cost, Sizes
 from streampca.regions import Shape, boxes, extent, grow
@@ -57,7 +56,7 @@ class Summariser:
     """Feeds a part's tiles to a new accumulator."""
 
     start: Callable[[], Accumulator[Any]]
-    gaps: Gaps
+    screen: Screen | None
     cost: Cost
     sizes: Sizes
     axis: int
@@ -68,11 +67,12 @@ class Summariser:
     def __call__(self, part: tuple[int, Any], spans: list[Span], report: Report) -> Outcome:
         """A part without spans is fed from its kept tiles."""
         (number, corner), accumulator, absent = part, self.start(), 0
+        screener = Screener(self.screen, accumulator, self.cost.takes_sparse)
 
         def feed(place: Any, tile: Tile) -> None:
             if spans and self.kept is not None:
                 self.kept[number].append((place, tile := _for_many_products(tile)))
-            (self._feed_columns if self.cost.by_columns else self._feed_rows)(accumulator, place, tile)
+            (screener.add_columns if self.cost.by_columns else screener.add_rows)(place, tile)
             report(tile.shape[self.cost.by_columns])
 
         # Accumulators check their results for NaN and overflow, and name the cell.
@@ -87,19 +87,6 @@ class Summariser:
             else:
                 absent = RowTiles(self.axis, self.sizes, feed).read(spans, corner)
             return Outcome(accumulator.finish(), absent)
-
-    def _feed_rows(self, accumulator: Accumulator[Any], first_row: int, tile: Tile) -> None:
-        rows, _ = self.gaps.mend(first_row, tile)
-        if rows.shape[0]:
-            accumulator.add(first_row, rows if self.cost.takes_sparse else as_dense(rows))
-
-    def _feed_columns(self, accumulator: Accumulator[Any], features: Array, tile: Tile) -> None:
-        try:
-            tile = self.gaps.mend_columns(features, tile)
-            accumulator.add(features, tile if self.cost.takes_sparse else as_dense(tile))
-        except BadCellError as cell:
-            row = cell.row if self.gaps.complete_rows is None else self.gaps.complete_rows[cell.row]
-            raise BadCellError(int(row), int(features[cell.feature]), cell.value) from None
 
 
 def _for_many_products(tile: Tile) -> Tile:

@@ -13,7 +13,6 @@ from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Report, Work
 from streampca.planner import BOX_BYTES
 from streampca.readers.chunks import regular_edges
-from streampca.readers.dask_array import DaskArray
 from streampca.readers.npz import ZippedArray
 from streampca.readers.raw import RawArray, reserve
 from streampca.readers.regrouped import Regrouping
@@ -70,7 +69,7 @@ class Staging:
         if not _needs_decoding(array):
             return array
         fields: dict[str, Any] = {
-            name: getattr(array, name) for name in ("label", "shape", "dtype", "markers", "selection")
+            name: getattr(array, name) for name in ("label", "shape", "dtype", "coding", "selection")
         }
         if isinstance(array, ZippedArray):
             file = reserve(self._new_file(), array.offset + array.nbytes)
@@ -79,13 +78,15 @@ class Staging:
         assert array.chunks is not None
         box = grow(array.chunks, array.shape, BOX_BYTES // array.dtype.itemsize)
         edges: Any = regular_edges(array.shape, box)
-        if isinstance(array, DaskArray):  # its chunks may be uneven
+        if uneven := array.uneven_edges():
             steps = (-(-size // chunk) for size, chunk in zip(box, array.chunks, strict=True))
-            edges = [sorted({*each[::step], each[-1]}) for each, step in zip(array.edges, steps, strict=True)]
+            edges = [sorted({*each[::step], each[-1]}) for each, step in zip(uneven, steps, strict=True)]
         staged = StagedArray(**fields, edges=edges, axis=axis, file=reserve(self._new_file(), array.nbytes))
         numbers = range(math.prod(staged.grid))
         # A lazy array's tasks hand over all of a job's boxes at once.
         step = 1 if array.is_lazy else math.ceil(len(numbers) / self.parts)
+        if array.is_sequential and not array.part_start(0, array.shape[0] - 1):
+            step = len(numbers)  # each job would read from the start
         for run in (numbers[first : first + step] for first in numbers[::step]):
             span = array.span(staged.box(run[0]), axis)
             self.decoding.append(

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from streampca.blocks import Tile, as_dense, is_sparse
-from streampca.missing import mark_gaps
 from streampca.planner import READ_AHEAD, Sizes
 from streampca.regions import Region, Shape, boxes, extent, grow, narrowed, with_item, within, without_item
 from streampca.stored import REQUEST_BYTES, Read, Span, StoredArray
@@ -60,10 +59,10 @@ class RowTiles:
         if not span.array.is_remote:
             yield from map(read, regions)
             return
-        # A sparse reader keeps its place, so only one thread may use it.
+        # Only one thread may use a reader that keeps its place.
         is_sparse_array = span.array.n_stored is not None
         ahead: deque[Future[tuple[Tile, int]]] = deque()
-        with ThreadPoolExecutor(1 if is_sparse_array else READ_AHEAD) as pool:
+        with ThreadPoolExecutor(1 if is_sparse_array or span.array.is_sequential else READ_AHEAD) as pool:
             for region in list(regions) if is_sparse_array else regions:
                 ahead.append(pool.submit(read, region))
                 if len(ahead) > READ_AHEAD:
@@ -80,6 +79,8 @@ class RowTiles:
             stop = min(end, start + rows)
             if array.n_stored is not None:
                 stop = read.reach(start, stop, self._entries)
+            elif array.is_sequential and not self._axis:
+                pass  # its reader decodes each value once, wherever a read ends
             elif stop < end and (stop := array.chunk_start(self._axis, stop)) <= start and array.chunks:
                 stop = min(end, stop + array.chunks[self._axis])
             yield narrowed(span.region, self._axis, start, stop)
@@ -91,7 +92,7 @@ class RowTiles:
             self._give(block if array.selection is None else block[:, array.selection])
             return
         for start, stop in _even_runs(len(block), self._tile_rows):
-            tile = mark_gaps(block[start:stop].reshape(stop - start, -1), array.markers)
+            tile = _physical(block[start:stop].reshape(stop - start, -1), array)
             if array.selection is not None:
                 tile = tile[:, array.selection]
             # Each tile has a fixed cost, so short files are joined.
@@ -160,7 +161,7 @@ class ColumnTiles:
                 piece, absent = read(with_item(features, self._axis, span.region[self._axis]))
             self._absent += absent
             piece = _samples_first(piece, self._axis)
-            pieces.append(mark_gaps(piece.reshape(piece.shape[0], -1), span.array.markers))
+            pieces.append(_physical(piece.reshape(piece.shape[0], -1), span.array))
         if len(pieces) == 1:
             return pieces[0]
         if all(map(is_sparse, pieces)):
@@ -168,6 +169,10 @@ class ColumnTiles:
 
             return vstack(pieces, format="csc")
         return np.concatenate(list(map(as_dense, pieces)))
+
+
+def _physical(tile: Tile, array: StoredArray) -> Tile:
+    return array.coding.decode(tile) if array.coding else tile
 
 
 def _samples_first(block: Tile, axis: int) -> Tile:

@@ -13,11 +13,12 @@ from typing import IO, Any
 from streampca import files
 from streampca.errors import InputError, PathNotFoundError, reading
 from streampca.files import Place, locate, overlapped
-from streampca.readers.annotated import is_other_matrix
 from streampca.readers.objects import wrap_object
 from streampca.readers.raw import open_zip
+from streampca.readers.wanted import Wanted
 from streampca.remote import RemotePath
-from streampca.source import Source, stack
+from streampca.source import Source
+from streampca.stacking import stack
 from streampca.stored import StoredArray
 
 log = logging.getLogger("streampca")
@@ -32,17 +33,22 @@ WORKSHOP_SUFFIX = ".streampca-partial"
 
 NPY_SIGNATURE = b"\x93NUMPY"
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
-FORMATS = "streampca reads Zarr, HDF5, AnnData, .npy and .npz"
+FORMATS = "streampca reads Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Parquet and CSV"
+SIGNATURES = {
+    NPY_SIGNATURE: "npy",
+    **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf3"),
+    b"PAR1": "parquet",
+    b"\x1f\x8b": "csv",  # gzip
+    **dict.fromkeys((b"\xff\xfe", b"\xfe\xff"), "csv"),  # UTF-16, which it refuses by name
+}
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+# Tables that keep the files of their earlier versions beside the current ones.
+TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", ".metadata.json": "Iceberg"}
 
 
-def open_source(
-    inputs: Any,
-    var: str | None = None,
-    sample_axis: int | str = 0,
-    model_names: tuple[str, ...] | None = None,
-) -> Source:
+def open_source(inputs: Any, wanted: Wanted) -> Source:
     """Open a path, a URL, a glob, an array or a list of them, reading metadata only."""
-    return stack(open_inputs(list_inputs(inputs), var), sample_axis, model_names)
+    return stack(open_inputs(list_inputs(inputs), wanted), wanted.axis, wanted.usual_columns)
 
 
 def list_inputs(inputs: Any) -> list[Any]:
@@ -55,33 +61,36 @@ def list_inputs(inputs: Any) -> list[Any]:
     return [each for item in items for each in (_expand(item) if isinstance(item, is_path) else [item])]
 
 
-def open_inputs(items: list[Any], var: str | None, like: str | None = None) -> list[StoredArray]:
-    """`like` names the array that a model was fitted on, which then replaces AnnData's default."""
+def open_inputs(items: list[Any], wanted: Wanted) -> list[StoredArray]:
+    wanted = replace(wanted, threads=max(1, wanted.threads // max(1, len(items))))
 
     def open_one(position: int) -> StoredArray:
-        array = open_as(position, var)
-        return (
-            open_as(position, like) if var is None and array.name == "X" and is_other_matrix(like) else array
-        )
-
-    def open_as(position: int, var: str | None) -> StoredArray:
         if isinstance(item := items[position], Place):
-            array = open_path(item, var)
+            array = open_path(item, wanted)
             return replace(array, origin=item.resolve(), member=array.label.removeprefix(str(item)))
-        return wrap_object(item, "the input" if len(items) == 1 else f"input {position}", var)
+        return wrap_object(item, "the input" if len(items) == 1 else f"input {position}", wanted)
 
     is_remote = any(isinstance(item, RemotePath) for item in items)
     arrays: dict[Any, StoredArray] = {}
     for array in overlapped(open_one, range(len(items))) if is_remote else map(open_one, range(len(items))):
         if arrays.setdefault(_identity(array), array) is not array:
             log.warning("%s is given more than once; its rows count once", array.label)
+    filled = [array for array in arrays.values() if 0 not in array.shape]
+    if table := next((array for array in filled if array.is_table), None):
+        log.log(logging.DEBUG if wanted.is_quiet else logging.INFO, "%s", table.columns_used)
+    elif filled and (wanted.columns or wanted.exclude or wanted.id_column):
+        raise InputError(
+            f"--columns, --exclude and --id-column are for tables, but {filled[0].label} is an array."
+        )
     return list(arrays.values())
 
 
-def open_path(path: Place, var: str | None = None) -> StoredArray:
+def open_path(path: Place, wanted: Wanted | str | None = None) -> StoredArray:
+    """`wanted` may be only the array's name."""
+    wanted = wanted if isinstance(wanted, Wanted) else Wanted(wanted)
     with reading(str(path)):
         # Each format's library is imported only with its reader.
-        return import_module(f"streampca.readers.{_format_of(path)}").open_array(path, var)
+        return import_module(f"streampca.readers.{_format_of(path)}").open_array(path, wanted)
 
 
 def _identity(array: StoredArray) -> Any:
@@ -106,7 +115,7 @@ def _expand(location: Any) -> list[Place]:
     path = locate(location)
     with reading(str(path)):
         if path.exists():
-            return [path]
+            return _with_parquet_files(path)
         is_glob = glob.has_magic(str(path))
         matches: list[Any] = []
         if is_glob:
@@ -117,8 +126,38 @@ def _expand(location: Any) -> list[Place]:
             )
     # A store in the making is hidden on disk, but not from an object store's globs.
     if matches := [match for match in matches if WORKSHOP_SUFFIX not in str(match)]:
-        return sorted(matches, key=lambda match: _natural_order(str(match)))
+        matches.sort(key=lambda match: _natural_order(str(match)))
+        is_remote = isinstance(path, RemotePath)
+        return [
+            each
+            for found in (overlapped if is_remote else map)(_with_parquet_files, matches)
+            for each in found
+        ]
     raise PathNotFoundError(f"{path} {'matches no file' if is_glob else 'does not exist'}. Check the path.")
+
+
+def _is_zarr(folder: Place) -> bool:
+    return any((folder / name).is_file() for name in ZARR_METADATA)
+
+
+def _with_parquet_files(path: Place) -> list[Place]:
+    """Those under it, if it is a folder that has some, and else itself."""
+    with reading(str(path)):
+        if not path.is_dir() or _is_zarr(path):
+            return [path]
+        names = [name for name, *_ in files.survey(path)]
+    for mark, kind in TABLE_LOGS.items():
+        if any(piece.endswith(mark) for name in names for piece in name.split("/")):
+            raise InputError(
+                f"{path} is a {kind} table, whose old files would count too. Pass its current files."
+            )
+    # Writers hide what is unfinished or not data behind a dot or an underscore.
+    names = [
+        name
+        for name in names
+        if name.lower().endswith(PARQUET_SUFFIXES) and not re.search(r"(^|/)[._]", name)
+    ]
+    return [path / name for name in sorted(names, key=_natural_order)] or [path]
 
 
 def _natural_order(name: str) -> tuple[list[int | str], str]:
@@ -135,23 +174,26 @@ def _has_hdf5_signature(file: IO[bytes], size: int) -> bool:
 def _format_of(path: Place) -> str:
     """The reader's module, by content, since file extensions vary."""
     if path.is_dir():
-        if any((path / name).is_file() for name in ZARR_METADATA):
+        if _is_zarr(path):
             return "zarr_store"
         raise InputError(
-            f"{path} is a folder, but not a finished Zarr store. "
+            f"{path} is a folder, but not a finished Zarr store, and it has no Parquet files. "
             f"To read the files in it, use a glob such as '{path / '*.npy'}'."
         )
     with path.open("rb") as file:
-        signature = file.read(len(NPY_SIGNATURE))
-        is_hdf5 = not signature.startswith((NPY_SIGNATURE, b"PK")) and _has_hdf5_signature(
+        start = file.read(512)
+        if known := next(
+            (name for signature, name in SIGNATURES.items() if start.startswith(signature)), None
+        ):
+            return known
+        if not (is_zip := start.startswith((b"PK\x03", b"PK\x05"))) and _has_hdf5_signature(
             file, files.size(path)
-        )
-    if signature == NPY_SIGNATURE:
-        return "npy"
-    if signature.startswith(b"PK"):
+        ):
+            return "hdf5"
+    if is_zip:
         with open_zip(path) as archive:
             is_zarr = any(name.rpartition("/")[2] in ZARR_METADATA for name in archive.namelist())
         return "zarr_store" if is_zarr else "npz"
-    if is_hdf5:
-        return "hdf5"
-    raise InputError(f"{path} is {'in an unknown format' if signature else 'empty'}. {FORMATS}.")
+    if start and not re.search(rb"[\x00-\x08]", start) and not start.startswith((b"{", b"<")):
+        return "csv"
+    raise InputError(f"{path} is {'in an unknown format' if start else 'empty'}. {FORMATS}.")

@@ -44,6 +44,15 @@ class DaskArray(StoredArray):
     def chunk_start(self, axis: int, row: int) -> int:
         return self.edges[axis][bisect_right(self.edges[axis], row) - 1]
 
+    def uneven_edges(self) -> list[list[int]]:
+        return self.edges
+
+    def computed(self) -> StoredArray:
+        values = self.values.compute()
+        return SlicedArray(
+            label=self.label, shape=self.shape, dtype=self.dtype, coding=self.coding, values=values
+        )
+
     def graph(self) -> dict[Any, Any]:
         return dict(self.values.__dask_graph__())
 
@@ -54,7 +63,7 @@ class DaskArray(StoredArray):
         keys = self.keys[np.ix_(*runs)]
         corner = [edges[run.start] for run, edges in zip(runs, self.edges, strict=True)]
         inner = tuple(slice(span.start - at, span.stop - at) for span, at in zip(region, corner, strict=True))
-        fields = {"label": self.label, "markers": self.markers, "selection": self.selection}
+        fields = {"label": self.label, "coding": self.coding, "selection": self.selection}
         return Task(
             None,
             _join_chunks,

@@ -12,15 +12,17 @@ import h5py
 import numpy as np
 
 from streampca.blocks import Array
+from streampca.coding import Coding
+from streampca.coordinates import Pieces, as_text, plain_attributes, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place
-from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
 from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, codec_decoder
-from streampca.readers.containers import missing_markers
 from streampca.readers.hdf5_virtual import count_absent, find_sources
 from streampca.readers.raw import RawArray
+from streampca.readers.trees import UNWRITTEN, open_in_tree, sparse_form, sparse_shape, with_default_fill
+from streampca.readers.wanted import Wanted
 from streampca.regions import Region, within
-from streampca.stored import Names, Read, StoredArray
+from streampca.stored import Read, StoredArray
 
 
 def _inflate(data: Any, size: int, itemsize: int) -> Any:
@@ -106,9 +108,9 @@ def _open_file(path: Place) -> Iterator[h5py.File]:
         yield cleanup.enter_context(h5py.File(source, "r", rdcc_nbytes=0))
 
 
-def open_array(path: Place, var: str | None) -> StoredArray:
+def open_array(path: Place, wanted: Wanted) -> StoredArray:
     with _open_file(path) as file:
-        return open_in_tree(Hdf5Tree(file, str(path), (path.absolute(),)), var)
+        return open_in_tree(Hdf5Tree(file, str(path), (path.absolute(),)), wanted)
 
 
 @dataclass(frozen=True)
@@ -121,10 +123,7 @@ class Hdf5Tree:
         return None if (node := self.group.get(key or ".")) is None else node.attrs
 
     def is_array(self, key: str) -> bool:
-        return isinstance(self.group.get(key or "."), h5py.Dataset)
-
-    def is_text(self, key: str) -> bool:
-        return self.is_array(key) and self.group[key].ndim == 1 and self.group[key].dtype.kind in "OS"
+        return _is_variable(self.group.get(key or "."))
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = {}
@@ -132,7 +131,7 @@ class Hdf5Tree:
         def note(name: str, link: Any) -> None:
             # A soft link is a second name for an array, not a second candidate.
             member = None if isinstance(link, h5py.SoftLink) else self.group.get(name)
-            if isinstance(member, h5py.Dataset):
+            if member is not None and _is_variable(member):
                 shapes[name] = member.shape or ()
             elif member is not None and sparse_form(member.attrs):
                 shapes[name] = sparse_shape(member.attrs)
@@ -143,10 +142,22 @@ class Hdf5Tree:
     def array(self, key: str) -> StoredArray:
         return describe_dataset(self.group[key], f"{self.label} ({key})", self.paths)
 
-    def names(self, key: str) -> Names:
+    def pieces(self, key: str) -> Pieces:
         dataset = self.group[key]
         _load_filters(self.label, dataset)
-        return partial(_read_names, _file_of(dataset, self.paths), dataset.name)
+        return partial(_read_labels, _file_of(dataset, self.paths), dataset.name)
+
+
+def _is_variable(node: Any) -> bool:
+    """NetCDF-4 keeps an empty data set for each dimension that has no coordinate."""
+    return isinstance(node, h5py.Dataset) and "not a netCDF variable" not in as_text(node.attrs.get("NAME"))
+
+
+def describe_attributes(dataset: h5py.Dataset) -> dict[str, Any]:
+    """The fields of a StoredArray that they give."""
+    is_netcdf = dataset.dtype.kind == "f" and float(dataset.fillvalue) == UNWRITTEN
+    attributes = with_default_fill(dataset.attrs, dataset.dtype) if is_netcdf else dataset.attrs
+    return {"coding": Coding.of(attributes, dataset.dtype), "attributes": plain_attributes(attributes)}
 
 
 def _file_of(dataset: h5py.Dataset, paths: tuple[Place, ...]) -> Place:
@@ -160,9 +171,9 @@ def _file_of(dataset: h5py.Dataset, paths: tuple[Place, ...]) -> Place:
     return paths[0]
 
 
-def _read_names(path: Place, key: str, start: int, stop: int) -> list[str]:
+def _read_labels(path: Place, key: str, start: int, stop: int) -> Iterator[Array]:
     with reading(f"{path} ({key})"), _open_file(path) as file:
-        return list_names(file[key][start:stop])
+        yield from sliced(file[key], start, stop)
 
 
 def can_reopen(file: h5py.File) -> bool:
@@ -186,7 +197,7 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...]
         "shape": dataset.shape or (),
         "dtype": dataset.dtype,
         "dimensions": _dimensions(dataset),
-        "markers": missing_markers(label, dataset.attrs, dataset.dtype),
+        **describe_attributes(dataset),
         "paths": (*paths, file, *(source.path for source in sources)),
         "file": file,
     }
@@ -209,6 +220,8 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...]
 def _dimensions(dataset: h5py.Dataset) -> tuple[str, ...] | None:
     if not dataset.shape:
         return None
+    if dataset.is_scale and dataset.ndim == 1:
+        return (dataset.name.rpartition("/")[2],)
     names = tuple(
         axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else "") for axis in dataset.dims
     )

@@ -6,9 +6,10 @@ from numpy.lib import format as npy_format
 
 from streampca.files import Place
 from streampca.readers.raw import RawArray
+from streampca.readers.wanted import Wanted
 
 
-def open_array(path: Place, var: str | None) -> RawArray:
+def open_array(path: Place, wanted: Wanted) -> RawArray:
     file = path.absolute()
     with file.open("rb") as stream:
         return RawArray(label=str(path), paths=(file,), file=file, **read_header(stream))

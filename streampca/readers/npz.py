@@ -17,6 +17,7 @@ from streampca.readers.containers import choose_array
 from streampca.readers.npy import read_header
 from streampca.readers.raw import RawArray, open_zip, stored_offset
 from streampca.readers.sparse import describe_sparse
+from streampca.readers.wanted import Wanted
 from streampca.regions import Region
 from streampca.stored import Read, StoredArray
 from streampca.units import MIB
@@ -65,16 +66,18 @@ class ZippedArray(StoredArray):
             yield stream
 
 
-def open_array(path: Place, var: str | None) -> StoredArray:
+def open_array(path: Place, wanted: Wanted) -> StoredArray:
     with open_zip(path) as archive:
         headers = {}
         for member in archive.namelist():
             if member.endswith(".npy"):
                 with archive.open(member) as stream:
                     headers[member.removesuffix(".npy")] = read_header(stream)
-        if var is None and {"format", "data", "shape"} <= headers.keys():
+        if wanted.var is None and {"format", "data", "shape"} <= headers.keys():
             return _open_sparse(path, archive, headers)
-        name = choose_array(str(path), {name: header["shape"] for name, header in headers.items()}, var)
+        name = choose_array(
+            str(path), {name: header["shape"] for name, header in headers.items()}, wanted.var
+        )
         return _open_member(path, archive, name, headers[name])
 
 

@@ -1,6 +1,5 @@
-"""Arrays that are already Python objects: NumPy, SciPy, Dask, Zarr, h5py, xarray and AnnData."""
+"""Arrays that are already Python objects: NumPy, SciPy, Dask, Zarr, h5py, xarray, pandas and AnnData."""
 
-import hashlib
 import mmap
 import os
 from collections.abc import Iterator
@@ -12,30 +11,59 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import as_numpy, is_instance, is_sparse
+from streampca.blocks import as_numpy, as_tile, is_instance, is_sparse
+from streampca.coding import Coding
+from streampca.coordinates import TEXT, Coordinate, plain_attributes, sliced
 from streampca.errors import InputError, reading
-from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
-from streampca.readers.containers import choose_array, missing_markers
+from streampca.readers.containers import choose_array
 from streampca.readers.dask_array import from_dask
 from streampca.readers.raw import RawArray
 from streampca.readers.sliced import SlicedArray
 from streampca.readers.sparse import describe_sparse, from_sparse
-from streampca.stored import Names, StoredArray
+from streampca.readers.trees import is_other_matrix, open_in_tree, sparse_form, sparse_shape
+from streampca.readers.wanted import Wanted
+from streampca.regions import whole
+from streampca.stored import StoredArray
 
 
-def wrap_object(item: Any, label: str, var: str | None) -> StoredArray:
+def wrap_object(item: Any, label: str, wanted: Wanted) -> StoredArray:
+    var, file_attributes = wanted.var, {}
     with reading(label):
         if is_instance(item, "anndata", "AnnData"):
-            return _from_anndata(item, label, var)
+            return _from_anndata(item, label, wanted)
+        if is_instance(item, "pandas", "DataFrame"):
+            from streampca.readers.frames import from_frame
+
+            return from_frame(item, label, wanted)
         if _is_group(item) and "obs" in item and "var" in item:
-            return _from_annotated_group(item, label, var)
+            return _from_annotated_group(item, label, wanted)
         if is_instance(item, "xarray", "Dataset") or (_is_group(item) and not sparse_form(item.attrs)):
+            file_attributes = plain_attributes(item.attrs) if not _is_group(item) else {}
             item = item[var if var and var in item else choose_array(label, dict(_shapes(item)), var)]
         stored = _describe(item, label)
-        return replace(stored, paths=(*stored.paths, *_files_behind(item)))
+        if is_instance(item, "xarray", "DataArray") and wanted.weights_name in item.coords:
+            stored = replace(stored, sample_weights=partial(sliced, item[wanted.weights_name].to_numpy()))
+        return replace(stored, paths=(*stored.paths, *_files_behind(item)), file_attributes=file_attributes)
 
 
-def anndata_matrix(data: Any, label: str, var: str | None) -> tuple[str, Any, Any]:
+def describe_in_memory(item: Any, label: str, wanted: Wanted) -> tuple[StoredArray, Any]:
+    """With its physical values as a NumPy, CSR or Dask array."""
+    is_anndata = is_instance(item, "anndata", "AnnData")
+    has_labels = is_anndata or (hasattr(item, "attrs") and hasattr(item, "shape"))
+    described = wrap_object(item, label, wanted) if has_labels else None
+    if described and is_anndata:
+        item = _anndata_matrix(item, label, described.name)[1]
+    elif isinstance(described, SlicedArray) and described.is_table:
+        item = described.values[whole(described.shape)]
+    item = item.data if is_instance(item, "xarray", "DataArray") else item
+    item = item.to_memory() if hasattr(item, "to_memory") else item
+    values = item if (is_lazy := is_instance(item, "dask.array", "Array")) else as_tile(item)
+    if described and (coding := described.coding):
+        values = values.map_blocks(coding.decode, dtype=coding.dtype) if is_lazy else coding.decode(values)
+    return described or StoredArray(label=label, shape=values.shape, dtype=values.dtype), values
+
+
+def _anndata_matrix(data: Any, label: str, var: str | None) -> tuple[str, Any, Any]:
     """Its key as in a file, its values, and the names of its columns."""
     matrices = {"X": (lambda: data.X, data.var_names)}
     matrices |= {
@@ -52,28 +80,29 @@ def anndata_matrix(data: Any, label: str, var: str | None) -> tuple[str, Any, An
     return key, values, matrices[key][1]
 
 
-def _from_anndata(data: Any, label: str, var: str | None) -> StoredArray:
-    key, values, columns = anndata_matrix(data, label, var)
-    names = (_names_in(data.obs_names), None if columns is None else _names_in(columns))
-    return replace(wrap_object(values, label, None), name=key, names=names)
+def _from_anndata(data: Any, label: str, wanted: Wanted) -> StoredArray:
+    usual = wanted.usual_var if is_other_matrix(wanted.usual_var) else None
+    key, values, columns = _anndata_matrix(data, label, wanted.var or usual)
+    indexes = ((axis, each) for axis, each in enumerate((data.obs_names, columns)) if each is not None)
+    names = tuple(Coordinate.of(None, (axis,), np.asarray(each, TEXT)) for axis, each in indexes)
+    array = replace(wrap_object(values, label, Wanted()), name=key, coordinates=names)
+    if wanted.weights_name in data.obs:
+        return replace(array, sample_weights=partial(sliced, data.obs[wanted.weights_name].to_numpy()))
+    return array
 
 
-def _from_annotated_group(group: Any, label: str, var: str | None) -> StoredArray:
+def _from_annotated_group(group: Any, label: str, wanted: Wanted) -> StoredArray:
     """An open AnnData file, which its names are read from as from its path."""
     if is_instance(group, "h5py", "Group"):
         from streampca.readers.hdf5 import Hdf5Tree, can_reopen
 
         if can_reopen(group.file):
-            return open_in_tree(Hdf5Tree(group, label, ()), var)
+            return open_in_tree(Hdf5Tree(group, label, ()), wanted)
     elif root := getattr(group.store, "root", None):
         from streampca.readers.zarr_store import open_array
 
-        return open_array(Path(root, group.path), var)
+        return open_array(Path(root, group.path), wanted)
     raise InputError(f"{label} holds AnnData. Pass its path, or read it with anndata and pass that.")
-
-
-def _names_in(index: Any) -> Names:
-    return lambda start, stop: list_names(np.asarray(index[start:stop]))
 
 
 def _is_group(item: Any) -> bool:
@@ -87,7 +116,7 @@ def _describe(item: Any, label: str) -> StoredArray:
         item = item.group
     if _is_group(item) and (form := sparse_form(item.attrs)):
         return describe_sparse(
-            label, form, sparse_shape(item.attrs), lambda name: wrap_object(item[name], label, None)
+            label, form, sparse_shape(item.attrs), lambda name: wrap_object(item[name], label, Wanted())
         )
     if is_instance(item, "dask.array", "Array"):
         return from_dask(item, label)
@@ -150,7 +179,7 @@ def _from_zarr(array: Any, label: str) -> StoredArray:
 
 
 def _from_h5py(dataset: Any, label: str) -> StoredArray:
-    from streampca.readers.hdf5 import can_reopen, describe_dataset
+    from streampca.readers.hdf5 import can_reopen, describe_attributes, describe_dataset
 
     if not dataset:
         raise InputError(f"{label} belongs to a closed HDF5 file. Keep it open, or pass its path.")
@@ -162,7 +191,7 @@ def _from_h5py(dataset: Any, label: str) -> StoredArray:
         shape=dataset.shape,
         dtype=dataset.dtype,
         chunks=dataset.chunks,
-        markers=missing_markers(label, dataset.attrs, dataset.dtype),
+        **describe_attributes(dataset),
         values=dataset,
     )
 
@@ -172,26 +201,35 @@ def _from_xarray(array: Any, label: str) -> StoredArray:
         stored: StoredArray = from_dask(array.data, label)
     else:  # slicing keeps a file-backed variable lazy
         stored = SlicedArray(label=label, shape=array.shape, dtype=array.dtype, values=array.variable)
-    indexes = [array.indexes.get(name) for name in array.dims] if array.ndim == 2 else []
-    names = tuple(
-        None if each is None or each.inferred_type != "string" else _names_in(each) for each in indexes
-    )
+    coordinates = (_from_xarray_coordinate(array, name) for name in array.coords)
     return replace(
         stored,
-        names=names if any(names) else (),
         name=None if array.name is None else str(array.name),
         dimensions=tuple(map(str, array.dims)),
-        orders=tuple(_order(array.indexes[name]) if name in array.indexes else "" for name in array.dims),
-        markers=missing_markers(label, array.attrs, array.dtype),
+        coding=Coding.of(array.attrs, array.dtype),
+        attributes=plain_attributes(array.attrs),
+        coordinates=tuple(
+            each for each in coordinates if each and (len(each.shape) == 1 or not each.is_text)
+        ),
     )
 
 
-def _order(index: Any) -> str:
-    """See `Layout.orders`."""
-    from pandas.util import hash_pandas_object
+def _from_xarray_coordinate(array: Any, name: Any) -> Coordinate | None:
+    """Times become numbers with units, as in a file."""
+    from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
-    hashes = hash_pandas_object(index).to_numpy()
-    return "/".join(hashlib.sha256(each.tobytes()).hexdigest()[:12] for each in (np.sort(hashes), hashes))
+    variable, is_index = array[name].variable, array[name].dims == (name,)
+    if is_index and name in array.indexes and array.indexes[name].nlevels > 1:
+        return None  # each of its levels is a coordinate too
+    variable = variable.to_base_variable()
+    variable.encoding = {
+        key: variable.encoding[key] for key in ("units", "calendar") if key in variable.encoding
+    }
+    variable = CFTimedeltaCoder().encode(CFDatetimeCoder().encode(variable.compute()))
+    axes = tuple(map(array.get_axis_num, variable.dims))
+    return Coordinate.of(
+        None if is_index else str(name), axes, variable.values, plain_attributes(variable.attrs)
+    )
 
 
 def _from_memory_map(array: "np.memmap[Any, Any]") -> RawArray | None:

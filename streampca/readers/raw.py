@@ -1,5 +1,6 @@
 """Uncompressed values at a known place in a file. They are read, since mapped pages count as resident."""
 
+import math
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -18,21 +19,26 @@ from streampca.readers.chunks import ChunkIndex, chunk_reader, chunk_region, reg
 from streampca.regions import Region, extent, grow, within
 from streampca.stored import REQUEST_BYTES, Read, StoredArray
 
+SHORT_STRIDE = 256
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RawArray(StoredArray):
     file: Place
     offset: int
     is_fortran: bool = False
+    row_stride: int | None = None  # in bytes, where other data lie between its rows
 
     def __post_init__(self) -> None:
         size, expected = files.size(self.file), self.offset + self.nbytes
-        if size < expected and not self.dtype.hasobject:
+        if self.row_stride and self.nbytes:
+            expected += (self.shape[0] - 1) * (self.row_stride - self.nbytes // self.shape[0])
+        if size < expected and self.nbytes and not self.dtype.hasobject:
             raise InputError(
                 f"{self.label} is truncated: it has {size} bytes, but shape {self.shape} needs "
                 f"{expected}. Copy or write it again."
             )
-        if self.is_remote and self.nbytes:
+        if self.is_remote and self.nbytes and self.shape:
             # A request has a fixed cost, so contiguous runs count as chunks, and other regions are staged.
             order, cells = -1 if self.is_fortran else 1, REQUEST_BYTES // self.dtype.itemsize
             object.__setattr__(self, "chunks", _slab(self.shape[::order], cells)[::order])
@@ -43,7 +49,9 @@ class RawArray(StoredArray):
 
         def read(region: Region) -> tuple[Array, int]:
             with reading(self.label):
-                box = read_box(runs, self.offset, self.shape[::order], self.dtype, region[::order])
+                box = read_box(
+                    runs, self.offset, self.shape[::order], self.dtype, region[::order], self.row_stride
+                )
             return box.T if self.is_fortran else box, 0
 
         def load(index: ChunkIndex, region: Region) -> Array:
@@ -64,7 +72,12 @@ def _slab(shape: tuple[int, ...], cells: int) -> tuple[int, ...]:
 
 
 def read_box(
-    read_runs: ReadRuns, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], region: Region
+    read_runs: ReadRuns,
+    offset: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    region: Region,
+    row_stride: int | None = None,
 ) -> Array:
     """A region of the C-ordered array at `offset`, with one read for each contiguous run."""
     out = np.empty(extent(region), dtype)
@@ -72,11 +85,18 @@ def read_box(
         return out
     # A run covers the last partial axis and all after it.
     run_axis = max((axis for axis, size in enumerate(shape) if out.shape[axis] != size), default=0)
-    starts = np.zeros(1, np.int64)
+    strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    if row_stride and row_stride != strides[0]:
+        if not run_axis and row_stride < max(2 * strides[0], SHORT_STRIDE):  # so one read takes many rows
+            stretch = np.empty((1, (len(out) - 1) * row_stride + strides[0]), np.uint8)
+            read_runs(stretch, [offset + region[0].start * row_stride])
+            return np.ndarray(out.shape, dtype, stretch, strides=(row_stride, *strides[1:]))
+        run_axis, strides[0] = max(1, run_axis), row_stride
+    starts = np.full(1, offset, np.int64)
     for axis, span in enumerate(region):
         stop = span.stop if axis < run_axis else span.start + 1
-        starts = np.add.outer(starts * shape[axis], np.arange(span.start, stop)).reshape(-1)
-    read_runs(out.reshape(len(starts), -1).view(np.uint8), (offset + starts * dtype.itemsize).tolist())
+        starts = np.add.outer(starts, np.arange(span.start, stop) * strides[axis]).reshape(-1)
+    read_runs(out.reshape(len(starts), -1).view(np.uint8), starts.tolist())
     return out
 
 

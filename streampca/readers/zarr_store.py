@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,17 +18,19 @@ from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from streampca import files
 from streampca.blocks import Array
+from streampca.coding import Coding
+from streampca.coordinates import Pieces, plain_attributes, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.packing import digest
 from streampca.readers import KIND_ATTRIBUTE, MARK_FILE
-from streampca.readers.annotated import list_names, open_in_tree, sparse_form, sparse_shape
 from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, chunk_region, regular_edges
-from streampca.readers.containers import missing_markers
 from streampca.readers.raw import open_zip
+from streampca.readers.trees import open_in_tree, sparse_form, sparse_shape
+from streampca.readers.wanted import Wanted
 from streampca.readers.zarr_chunks import ChunkFiles, Encoding, Fetch, open_files
 from streampca.regions import Region, within
-from streampca.stored import Names, Read, StoredArray
+from streampca.stored import Read, StoredArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,7 +51,7 @@ class ZarrArray(StoredArray):
             return len(position) == len(self.shape) and int(position[axis]) < count
 
         stamp = files.stamp([self.store / self.key], is_settled)
-        return count * step, stamp and digest(stamp, self.metadata.fill_value, self.markers)
+        return count * step, stamp and digest(stamp, self.metadata.fill_value, self.coding or ())
 
     @contextmanager
     def open(self) -> Iterator[Read]:
@@ -80,17 +82,19 @@ class ZarrArray(StoredArray):
             yield chunk_reader(self, load, self.metadata.fill_value or 0, chunks.name, edges)
 
 
-def open_array(path: Place, var: str | None) -> StoredArray:
+def open_array(path: Place, wanted: Wanted) -> StoredArray:
     root = "" if (is_folder := path.is_dir()) else min(_zipped_nodes(path), key=len)
     with open_files(path, root, is_folder) as fetch:
         tree = ZarrTree(path, is_folder, root, fetch)
         kind = (tree.attributes("") or {}).get(KIND_ATTRIBUTE)
         # A glob easily catches these, and their matrices look like data.
-        if kind in ("model", "summary", "state") and var is None:
+        if kind in ("model", "summary", "state") and wanted.var is None:
             raise InputError(
                 f"{path} is a {kind}, not data. Leave it out of the inputs, or name an array with --var."
             )
-        return open_in_tree(tree, "scores" if var is None and kind == "codes" else var)
+        return open_in_tree(
+            tree, replace(wanted, var="scores") if wanted.var is None and kind == "codes" else wanted
+        )
 
 
 @dataclass(frozen=True)
@@ -113,11 +117,6 @@ class ZarrTree:
     def is_array(self, key: str) -> bool:
         return "shape" in (self._document(key) or {})
 
-    def is_text(self, key: str) -> bool:
-        node = self._document(key) or {}
-        kind = json.dumps(node.get("data_type", node.get("dtype")))
-        return len(node.get("shape", ())) == 1 and bool(re.search(r'string|utf|"[<>|][OSU]', kind))
-
     def shapes(self) -> dict[str, tuple[int, ...]]:
         if self.is_folder:
             keys = list(self._keys_under(""))
@@ -139,8 +138,8 @@ class ZarrTree:
             label = f"{self.store} ({key})" if key else self.label
             return describe_array(array, label, self.store, key.rpartition("/")[2], self.is_folder)
 
-    def names(self, key: str) -> Names:
-        return partial(_read_names, self.store.absolute(), f"{self.root}/{key}".strip("/"), self.is_folder)
+    def pieces(self, key: str) -> Pieces:
+        return partial(_read_labels, self.store.absolute(), f"{self.root}/{key}".strip("/"), self.is_folder)
 
     def _keys_under(self, key: str) -> Iterator[str]:
         yield key
@@ -157,16 +156,15 @@ class ZarrTree:
             )
 
         if key not in self.documents:
-            document = load("zarr.json") or load(".zarray")
-            if not document and load(".zgroup"):
-                document = {"attributes": load(".zattrs") or {}}
+            if not (document := load("zarr.json")) and (document := load(".zarray") or load(".zgroup")):
+                document["attributes"] = load(".zattrs") or {}
             self.documents[key] = document and {"attributes": {}} | document
         return self.documents[key]
 
 
-def _read_names(path: Place, key: str, is_folder: bool, start: int, stop: int) -> list[str]:
+def _read_labels(path: Place, key: str, is_folder: bool, start: int, stop: int) -> Iterator[Array]:
     with reading(f"{path} ({key})"), _open_array(path, key, is_folder) as array:
-        return list_names(array[start:stop])
+        yield from sliced(array, start, stop)
 
 
 def describe_array(
@@ -202,7 +200,7 @@ def describe_values(array: "zarr.Array[Any]", label: str) -> dict[str, Any]:
     names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
     # xarray keeps its _FillValue as the array's fill value in version 2, and floats as base64 in version 3.
     if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:
-        attributes.setdefault("_FillValue", array.fill_value)
+        attributes.setdefault("_FillValue", () if array.metadata.fill_value is None else array.fill_value)
     if isinstance(marker := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
         is_base64 = marker.endswith("=")
         attributes["_FillValue"] = (
@@ -214,7 +212,8 @@ def describe_values(array: "zarr.Array[Any]", label: str) -> dict[str, Any]:
         "dtype": array.dtype,
         "chunks": array.chunks,
         "dimensions": tuple(names) if names and all(names) else None,
-        "markers": missing_markers(label, attributes, array.dtype),
+        "coding": Coding.of(attributes, array.dtype),
+        "attributes": plain_attributes(attributes),
     }
 
 

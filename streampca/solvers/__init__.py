@@ -6,43 +6,61 @@ from functools import partial
 
 import numpy as np
 
-from streampca.blocks import Array
-from streampca.errors import BudgetError, InputError
+from streampca.errors import BudgetError
 from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.passes import Passes
-from streampca.planner import Cost, Geometry
+from streampca.passes.masks import around_gaps, gaps_cost
+from streampca.planner import Geometry
 from streampca.solvers.choice import Solver, choose_solvers, refusal
-from streampca.solvers.finish import Provenance, build_model
+from streampca.solvers.finish import Provenance, build_model, without_masked
 from streampca.solvers.spectrum import Problem, Request, unreachable
-from streampca.summaries.gaps import CompleteRows, PresentMean
+from streampca.summaries.gaps import CompleteRows
 
 log = logging.getLogger("streampca")
 
 
 def solve(passes: Passes, request: Request) -> Model:
-    solvers = list_solvers(passes, request)
-    problem = Problem(passes, request, Gaps(request.missing))
-    if request.missing == "mean":
-        problem = replace(problem, gaps=Gaps("mean", _present_means(passes)))
+    return around_gaps(
+        passes, request.missing, partial(_solve, passes, request, list_solvers(passes, request))
+    )
+
+
+def _solve(
+    passes: Passes, request: Request, solvers: list[Solver], gaps: Gaps, has_empty_rows: bool
+) -> Model:
+    source, problem = passes.source, Problem(passes, without_masked(request, gaps), passes.screen(gaps))
+    problem.check_count(source.n_samples if problem.n_features else 0)
     for position, solver in enumerate(solvers):
         if position:
             log.info("Changing from %s to %s", solvers[position - 1].description, solver.description)
             if error := refusal(solver, request, passes.geometry, passes.executor.resources):
                 message = f"These data need {solver.description} to be within the tolerance. {error}"
                 raise BudgetError(message, error.needed)
-        if counts_rows_first(solver, request, passes.geometry) and problem.gaps.complete_rows is None:
-            rows = passes.reduce("Finding gaps", gaps_cost(passes.geometry), CompleteRows)
-            assert rows is not None
-            problem = replace(problem, gaps=Gaps(request.missing, complete_rows=rows.positions()))
-            problem.check_count(problem.n_samples)
+        if solver.costs(request, passes.geometry)[0].by_columns and problem.screen.gaps.complete_rows is None:
+            problem = _for_columns(problem, has_empty_rows or request.missing == "drop-rows")
         if spectrum := solver.run(problem):
-            source, counts = passes.source, (passes.count, passes.absent_chunks)
-            provenance = Provenance(
-                source.layout, source.feature_names, solver.name, *counts, problem.gaps.fill
-            )
+            labels = (source.layout, source.feature_names, source.annotations)
+            provenance = Provenance(*labels, solver.name, passes.count, passes.absent_chunks, gaps)
             return build_model(spectrum, request, provenance)
     raise unreachable(request)
+
+
+def _for_columns(problem: Problem, drops_rows: bool) -> Problem:
+    """A pass over columns must know beforehand which rows count, and by how much."""
+    passes, screen = problem.passes, problem.screen
+    rows, weights = np.arange(screen.n_samples), None
+    if drops_rows:
+        found = passes.reduce("Finding gaps", gaps_cost(passes.geometry), partial(CompleteRows, screen.gaps))
+        assert found is not None
+        rows = found.positions()
+    if screen.weights:
+        weights = np.concatenate(list(screen.weights(0, screen.n_samples)))[rows]
+        rows, weights = rows[weights > 0], weights[weights > 0]
+    screen = replace(screen, gaps=replace(screen.gaps, complete_rows=rows), column_weights=weights)
+    problem = replace(problem, screen=screen)
+    problem.check_count(problem.n_samples, problem.total_weight)
+    return problem
 
 
 def list_solvers(passes: Passes, request: Request) -> list[Solver]:
@@ -56,25 +74,4 @@ def list_solvers(passes: Passes, request: Request) -> list[Solver]:
 
 
 def counts_rows_first(solver: Solver, request: Request, geometry: Geometry) -> bool:
-    """A pass over columns must know beforehand which rows to drop."""
     return request.missing == "drop-rows" and solver.costs(request, geometry)[0].by_columns
-
-
-def gaps_cost(geometry: Geometry) -> Cost:
-    vector = 8 * geometry.n_features
-    return Cost(
-        per_row=40 * geometry.row_entries, per_thread=8 * vector, per_result=2 * vector, takes_sparse=True
-    )
-
-
-def _present_means(passes: Passes) -> Array:
-    source = passes.source
-    start = partial(PresentMean.empty, source.layout.n_features)
-    present = passes.reduce("Averaging", gaps_cost(passes.geometry), start)
-    assert present is not None
-    if len(empty := np.flatnonzero(present.counts == 0)):
-        raise InputError(
-            f"{source.label}: {len(empty)} features are missing in every row, such as "
-            f"{source.name_feature(int(empty[0]))}, so they have no mean. Remove them from the input."
-        )
-    return present.mean

@@ -54,10 +54,11 @@ class Covariance(OnePass):
         return partial(ScatterAccumulator, n_features, pilot)
 
     def solve(self, scatter: Scatter, request: Request) -> Spectrum | None:
-        count, n_features = scatter.mean.count, len(scatter.matrix)
-        scale = request.scale(scatter.matrix.diagonal(), count)
-        weights = np.ones(n_features) if scale is None else 1 / scale
-        uncentred = np.zeros(n_features) if request.center else math.sqrt(count) * scatter.mean.value
+        count, weight, n_features = scatter.mean.count, scatter.mean.weight, len(scatter.matrix)
+        scale = request.scale(scatter.matrix.diagonal(), weight)
+        factors = request.factors(scatter.matrix.diagonal(), weight)
+        weights = np.ones(n_features) if factors is None else factors
+        uncentred = np.zeros(n_features) if request.center else math.sqrt(weight) * scatter.mean.value
         magnitude = (scatter.magnitude + uncentred**2) * weights**2
         check_total(magnitude.sum())
 
@@ -66,7 +67,7 @@ class Covariance(OnePass):
         matrix = scatter.matrix.copy() if len(live) == n_features else scatter.matrix[np.ix_(live, live)]
         if not request.center:
             matrix += np.outer(uncentred[live], uncentred[live])
-        if scale is not None:
+        if factors is not None:
             matrix *= weights[live]
             matrix *= weights[live, None]
         total = float(matrix.trace())
@@ -128,17 +129,18 @@ def _single_allowance(request: Request, n_samples: int, tile: Array) -> float:
     width = min(tile.shape[1], max(PILOT_FEATURES, 4 * PILOT_FEATURES if request.share else 2 * wanted))
     if len(tile) < 2 * width or width > 8 * PILOT_FEATURES:
         return 0
-    features = np.random.default_rng(0).permutation(tile.shape[1])[:width]
-    sample = tile[:: max(1, len(tile) // max(PILOT_ROWS, 2 * width)), np.sort(features)].astype(np.float64)
+    features = np.sort(np.random.default_rng(0).permutation(tile.shape[1])[:width])
+    sample = tile[:: max(1, len(tile) // max(PILOT_ROWS, 2 * width)), features].astype(np.float64)
     sample -= sample[0]
     sample -= sample.mean(axis=0)
     matrix = sample.T @ sample
     squares = matrix.diagonal().copy()
     if not 0 < squares.sum() < np.inf:
         return 0
-    if (scale := request.scale(squares, len(sample))) is not None:
-        matrix /= np.outer(scale, scale)
-        squares = matrix.diagonal().copy()
+    if (factors := request.factors(squares, len(sample), features)) is not None:
+        matrix *= np.outer(factors, factors)
+        if not (squares := matrix.diagonal().copy()).any():
+            return 0
     values, vectors = _leading_eigenpairs(matrix, min(wanted, int(np.count_nonzero(squares))))
     kept = request.count_kept(values, squares.sum())
     sensitivity = np.max(vectors[:kept] ** 2 @ squares / np.maximum(values[:kept], np.finfo(float).tiny))

@@ -1,11 +1,15 @@
 """From any solver's spectrum to a Model: the one place that settles signs, rank and ratios."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from streampca.blocks import Array, orthonormalise
+from streampca.coordinates import Annotations
+from streampca.errors import InputError
 from streampca.layout import Layout
+from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.solvers.spectrum import Request, Spectrum
 
@@ -19,33 +23,54 @@ class Provenance:
 
     layout: Layout
     feature_names: tuple[str, ...] | None
+    annotations: Annotations
     solver: str
     passes: int
     absent_chunks: int
-    fill: Array | None = None
+    gaps: Gaps
+
+
+def without_masked(request: Request, gaps: Gaps) -> Request:
+    """With the weights of the present features only. A missing one is an error once the mask is certain."""
+    return (
+        request
+        if request.weights is None
+        else replace(request, weights=np.nan_to_num(gaps.compact(request.weights)))
+    )
 
 
 def build_model(spectrum: Spectrum, request: Request, provenance: Provenance) -> Model:
-    layout, fill = provenance.layout, provenance.fill
+    layout, gaps, mean = provenance.layout, provenance.gaps, spectrum.mean
+    weights = None if request.weights is None else gaps.compact(request.weights)
+    if weights is not None and np.isnan(weights).any():
+        raise InputError("--weights is missing for some features that have values. Give each of them one.")
     rank = int(np.count_nonzero(spectrum.values))
     values = spectrum.values[: max(rank, 1)] if request.share else spectrum.values
     vectors = _complete_basis(spectrum.vectors[:rank], len(values))
     for vector in vectors:
         sizes = np.abs(vector)
         vector *= np.sign(vector[np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max())])
-    degrees = spectrum.mean.count - request.ddof
-    shape = layout.feature_shape
+    degrees = mean.weight - request.ddof
+
+    def spread(values: Any) -> Any:
+        return (
+            None if values is None else gaps.expand(values).reshape(values.shape[:-1] + layout.feature_shape)
+        )
+
     return Model(
-        components=vectors.reshape(-1, *shape),
-        mean=spectrum.mean.value.reshape(shape) if request.center else np.zeros(shape),
-        scale=None if spectrum.scale is None else spectrum.scale.reshape(shape),
-        fill=None if fill is None else fill.reshape(shape),
+        components=spread(vectors),
+        mean=spread(mean.value if request.center else np.zeros_like(mean.origin)),
+        scale=spread(spectrum.scale),
+        fill=spread(gaps.fill),
+        weights=spread(weights),
         explained_variance=values / degrees,
         residuals=None if spectrum.residuals is None else spectrum.residuals[: len(values)],
         total_variance=spectrum.total / degrees,
-        n_samples=spectrum.mean.count,
+        n_samples=mean.count,
+        total_weight=None if mean.weight == mean.count else float(mean.weight),
         layout=layout,
         feature_names=provenance.feature_names,
+        annotations=provenance.annotations,
         center=bool(request.center),
         whiten=bool(request.whiten),
         ddof=int(request.ddof),

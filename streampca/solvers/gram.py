@@ -44,7 +44,7 @@ class Gram:
 
     def run(self, problem: Problem) -> Spectrum | None:
         request, geometry = problem.request, problem.passes.geometry
-        n_samples, n_features = problem.n_samples, geometry.n_features
+        n_samples, n_features = problem.n_samples, problem.n_features
         transposed = _transposed(request, n_samples, n_features)
         start = partial(_Transposer, self.inner.start(transposed, n_features, n_samples), request)
         summary = problem.reduce("Fitting", self.costs(request, geometry)[0], start)
@@ -52,12 +52,14 @@ class Gram:
             left = self.inner.solve(summary.inner, transposed)
         if left is None:
             return None
-        moments, single = Moments.from_rows(n_samples, summary.moments.assemble()), self.inner.single
+        moments = Moments.from_rows(n_samples, problem.total_weight, summary.moments.assemble())
         del summary
-        vectors = find_loadings(problem, moments, left.values, left.vectors, single)
+        vectors = find_loadings(problem, moments, left.values, left.vectors, self.inner.single)
         count = len(left.values) if request.share else request.most_components(n_samples, n_features)
         values = np.pad(left.values, (0, count - len(left.values)))
-        return Spectrum(moments.mean, request.scale(moments.squares, n_samples), values, vectors, left.total)
+        return Spectrum(
+            moments.mean, request.scale(moments.squares, moments.mean.weight), values, vectors, left.total
+        )
 
 
 def _transposed(request: Request, n_samples: int, n_features: int) -> Request:
@@ -65,7 +67,7 @@ def _transposed(request: Request, n_samples: int, n_features: int) -> Request:
     wanted: Any = request.n_components
     if (request.share or 1) == 1:
         wanted = min(request.most_components(n_samples, n_features), n_samples - request.center)
-    return replace(request, n_components=wanted, center=False, standardize=False)
+    return replace(request, n_components=wanted, center=False, standardize=False, weights=None)
 
 
 @dataclass(frozen=True)
@@ -83,17 +85,19 @@ class _Transposer:
         self._request, self._scratch = request, Scratch()
         self._pieces: list[tuple[Array, Array]] = []
 
-    def add(self, features: Array, tile: Array) -> None:
+    def add(self, features: Array, tile: Array, weights: Array | None = None) -> None:
         rows = self._scratch.take((tile.shape[1], tile.shape[0]), np.float64)
-        moments = measure(0, tile, rows)
+        moments = measure(0, tile, weights, rows)
         self._pieces.append((features, moments.as_rows()))
         if not self._request.center:
             rows += moments.mean.value[:, None]
-        if self._request.standardize:
-            rows *= self._request.weights(moments)[:, None]
+        if self._request.standardize or self._request.weights is not None:
+            rows *= self._request.multipliers(moments, features)[:, None]
+        if weights is not None:
+            rows *= np.sqrt(weights)
         if not self._request.center and not np.isfinite(np.vdot(rows, rows)):
             raise worst_cell(0, tile)
         self._inner.add(int(features[0]), rows)
 
-    def finish(self) -> _Summary:
-        return _Summary(self._inner.finish(), Columns(tuple(self._pieces)))
+    def finish(self) -> _Summary | None:
+        return _Summary(self._inner.finish(), Columns(tuple(self._pieces))) if self._pieces else None

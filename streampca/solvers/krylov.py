@@ -45,5 +45,5 @@ class Krylov:
         most = request.most_components(moments.mean.count, problem.n_features)
         length = max(len(values), 1) if request.share else most
         values, residuals = (np.pad(each, (0, length))[:length] for each in (values, residuals))
-        scale = request.scale(moments.squares, moments.mean.count)
+        scale = request.scale(moments.squares, moments.mean.weight)
         return Spectrum(moments.mean, scale, values, vectors, operator.total, residuals)

@@ -54,6 +54,6 @@ def find_loadings(problem: Problem, moments: Moments, values: Array, vectors: Ar
     block = np.ascontiguousarray(vectors[:rank].T, np.float32 if single else np.float64)
     start = partial(LoadingAccumulator, block, Centring.of(moments, request.center))
     loadings = problem.reduce("Projecting", loadings_cost(problem.passes.geometry, rank), start).assemble()
-    loadings *= request.weights(moments)
+    loadings *= request.multipliers(moments)
     loadings /= np.sqrt(values[:rank, None])
     return orthonormalise(loadings)

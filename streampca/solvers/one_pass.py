@@ -33,6 +33,6 @@ class OnePass:
         request, geometry = problem.request, problem.passes.geometry
         start = self.start(request, geometry.n_samples, problem.n_features)
         summary = problem.reduce("Fitting", self.costs(request, geometry)[0], start)
-        problem.check_count(summary.mean.count)
+        problem.check_count(summary.mean.count, summary.mean.weight)
         with problem.solving():
             return self.solve(summary, request)

@@ -31,14 +31,16 @@ class Operator:
         """The first pass: the operator, and rough images of `vectors` that only serve as a start."""
         request, block = problem.request, _as_block(vectors, single)
         sketcher: Any = ColumnSketcher if cost.by_columns else RowSketcher
-        sketch = problem.reduce("Sketching", cost, partial(sketcher, block, request.center, request.weights))
+        sketch = problem.reduce(
+            "Sketching", cost, partial(sketcher, block, request.center, request.multipliers)
+        )
         if cost.by_columns:
-            moments = Moments.from_rows(problem.n_samples, sketch.moments.assemble())
+            moments = Moments.from_rows(problem.n_samples, problem.total_weight, sketch.moments.assemble())
             images = sketch.images.block.T
         else:
             moments, images = sketch.moments, sketch.images.T
-            problem.check_count(moments.mean.count)
-        weights = request.weights(moments)
+            problem.check_count(moments.mean.count, moments.mean.weight)
+        weights = request.multipliers(moments)
         total = check_total(float((request.squares(moments) * weights * weights).sum()))
         images = np.nan_to_num(images if cost.by_columns else images * weights, posinf=0, neginf=0)
         images /= np.abs(images).max() or 1
@@ -53,7 +55,7 @@ class Operator:
     def norm(self, largest_value: float) -> float:
         """Of the data as they are multiplied, with the means that are taken off afterwards."""
         late = (self.centring.origin + self.centring.offset) * self.weights * ~self.centring.heavy
-        return math.sqrt(largest_value + self.moments.mean.count * float(late @ late) / self.total)
+        return math.sqrt(largest_value + self.moments.mean.weight * float(late @ late) / self.total)
 
     def rounding(self, single: bool) -> float:
         return (

@@ -53,12 +53,12 @@ class QR(OnePass):
 
         from streampca.summaries.lapack import append_rows
 
-        count, upper = factor.mean.count, factor.upper.copy(order="F")
-        scale = request.scale(np.einsum("ij,ij->j", upper, upper), count)
+        count, weight, upper = factor.mean.count, factor.mean.weight, factor.upper.copy(order="F")
+        scale = request.scale(squares := np.einsum("ij,ij->j", upper, upper), weight)
         if not request.center:
-            append_rows(upper, math.sqrt(count) * factor.mean.value[None])
-        if scale is not None:
-            upper /= scale
+            append_rows(upper, math.sqrt(weight) * factor.mean.value[None])
+        if (factors := request.factors(squares, weight)) is not None:
+            upper *= factors
         total = check_total(float(np.einsum("ij,ij->", upper, upper)))
         try:
             _, singular, vectors = svd(upper, check_finite=False)

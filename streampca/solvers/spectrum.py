@@ -12,9 +12,10 @@ import numpy as np
 from streampca.blas import blas_threads
 from streampca.blocks import SINGLE_DEVIATIONS, Array
 from streampca.errors import AccuracyError, InputError
-from streampca.missing import MISSING_CHOICES, Gaps
+from streampca.missing import MISSING_CHOICES
 from streampca.passes import Passes
 from streampca.passes.parts import Accumulator
+from streampca.passes.screening import Screen
 from streampca.planner import Cost
 from streampca.summaries.mean import Mean
 from streampca.summaries.moments import Moments
@@ -25,7 +26,7 @@ TOLERANCE_RANGE = (1e-12, 0.1)
 RESOLUTION = 1e-17
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     """The options of a fit. `n_components` is a count, a share of the variance, or None for all."""
 
@@ -38,6 +39,7 @@ class Request:
     ddof: int = 1
     missing: str = "error"
     max_passes: int = field(default=200, compare=False)  # it changes no result
+    weights: Array | None = None  # of the features, flat
 
     def __post_init__(self) -> None:
         wanted = self.n_components
@@ -79,30 +81,46 @@ class Request:
                 f"Choose k up to {min(n_samples, n_features)}."
             )
 
+    def check_weight(self, weight: float) -> None:
+        if self.ddof and weight < 2:
+            raise InputError(
+                f"The sample weights add up to {weight:g}, but count as repeats, of which a variance "
+                "needs 2 or more. Pass --ddof 0, which makes their scale irrelevant."
+            )
+
     def count_kept(self, values: Array, total: float) -> int:
         """How many of the leading `values` to keep: for a share, the fewest that reach it."""
         if not self.share or self.share == 1:
             return len(values)
         return min(len(values), 1 + int(np.searchsorted(np.cumsum(values), self.share * total * (1 - 1e-12))))
 
-    def scale(self, squares: Array, count: int) -> Array | None:
-        """What to divide features by, from their centred sums of squares. A constant one stays as it is."""
+    def scale(self, squares: Array, weight: float) -> Array | None:
+        """The standard deviations to divide by, from centred sums of squares. A constant feature's is 1."""
         if not self.standardize:
             return None
-        return np.sqrt(np.where(squares > 0, squares / (count - self.ddof), 1))
+        return np.sqrt(np.where(squares > 0, squares / (weight - self.ddof), 1))
+
+    def factors(self, squares: Array, weight: float, features: Any = slice(None)) -> Array | None:
+        """What to multiply these features by, to standardise and weigh them."""
+        scale = self.scale(squares, weight)
+        if self.weights is None:
+            return None if scale is None else 1 / scale
+        return np.sqrt(self.weights[features]) / (1 if scale is None else scale)
 
     def squares(self, moments: Moments) -> Array:
         """Each feature's sum of squares, centred or not."""
-        return moments.squares + (0 if self.center else moments.mean.count * moments.mean.value**2)
+        return moments.squares + (0 if self.center else moments.mean.weight * moments.mean.value**2)
 
-    def weights(self, moments: Moments) -> Array:
-        """What to multiply features by. 0 keeps rounding out of those that add nothing."""
-        scale = self.scale(moments.squares, moments.mean.count)
-        return (self.squares(moments) > 0) / (1 if scale is None else scale)
+    def multipliers(self, moments: Moments, features: Any = slice(None)) -> Array:
+        """The factors, with 0 to keep rounding out of the features that add nothing."""
+        factors = self.factors(moments.squares, moments.mean.weight, features)
+        return (self.squares(moments) > 0) * (1.0 if factors is None else factors)
 
     def suits_single(self, moments: Moments) -> bool:
         """Whether products of these features stay within float32's range."""
-        sizes = np.sqrt(np.concatenate([self.squares(moments), moments.squares]) / moments.mean.count)
+        if moments.mean.weight != moments.mean.count:  # rounding follows the weights of single rows
+            return False
+        sizes = np.sqrt(np.concatenate([self.squares(moments), moments.squares]) / moments.mean.weight)
         low, high = SINGLE_DEVIATIONS
         return bool(
             ((sizes == 0) | (low < sizes)).all() and (sizes.max() + np.abs(moments.mean.value).max() < high)
@@ -115,29 +133,39 @@ class Problem:
 
     passes: Passes
     request: Request
-    gaps: Gaps
+    screen: Screen
 
     @property
     def n_samples(self) -> int:
         """As far as is known: a pass over rows drops incomplete ones as it goes."""
-        rows = self.gaps.complete_rows
+        rows = self.screen.gaps.complete_rows
         return self.passes.source.n_samples if rows is None else len(rows)
 
     @property
     def n_features(self) -> int:
-        return self.passes.source.layout.n_features
+        """Without the masked ones."""
+        gaps = self.screen.gaps
+        return self.passes.source.layout.n_features if gaps.present is None else len(gaps.features)
+
+    @property
+    def total_weight(self) -> float:
+        """For a pass over columns."""
+        weights = self.screen.column_weights
+        return self.n_samples if weights is None else float(weights.sum())
 
     @property
     def most_components(self) -> int:
         return self.request.most_components(self.n_samples, self.n_features)
 
     def reduce(self, label: str, cost: Cost, start: Callable[[], Accumulator[Any]]) -> Any:
-        if (summary := self.passes.reduce(label, cost, start, self.gaps)) is None:
+        if (summary := self.passes.reduce(label, cost, start, self.screen)) is None:
             self.check_count(0)
         return summary
 
-    def check_count(self, count: int) -> None:
-        self.request.check_shape(f"{self.passes.source.label} (complete rows only)", count, self.n_features)
+    def check_count(self, count: int, weight: float = math.inf) -> None:
+        label = f"{self.passes.source.label} (without what is missing)"
+        self.request.check_shape(label, count, self.n_features)
+        self.request.check_weight(weight)
 
     @contextmanager
     def solving(self) -> Iterator[None]:

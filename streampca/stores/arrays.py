@@ -9,6 +9,7 @@ import numpy as np
 
 from streampca import files
 from streampca.blocks import Array, copy_into
+from streampca.coordinates import Attributes
 from streampca.files import Place
 from streampca.readers import MARK_FILE, open_path
 from streampca.regions import Shape, narrowed, whole, with_item
@@ -119,13 +120,19 @@ class Target:
         chunks = range(self.old_rows // self.chunk_rows, math.ceil(self.n_rows / self.chunk_rows))
         return any("/".join(place.name for place in self._places(chunk)) not in present for chunk in chunks)
 
-    def finish(self) -> None:
+    def finish(self, attributes: Attributes | None = None) -> None:
         """Write the metadata. Until then no Zarr reader sees the new rows."""
         shape, chunks = (
             with_item(self.row_shape, self.axis, rows) for rows in (self.n_rows, self.chunk_rows)
         )
         write_metadata(
-            self.path, shape, chunks, self.dtype.name, self.dimensions, is_in_use=self.old_rows > 0
+            self.path,
+            shape,
+            chunks,
+            self.dtype.name,
+            self.dimensions,
+            attributes,
+            is_in_use=self.old_rows > 0,
         )
 
     def _places(self, chunk: int) -> list[Place]:
@@ -178,11 +185,13 @@ def read_array(group: Place, name: str) -> Array:
         return np.asarray(read(whole(array.shape))[0], np.float64)
 
 
-def write_array(path: Place, values: Array, dimensions: tuple[str, ...]) -> None:
+def write_array(
+    path: Place, values: Array, dimensions: tuple[str, ...], attributes: Attributes | None = None
+) -> None:
     target = Target.of(path, len(values), values.shape[1:], values.dtype, dimensions)
     target.create()
     RowWriter(target).write(0, values.reshape(len(values), -1))
-    target.finish()
+    target.finish(attributes)
 
 
 def write_metadata(
@@ -191,6 +200,7 @@ def write_metadata(
     chunks: Shape,
     data_type: str,
     dimensions: tuple[str, ...],
+    attributes: Attributes | None = None,
     is_in_use: bool = False,
 ) -> None:
     is_text = data_type == "string"
@@ -201,10 +211,11 @@ def write_metadata(
         "data_type": data_type,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": "" if is_text else "NaN",  # other readers show a lost chunk as NaN, not as zeros
+        # Other readers show a lost chunk as NaN, not as zeros.
+        "fill_value": {"s": "", "f": "NaN", "b": False}.get(data_type[0], 0),
         "codecs": [{"name": serialiser[0], "configuration": serialiser[1]}, {"name": "crc32c"}],
         "dimension_names": dimensions,
-        "attributes": {},
+        "attributes": attributes or {},
     }
     if not is_in_use:
         files.put(path / MARK_FILE, b"Every chunk of this array was written.\n")

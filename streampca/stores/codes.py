@@ -9,12 +9,14 @@ from itertools import accumulate
 from typing import Any
 
 from streampca import files
+from streampca.coordinates import Attributes
 from streampca.errors import InputError, reading
 from streampca.files import Location, Place
 from streampca.layout import Layout
 from streampca.ledger import Shard
 from streampca.packing import digest
 from streampca.stores.groups import LEDGER_PREFIX, METADATA, read_document, read_group, write_group
+from streampca.stores.labels import Entry, linking
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Codes:
     path: Place
     model_id: str
     layout: Layout
-    has_sample_names: bool
+    labels: list[Entry]  # of the samples
+    annotations: Attributes  # as `write_annotations` gave them
     inputs: list[dict[str, Any]]  # each one's name and rows, in the order of the scores
     shards: tuple[Shard, ...] | None  # None in format 1
 
@@ -43,9 +46,11 @@ class Codes:
         attributes = {
             "layout": asdict(self.layout),
             "inputs": self.inputs,
-            "sample_names": self.has_sample_names,
+            "labels": self.labels,
+            "annotations": self.annotations,
         }
-        write_group(self.path, "codes", durable=durable, model_id=self.model_id, **attributes)
+        links = linking(self.annotations.get("coordinates", ()), self.layout.dimension_names())
+        write_group(self.path, "codes", durable=durable, model_id=self.model_id, **attributes, **links)
 
     def other_ledgers(self) -> list[Place]:
         names = (name for name in files.names_in(self.path / "scores") if name.startswith(LEDGER_PREFIX))
@@ -73,8 +78,9 @@ def read_codes(location: Location) -> Codes:
         ends = list(accumulate(origin["rows"] for origin in inputs))
         if rows not in ends:
             raise InputError(f"{path} was changed after it was written. Restore it or encode again.")
-        layout, has_names = Layout.from_json(attributes["layout"]), bool(attributes.get("sample_names"))
-        return Codes(path, attributes["model_id"], layout, has_names, inputs[: ends.index(rows) + 1], shards)
+        layout = Layout.from_json(attributes["layout"])
+        described = (layout, attributes.get("labels", []), attributes.get("annotations", {}))
+        return Codes(path, attributes["model_id"], *described, inputs[: ends.index(rows) + 1], shards)
 
 
 def _ledger_path(codes: Place, rows: int) -> Place:

@@ -58,6 +58,12 @@ def read_group(location: Location, *kinds: str) -> tuple[Place, dict[str, Any]]:
     return path, attributes
 
 
+def is_node_name(name: str) -> bool:
+    """Whether Zarr allows it."""
+    is_reserved = name == METADATA or name.startswith("__") or not name.strip(".")
+    return not is_reserved and not {"/", "\\", "\0"} & set(name) and len(name.encode()) < 200
+
+
 def is_ours(path: Place) -> bool:
     try:
         return KIND_ATTRIBUTE in _attributes(path)

@@ -12,7 +12,12 @@ from streampca.ledger import Shard
 from streampca.stores.arrays import read_array, write_array
 from streampca.stores.commit import publish
 from streampca.stores.groups import read_group, write_group
-from streampca.stores.names import read_feature_names, write_feature_names
+from streampca.stores.labels import (
+    read_annotations,
+    read_feature_names,
+    write_annotations,
+    write_feature_names,
+)
 from streampca.summaries.mean import Mean
 from streampca.summary import Share, Summary
 
@@ -27,10 +32,17 @@ def write_summary(summary: Summary, path: Place) -> None:
         write_array(path / "r", factor.upper, ("r_row", "flat_feature"))
         write_array(path / "origin", factor.mean.origin, ("flat_feature",))
         write_array(path / "offset", factor.mean.offset, ("flat_feature",))
+    if summary.present is not None:
+        write_array(path / "present", summary.present, ("any_feature",))
     write_feature_names(path, summary.layout, summary.feature_names)
     contents: dict[str, Any] = {
         "n_samples": summary.n_samples,
         "feature_names": summary.feature_names is not None,
+        "annotations": write_annotations(
+            path, summary.layout, summary.annotations, ("r", "origin", "offset", "present")
+        ),
+        "is_masked": summary.present is not None,
+        "total_weight": summary.total_weight,
     }
     write_group(path, "summary", id=summary.id, settings=summary.settings(), **contents)
 
@@ -46,6 +58,8 @@ def load_outline(location: Location) -> Summary:
             | {
                 "factor": None,
                 "layout": layout,
+                "annotations": read_annotations(path, attributes.get("annotations", {})),
+                "present": read_array(path, "present") > 0 if attributes.get("is_masked") else None,
                 "feature_names": read_feature_names(path, layout) if attributes["feature_names"] else None,
                 "shards": tuple(map(Shard.from_json, settings["shards"])),
                 "shares": tuple(
@@ -62,7 +76,12 @@ def load_summary(location: Location) -> Summary:
     (path, attributes), summary = read_group(location, "summary"), load_outline(location)
     with reading(str(path)):
         if count := attributes["n_samples"]:
-            mean = Mean(count, read_array(path, "origin"), read_array(path, "offset"))
+            mean = Mean(
+                count,
+                attributes.get("total_weight", count),
+                read_array(path, "origin"),
+                read_array(path, "offset"),
+            )
             summary = replace(summary, factor=Factor(mean, np.asfortranarray(read_array(path, "r"))))
         if summary.id != attributes["id"]:
             raise InputError(f"{path} was changed after it was written. Restore it or summarize again.")

@@ -29,7 +29,7 @@ class Centring:
 
     def relaxed(self, moments: Moments, weights: Array) -> tuple["Centring", float]:
         """For float32: with small means, subtract nothing first. Also the factor by which rounding grows."""
-        means = moments.mean.count * np.sum(((self.origin + self.offset) * weights) ** 2)
+        means = moments.mean.weight * np.sum(((self.origin + self.offset) * weights) ** 2)
         spread = np.sum(moments.squares * weights**2)
         if not (self.heavy.any() and means < (MOST_GROWTH**2 - 1) * spread):
             return self, 1
@@ -40,9 +40,17 @@ class Centring:
 
 
 class CentredTile:
-    """X = tile − centring, as an operator on blocks with a vector in each column."""
+    """X = √weights · (tile − centring), as an operator on blocks with a vector in each column."""
 
-    def __init__(self, tile: Tile, centring: Centring, precision: np.dtype[Any], scratch: Scratch) -> None:
+    def __init__(
+        self,
+        tile: Tile,
+        centring: Centring,
+        precision: np.dtype[Any],
+        scratch: Scratch,
+        weights: Array | None,
+    ) -> None:
+        self._roots = None if weights is None else np.sqrt(weights[:, None]).astype(precision)
         rest = centring.origin + centring.offset
         self._heavy = np.flatnonzero(centring.heavy if is_sparse(tile) else ())
         if is_sparse(tile):
@@ -66,10 +74,11 @@ class CentredTile:
         product -= self._rest @ block
         if len(self._heavy):
             product += self._dense @ block[self._heavy]
-        return product
+        return product if self._roots is None else product * self._roots
 
     def transposed_times(self, block: Array) -> Array:
         """Xᵀ @ block."""
+        block = block if self._roots is None else block * self._roots
         sums = np.ones(len(block), block.dtype) @ block
         if not is_sparse(self._tile):
             product = block.T @ self._tile  # BLAS is faster with the long side last

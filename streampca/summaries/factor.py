@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.blocks import DOUBLE_ROUNDING, Array, copy_into, worst_cell
 from streampca.summaries.lapack import append_rows
-from streampca.summaries.mean import Mean
+from streampca.summaries.mean import Mean, total_weight
 from streampca.summaries.products import Multiplier, Products
 from streampca.summaries.scatter import ScatterSum
 
@@ -48,14 +48,14 @@ class FactorAccumulator:
         self._count = 0
         self._next_try = n_features
 
-    def add(self, first_row: int, tile: Array) -> None:
+    def add(self, first_row: int, tile: Array, weights: Array | None = None) -> None:
         self._count += len(tile)
         if self._count > self._next_try:
-            if self._try_cholesky(self._multiplier.in_double(first_row, tile)):
+            if self._try_cholesky(self._multiplier.in_double(first_row, tile, weights)):
                 return
             self._next_try = 4 * self._count
             self._factor, self._scatter = self.finish(), None
-        self._reflect(first_row, tile)
+        self._reflect(first_row, tile, weights)
 
     def finish(self) -> Factor | None:
         if not (scatter := self._scatter and self._scatter.value()):
@@ -69,7 +69,7 @@ class FactorAccumulator:
     def _try_cholesky(self, products: Products) -> bool:
         if (current := self._scatter) and current.mean:
             distance = (products.shift - current.mean.origin) - current.mean.offset
-            magnitude = current.magnitude + products.squares + products.count * distance**2
+            magnitude = current.magnitude + products.squares + products.weight * distance**2
             if (magnitude <= GROWTH * self._checked_magnitude).all():
                 current.include(products)
                 return True
@@ -96,12 +96,15 @@ class FactorAccumulator:
             copy.mean, copy.magnitude[:] = self._factor.mean, copy.matrix.diagonal()
         return copy
 
-    def _reflect(self, first_row: int, tile: Array) -> None:
-        shift, shifted = self._multiplier.shift(tile)
-        mean = Mean(len(tile), shift, np.ones(len(tile)) @ shifted / len(tile))
+    def _reflect(self, first_row: int, tile: Array, weights: Array | None) -> None:
+        shift, shifted = self._multiplier.shift(tile, weights)
+        total, each = total_weight(tile, weights), np.ones(len(tile)) if weights is None else weights
+        mean = Mean(len(tile), total, shift, each @ shifted / total)
         rows = self._multiplier.cross.take((self._n_features, len(tile) + 1), np.float64).T
         copy_into(rows[1:], shifted)
         rows[1:] -= mean.offset
+        if weights is not None:
+            rows[1:] *= np.sqrt(weights[:, None])
         if self._factor:
             upper = self._factor.upper
             mean, rows[0] = self._factor.mean.merge(mean)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from streampca.blocks import Array, Scratch, Tile
 from streampca.summaries.centring import CentredTile, Centring
 from streampca.summaries.moments import Columns, Moments, measure
 
-Weigh = Callable[[Moments], Array]  # gives what to multiply each feature by
+# Gives what to multiply features by, from their moments and their positions.
+Multipliers = Callable[[Moments, Any], Array]
 
 
 @dataclass(frozen=True)
@@ -23,28 +25,30 @@ class Images:
 class ImageAccumulator:
     """Multiplies in the precision of `block`, and sums tiles in float64.
 
-    With `weights` it takes column tiles. For rows, the caller weighs the block and its images.
+    With the features' `factors` it takes column tiles. For rows, the caller scales the block and its images.
     """
 
-    def __init__(self, block: Array, centring: Centring | None = None, weights: Array | None = None) -> None:
-        self._block, self._centring, self._weights = block, centring, weights
+    def __init__(self, block: Array, centring: Centring | None = None, factors: Array | None = None) -> None:
+        self._block, self._centring, self._factors = block, centring, factors
         self._scratch = Scratch()
         self._sum: Array | None = None
 
-    def add(self, place: int | Array, tile: Tile) -> None:
+    def add(self, place: int | Array, tile: Tile, weights: Array | None = None) -> None:
         assert self._centring is not None
-        if self._weights is None:
-            self.include(tile, self._centring)
+        if self._factors is None:
+            self.include(tile, self._centring, weights)
         else:
-            self.include(tile, self._centring.columns(np.asarray(place)), self._weights[place])
+            self.include(tile, self._centring.columns(np.asarray(place)), weights, self._factors[place])
 
-    def include(self, tile: Tile, centring: Centring, weights: Array | None = None) -> None:
-        centred = CentredTile(tile, centring, self._block.dtype, self._scratch)
-        if weights is None:
+    def include(
+        self, tile: Tile, centring: Centring, weights: Array | None, factors: Array | None = None
+    ) -> None:
+        centred = CentredTile(tile, centring, self._block.dtype, self._scratch, weights)
+        if factors is None:
             images = centred.transposed_times(centred.times(self._block))
         else:
             loadings = centred.transposed_times(self._block)
-            loadings *= weights[:, None] ** 2
+            loadings *= factors[:, None] ** 2
             images = centred.times(loadings)
         if self._sum is None:
             self._sum = images.astype(np.float64, copy=False)
@@ -56,18 +60,22 @@ class ImageAccumulator:
 
 
 class SquareAccumulator:
-    """The squared lengths of X @ block, or of Xᵀ @ block with `weights`: half the work of their images."""
+    """The squared lengths of X @ block, or of Xᵀ @ block with `factors`: half the work of their images."""
 
-    def __init__(self, block: Array, centring: Centring, weights: Array | None = None) -> None:
-        self._block, self._centring, self._weights = block, centring, weights
+    def __init__(self, block: Array, centring: Centring, factors: Array | None = None) -> None:
+        self._block, self._centring, self._factors = block, centring, factors
         self._scratch, self._sum = Scratch(), np.zeros(block.shape[1])
 
-    def add(self, place: Array, tile: Tile) -> None:
-        if self._weights is None:
-            product = CentredTile(tile, self._centring, self._block.dtype, self._scratch).times(self._block)
+    def add(self, place: Array, tile: Tile, weights: Array | None = None) -> None:
+        if self._factors is None:
+            product = CentredTile(tile, self._centring, self._block.dtype, self._scratch, weights).times(
+                self._block
+            )
         else:
-            centred = CentredTile(tile, self._centring.columns(place), self._block.dtype, self._scratch)
-            product = centred.transposed_times(self._block) * self._weights[place, None]
+            centred = CentredTile(
+                tile, self._centring.columns(place), self._block.dtype, self._scratch, weights
+            )
+            product = centred.transposed_times(self._block) * self._factors[place, None]
         self._sum += np.einsum("ij,ij->j", product, product)
 
     def finish(self) -> Images:
@@ -83,7 +91,7 @@ class RowSketch:
     mean_scores: Array  # mean @ block, or 0 without centring
 
     def merge(self, other: "RowSketch") -> "RowSketch":
-        own, theirs = self.moments.mean.count, other.moments.mean.count
+        own, theirs = self.moments.mean.weight, other.moments.mean.weight
         distance, share = other.mean_scores - self.mean_scores, theirs / (own + theirs)
         images = np.outer(other.moments.mean.value - self.moments.mean.value, own * share * distance)
         images += self.images
@@ -94,16 +102,23 @@ class RowSketch:
 class RowSketcher:
     """The first pass over rows. The mean isn't known yet, so a part is centred on its first tile's."""
 
-    def __init__(self, block: Array, center: bool, weigh: Weigh) -> None:
-        self._block, self._center, self._weigh, self._images = block, center, weigh, ImageAccumulator(block)
+    def __init__(self, block: Array, center: bool, multipliers: Multipliers) -> None:
+        self._block, self._center, self._multipliers, self._images = (
+            block,
+            center,
+            multipliers,
+            ImageAccumulator(block),
+        )
         self._moments: Moments | None = None
 
-    def add(self, first_row: int, tile: Tile) -> None:
-        moments = measure(first_row, tile)
+    def add(self, first_row: int, tile: Tile, weights: Array | None = None) -> None:
+        moments = measure(first_row, tile, weights)
         if self._moments is None:
-            self._centring, _ = Centring.of(moments, self._center).relaxed(moments, self._weigh(moments))
+            self._centring, _ = Centring.of(moments, self._center).relaxed(
+                moments, self._multipliers(moments, slice(None))
+            )
         self._moments = self._moments.merge(moments) if self._moments else moments
-        self._images.include(tile, self._centring)
+        self._images.include(tile, self._centring, weights)
 
     def finish(self) -> RowSketch | None:
         if not (self._moments and (images := self._images.finish())):
@@ -112,7 +127,7 @@ class RowSketcher:
             return RowSketch(self._moments, images.block, np.zeros(self._block.shape[1]))
         mean, block = self._moments.mean, self._block.astype(np.float64, copy=False)
         drift = (mean.origin - self._centring.origin) + (mean.offset - self._centring.offset)
-        images.block[...] -= np.outer(drift, mean.count * drift @ block)
+        images.block[...] -= np.outer(drift, mean.weight * drift @ block)
         return RowSketch(self._moments, images.block, mean.value @ block)
 
 
@@ -128,15 +143,17 @@ class ColumnSketch:
 class ColumnSketcher:
     """The first pass over columns, where each tile holds all that its features' moments need."""
 
-    def __init__(self, block: Array, center: bool, weigh: Weigh) -> None:
-        self._center, self._weigh, self._images = center, weigh, ImageAccumulator(block)
+    def __init__(self, block: Array, center: bool, multipliers: Multipliers) -> None:
+        self._center, self._multipliers, self._images = center, multipliers, ImageAccumulator(block)
         self._pieces: list[tuple[Array, Array]] = []
 
-    def add(self, features: Array, tile: Tile) -> None:
-        moments = measure(0, tile)
+    def add(self, features: Array, tile: Tile, weights: Array | None = None) -> None:
+        moments = measure(0, tile, weights)
         self._pieces.append((features, moments.as_rows()))
-        weights = self._weigh(moments)
-        self._images.include(tile, Centring.of(moments, self._center).relaxed(moments, weights)[0], weights)
+        factors = self._multipliers(moments, features)
+        self._images.include(
+            tile, Centring.of(moments, self._center).relaxed(moments, factors)[0], weights, factors
+        )
 
     def finish(self) -> ColumnSketch | None:
         images = self._images.finish()
@@ -150,8 +167,10 @@ class LoadingAccumulator:
         self._block, self._centring, self._scratch = block, centring, Scratch()
         self._pieces: list[tuple[Array, Array]] = []
 
-    def add(self, features: Array, tile: Tile) -> None:
-        centred = CentredTile(tile, self._centring.columns(features), self._block.dtype, self._scratch)
+    def add(self, features: Array, tile: Tile, weights: Array | None = None) -> None:
+        centred = CentredTile(
+            tile, self._centring.columns(features), self._block.dtype, self._scratch, weights
+        )
         self._pieces.append((features, centred.transposed_times(self._block).T))
 
     def finish(self) -> Columns:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import Array, Tile
 
 SAMPLE_ROWS = 32
 
@@ -18,6 +18,7 @@ class Mean:
     """
 
     count: int
+    weight: float  # of all the rows; their count, unless they have weights
     origin: Array
     offset: Array
 
@@ -27,10 +28,14 @@ class Mean:
 
     def merge(self, other: "Mean") -> tuple["Mean", Array]:
         """The joint mean, and the row whose outer product is the scatter between the two."""
-        count = self.count + other.count
+        count, weight = self.count + other.count, self.weight + other.weight
         distance = (other.origin - self.origin) + (other.offset - self.offset)
-        mean = Mean(count, self.origin, self.offset + distance * (other.count / count))
-        return mean, distance * math.sqrt(self.count * other.count / count)
+        mean = Mean(count, weight, self.origin, self.offset + distance * (other.weight / weight))
+        return mean, distance * math.sqrt(self.weight * other.weight / weight)
+
+
+def total_weight(tile: Tile, weights: Array | None) -> float:
+    return tile.shape[0] if weights is None else float(weights.sum())
 
 
 def sample_rows(tile: Array) -> tuple[Array, Array]:

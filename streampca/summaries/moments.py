@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.blocks import Array, Tile, is_sparse, with_entries, worst_cell
-from streampca.summaries.mean import Mean
+from streampca.summaries.mean import Mean, total_weight
 
 STRIP_CELLS = 2**16  # stays in cache between the steps
 # A feature is *heavy* where its squared mean is above this many variances: late centring would cost digits.
@@ -23,14 +23,14 @@ class Moments:
 
     @property
     def heavy(self) -> Array:
-        return self.mean.count * self.mean.value**2 > HEAVY_RATIO * self.squares
+        return self.mean.weight * self.mean.value**2 > HEAVY_RATIO * self.squares
 
     def as_rows(self) -> Array:
         return np.stack([self.mean.origin, self.mean.offset, self.squares])
 
     @classmethod
-    def from_rows(cls, count: int, rows: Array) -> "Moments":
-        return cls(Mean(count, rows[0], rows[1]), rows[2])
+    def from_rows(cls, count: int, weight: float, rows: Array) -> "Moments":
+        return cls(Mean(count, weight, rows[0], rows[1]), rows[2])
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,28 @@ class Columns:
         return out
 
 
-def measure(first_row: int, tile: Tile, centred: Array | None = None) -> Moments:
+def measure(
+    first_row: int, tile: Tile, weights: Array | None = None, centred: Array | None = None
+) -> Moments:
     """In float64. `centred` receives the centred, transposed values of a dense tile."""
-    moments = _of_sparse(tile) if is_sparse(tile) else _of_dense(tile, centred)
+    moments = _of_sparse(tile, weights) if is_sparse(tile) else _of_dense(tile, weights, centred)
     if not np.isfinite(moments.squares.sum()):
         raise worst_cell(first_row, tile)
     return moments
 
 
-def _of_dense(tile: Array, centred: Array | None = None) -> Moments:
-    count, n_features = tile.shape
+def _of_dense(tile: Array, weights: Array | None, centred: Array | None = None) -> Moments:
+    (count, n_features), total = tile.shape, total_weight(tile, weights)
     # Measured from a value of its own, a constant feature's mean is exact.
-    origin, offset, squares = tile[0].astype(np.float64), np.empty(n_features), np.empty(n_features)
-    width, shares = min(n_features, max(64, STRIP_CELLS // count)), np.full(count, 1 / count)
+    origin, offset, squares = (
+        tile[0 if weights is None else weights.argmax()].astype(np.float64),
+        np.empty(n_features),
+        np.empty(n_features),
+    )
+    width, shares = (
+        min(n_features, max(64, STRIP_CELLS // count)),
+        np.full(count, 1 / count) if weights is None else weights / total,
+    )
     buffer = np.empty(count * width)
     for start in range(0, n_features, width):
         strip = slice(start, start + width)
@@ -70,25 +79,27 @@ def _of_dense(tile: Array, centred: Array | None = None) -> Moments:
         shifted[...] = tile[:, strip]
         shifted -= origin[strip]
         offset[strip] = shares @ shifted
-        squares[strip] = np.einsum("ij,ij->j", shifted, shifted) - count * offset[strip] ** 2
+        weighted = shifted if weights is None else shifted * weights[:, None]
+        squares[strip] = np.einsum("ij,ij->j", weighted, shifted) - total * offset[strip] ** 2
         if centred is not None:
             shifted -= offset[strip]
             centred[strip] = shifted.T
-    return Moments(Mean(count, origin, offset), squares)
+    return Moments(Mean(count, total, origin, offset), squares)
 
 
-def _of_sparse(tile: Tile) -> Moments:
+def _of_sparse(tile: Tile, weights: Array | None) -> Moments:
     if not tile.has_canonical_format:  # repeated entries add up before they are squared
         tile = tile.copy()
         tile.sum_duplicates()
     count, values = tile.shape[0], tile.data.astype(np.float64)
-    mean = with_entries(tile, values).T @ np.ones(count) / count
+    total, each = total_weight(tile, weights), np.ones(count) if weights is None else weights
+    mean = with_entries(tile, values).T @ each / total
     values *= values
-    squares = with_entries(tile, values).T @ np.ones(count) - count * mean**2
-    moments = Moments(Mean(count, np.zeros_like(mean), mean), squares)
+    squares = with_entries(tile, values).T @ each - total * mean**2
+    moments = Moments(Mean(count, total, np.zeros_like(mean), mean), squares)
     # A heavy feature is mostly stored, so a dense copy of it takes little more.
     if len(heavy := np.flatnonzero(moments.heavy)):
         moments.mean.origin[heavy], mean[heavy], squares[heavy] = _of_dense(
-            tile[:, heavy].toarray()
+            tile[:, heavy].toarray(), weights
         ).as_rows()
     return moments

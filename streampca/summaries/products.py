@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.blocks import SINGLE_ROUNDING, Array, Scratch, float_type, subtract_row, worst_cell
-from streampca.summaries.mean import sample_rows
+from streampca.summaries.mean import SAMPLE_ROWS, sample_rows, total_weight
 
 # Sums over this many rows at a time stay within a rounding or two, even in float32.
 GROUP_ROWS = 16
@@ -22,6 +22,7 @@ class Products:
     """Sums over the rows of `tile - shift`."""
 
     count: int
+    weight: float
     shift: Array
     sums: Array
     squares: Array
@@ -37,17 +38,25 @@ class Multiplier:
         self.cross = Scratch()
         self._last_variance: Array | float = 0.0
 
-    def in_double(self, first_row: int, tile: Array) -> Products:
-        shift, shifted = self.shift(tile)
+    def in_double(self, first_row: int, tile: Array, weights: Array | None = None) -> Products:
+        shift, shifted = self.shift(tile, weights)
+        sums = (np.ones(len(tile)) if weights is None else weights) @ shifted
+        if weights is not None:
+            shifted *= np.sqrt(weights[:, None])
         cross = self._cross(shifted)
         squares = cross.diagonal().copy()
         if not np.isfinite(squares.sum()):
             raise worst_cell(first_row, tile)
-        return Products(len(tile), shift, np.ones(len(tile)) @ shifted, squares, cross)
+        return Products(len(tile), total_weight(tile, weights), shift, sums, squares, cross)
 
-    def shift(self, tile: Array) -> tuple[Array, Array]:
+    def shift(self, tile: Array, weights: Array | None) -> tuple[Array, Array]:
         """A point near the tile's mean, and the tile seen from there, in float64."""
-        shift, _ = sample_rows(tile)
+        if weights is None:
+            shift, _ = sample_rows(tile)
+        else:  # rows are drawn by weight
+            edges = np.cumsum(weights)
+            drawn = np.searchsorted(edges, (np.arange(SAMPLE_ROWS) + 0.5) * (edges[-1] / SAMPLE_ROWS))
+            shift, _ = sample_rows(tile[drawn])
         return shift, subtract_row(tile, shift, self.rows.take(tile.shape, np.float64))
 
     def in_single(self, first_row: int, tile: Array) -> Products:
@@ -77,7 +86,7 @@ class Multiplier:
         cross = self._cross(shifted)
         rounding = (cross.diagonal() - squares) ** 2 + (SINGLE_ROUNDING * squares) ** 2
         sums = group_sums.sum(axis=0, dtype=np.float64)
-        return Products(count, shift.astype(np.float64), sums, squares, cross, rounding)
+        return Products(count, count, shift.astype(np.float64), sums, squares, cross, rounding)
 
     def _dithered_shift(self, first_row: int, tile: Array) -> Array:
         """Repeated values and twin features round alike, so errors add up. A random shift parts them."""

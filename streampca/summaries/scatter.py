@@ -43,7 +43,7 @@ class ScatterSum:
         self._within: list[Array] = []
 
     def include(self, products: Products) -> None:
-        mean = Mean(products.count, products.shift, products.sums / products.count)
+        mean = Mean(products.count, products.weight, products.shift, products.sums / products.weight)
         self.mean, between = self.mean.merge(mean) if self.mean else (mean, np.zeros_like(mean.offset))
         diagonal = self.matrix.diagonal() + products.squares
         self.matrix += products.cross
@@ -51,7 +51,7 @@ class ScatterSum:
         self.magnitude += products.squares + between**2
         self.rounding += products.rounding
         self._between.append(between)
-        self._within.append(mean.offset * mean.count**0.5)
+        self._within.append(mean.offset * mean.weight**0.5)
         if len(self._between) == PENDING_TILES:
             self._centre()
 
@@ -83,8 +83,8 @@ class ScatterAccumulator:
         self._allowance = 0.0
         self._count = 0
 
-    def add(self, first_row: int, tile: Array) -> None:
-        if self._allow and not self._count:
+    def add(self, first_row: int, tile: Array, weights: Array | None = None) -> None:
+        if self._allow and not self._count and weights is None:
             self._allowance = self._allow(tile)
         self._count += len(tile)
         if self._allowance > USUAL_TILE_ERROR * len(tile) ** 0.5:
@@ -94,7 +94,7 @@ class ScatterAccumulator:
                 self._sum.include(products)
                 return
             self._allowance = 0
-        self._sum.include(self._multiplier.in_double(first_row, tile))
+        self._sum.include(self._multiplier.in_double(first_row, tile, weights))
 
     def finish(self) -> Scatter | None:
         return self._sum.value()

@@ -1,0 +1,195 @@
+"""The labels and attributes that describe an array's axes and values."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.coding import CODING_ATTRIBUTES
+from streampca.errors import InputError
+
+# Gives the values from `start` to `stop` along the first axis, in runs of any length.
+Pieces = Callable[[int, int], Iterator[Array]]
+Attributes = dict[str, Any]  # JSON values
+
+TEXT = np.dtype(object)
+PIECE_ROWS = 2**18
+# These describe how a file stores an array, or name arrays that don't travel with it.
+STORAGE_ATTRIBUTES = (
+    *CODING_ATTRIBUTES,
+    *("valid_range", "valid_min", "valid_max", "coordinates", "bounds", "climatology"),
+    *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "encoding-type"),
+    "encoding-version",
+)
+# Two grids are the same where they differ by no more than float32's rounding.
+GRID_ROUNDING = 2.0**-22
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate:
+    """Labels along some of an array's axes. They are read only when they are needed."""
+
+    name: str | None  # None for the index of an axis, which is named after its dimension
+    axes: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    pieces: Pieces
+    attributes: Attributes = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, name: str | None, axes: tuple[int, ...], values: Any, attributes: Attributes | None = None
+    ) -> "Coordinate":
+        """From values in memory."""
+        values = np.asarray(values)
+        return cls(
+            name, axes, values.shape, label_type(values.dtype), partial(sliced, values), attributes or {}
+        )
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == TEXT
+
+    def read(self, start: int = 0, stop: int | None = None) -> Array:
+        stop = (self.shape or (1,))[0] if stop is None else stop
+        pieces = [np.empty((0, *self.shape[1:]), self.dtype), *self.pieces(start, stop)]
+        return np.concatenate(pieces).reshape(self.shape and (-1, *self.shape[1:]))
+
+    def loaded(self) -> "Coordinate":
+        return replace(self, pieces=partial(sliced, self.read()))
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations:
+    """All that describes a data set apart from its samples, in memory."""
+
+    attributes: Attributes = field(default_factory=dict)
+    file_attributes: Attributes = field(default_factory=dict)
+    coordinates: tuple[Coordinate, ...] = ()  # along the feature axes, or along none
+    id_column: str | None = None
+
+    def contents(self) -> list[Any]:
+        """For a digest. It is empty where there are no annotations."""
+        arrays = [
+            (each.name, each.axes, each.attributes, each.read().tolist() if each.is_text else each.read())
+            for each in self.coordinates
+        ]
+        found = [self.attributes, self.file_attributes, arrays, self.id_column]
+        return found if any(found) else []
+
+
+class Queue:
+    """Hands out runs of rows, whatever the lengths of the pieces that they come in."""
+
+    def __init__(self, pieces: Iterable[Array]) -> None:
+        self._pieces = iter(pieces)
+        self._rest: Array = np.empty(0)
+
+    def take(self, count: int) -> Array:
+        taken = []
+        while count > len(self._rest):
+            taken += [self._rest] * bool(len(self._rest))
+            count -= len(self._rest)
+            if (piece := next(self._pieces, None)) is None:
+                raise EOFError("it has fewer rows than when it was opened")
+            self._rest = piece
+        last, self._rest = self._rest[:count], self._rest[count:]
+        return np.concatenate([*taken, last]) if taken else last
+
+    def is_empty(self) -> bool:
+        return not len(self._rest) and not any(map(len, self._pieces))
+
+
+def label_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Labels are numbers or text."""
+    return dtype.newbyteorder("=") if dtype.kind in "uif" else TEXT
+
+
+def sliced(values: Any, start: int, stop: int) -> Iterator[Array]:
+    """`Pieces` of anything that can be sliced. A scalar is one row, and a record its first field."""
+    for first in range(start, stop, PIECE_ROWS):
+        rows = slice(first, min(stop, first + PIECE_ROWS)) if values.shape else ()
+        piece = np.atleast_1d(values[rows])
+        piece = piece[piece.dtype.names[0]] if piece.dtype.names else piece
+        if (dtype := label_type(piece.dtype)) == TEXT:
+            yield np.array(list(map(as_text, piece.ravel().tolist())), TEXT).reshape(piece.shape)
+        else:
+            yield piece.astype(dtype, copy=False)
+
+
+def labels_as(dtype: np.dtype[Any], coordinate: Coordinate | None) -> Pieces:
+    """Without a coordinate they are blank: empty text, or NaN."""
+    return partial(_labels_as, dtype, coordinate.pieces if coordinate else None)
+
+
+def _labels_as(dtype: np.dtype[Any], pieces: Pieces | None, start: int, stop: int) -> Iterator[Array]:
+    if pieces is None:
+        return sliced(np.broadcast_to("" if dtype == TEXT else dtype.type(np.nan), stop), start, stop)
+    return (
+        piece if piece.dtype == dtype else (piece.astype(str) if dtype == TEXT else piece).astype(dtype)
+        for piece in pieces(start, stop)
+    )
+
+
+def as_text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def plain_attributes(attributes: Mapping[str, Any]) -> Attributes:
+    """Those that describe the values and that JSON can hold."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.item() if value.size == 1 else value.tolist()
+        if isinstance(value, list | tuple):
+            items = list(map(plain, value))
+            return None if None in items else items
+        if isinstance(value, bytes | str):
+            return as_text(value)
+        return (
+            value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
+        )
+
+    names = (name for name in attributes if name not in STORAGE_ATTRIBUTES)
+    return {
+        name: value
+        for name in names
+        if isinstance(name, str) and not name.startswith(("_", "streampca_"))
+        if (value := plain(attributes[name])) is not None
+    }
+
+
+def check_grid(
+    label: str,
+    coordinates: Iterable[tuple[str, Coordinate]],
+    other_label: str,
+    others: Mapping[str, Coordinate],
+) -> None:
+    """Features are matched by position, so refuse named coordinates that show them to be out of place."""
+    for name, coordinate in coordinates:
+        if not coordinate.shape or (other := others.get(name)) is None or other.shape != coordinate.shape:
+            continue
+        own, theirs = coordinate.read().ravel(), other.read().ravel()
+        if not (differs := _differs(own, theirs)).any():
+            continue
+        if coordinate.is_text == other.is_text and not _differs(np.sort(own), np.sort(theirs)).any():
+            raise InputError(
+                f"{label} has its {name} labels in another order than {other_label}. "
+                "Put both in the same order."
+            )
+        at = int(np.argmax(differs))
+        raise InputError(
+            f"{label} is on another grid than {other_label}: {name} {at} is {own[at]} in one and "
+            f"{theirs[at]} in the other. Regrid one of them, or check --sample-axis."
+        )
+
+
+def _differs(own: Array, theirs: Array) -> Array:
+    if TEXT in (own.dtype, theirs.dtype) or "f" not in (own.dtype.kind, theirs.dtype.kind):
+        return own != theirs
+    allowed = GRID_ROUNDING * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max()
+    return ~np.isclose(own, theirs, rtol=0, atol=allowed, equal_nan=True)

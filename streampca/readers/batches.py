@@ -1,0 +1,136 @@
+"""Tables that a library decodes as a stream of Arrow batches."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.coordinates import TEXT, Coordinate, Queue
+from streampca.errors import InputError, reading
+from streampca.readers.columns import Chosen
+from streampca.regions import Region, extent
+from streampca.stored import Read, StoredArray
+
+BATCH_VALUES = 2**19
+LEAST_BATCH_ROWS = 256  # for each column, a batch has a fixed cost
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BatchedArray(StoredArray):
+    columns: tuple[str, ...]  # as the library knows them
+    is_list: bool = False
+
+    is_sequential = True
+
+    @property
+    def batch_rows(self) -> int:
+        return max(1 if self.is_list else LEAST_BATCH_ROWS, BATCH_VALUES // max(1, self.shape[1]))
+
+    def batches(self, columns: tuple[str, ...], start: int) -> Generator[Any, None, None]:
+        """From row `start` to the end."""
+        raise NotImplementedError
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        place, queue = None, Queue(())
+
+        def read(region: Region) -> tuple[Array, int]:
+            nonlocal place, queue
+            rows, features = region
+            with reading(self.label):
+                if place != (rows.start, features):
+                    stream.close()
+                    queue = Queue(stream.enter_context(closing(self._blocks(rows.start, features))))
+                place, block = (rows.stop, features), queue.take(extent(region)[0])
+                if rows.stop == self.shape[0] and not queue.is_empty():
+                    raise ValueError("it has more rows than when it was opened")
+            return block, 0
+
+        with ExitStack() as stream:
+            yield read
+
+    def with_labels(
+        self, chosen: Chosen, id_type: np.dtype[Any], keys: dict[str, str] | None = None
+    ) -> "BatchedArray":
+        """`keys` gives the library's name for each column, where that differs."""
+        bare, array = replace(self, coordinates=()), self
+
+        def pieces(name: str, dtype: np.dtype[Any]) -> Any:
+            return partial(_read_column, bare, keys[name] if keys else name, dtype)
+
+        if name := chosen.id_column:
+            ids = Coordinate(name, (0,), self.shape[:1], id_type, pieces(name, id_type))
+            array = replace(array, coordinates=(*self.coordinates, ids))
+        if name := chosen.weights_column:
+            array = replace(array, sample_weights=pieces(name, np.dtype(np.float64)))
+        return array
+
+    def _blocks(self, row: int, features: slice) -> Generator[Array, None, None]:
+        with closing(self.batches(self.columns if self.is_list else self.columns[features], row)) as batches:
+            for batch in batches:
+                if self.is_list:
+                    yield self._from_lists(row, batch.column(0))[:, features]
+                else:
+                    yield as_matrix(batch, self.dtype)
+                row += len(batch)
+
+    def _from_lists(self, first_row: int, lists: Any) -> Array:
+        """A list that is null or empty is a row that is missing."""
+        import pyarrow as pa
+
+        width, values = self.shape[1], _as_vector(lists.flatten(), self.dtype)
+        if lists.null_count or pa.types.is_fixed_size_list(lists.type):
+            lengths = np.nan_to_num(_as_vector(lists.value_lengths(), np.dtype(np.float64)))
+        else:
+            lengths = np.diff(np.from_dlpack(lists.offsets))
+        if (is_full := lengths == width).all():
+            return values.reshape(-1, width)
+        if len(ragged := np.flatnonzero(~is_full & (lengths > 0))):
+            raise InputError(
+                f"{self.label}: row {first_row + ragged[0]} has {lengths[ragged[0]]:.0f} values, but the "
+                f"first has {width}. All lists must have one length."
+            )
+        block = np.full((len(lists), width), np.nan, self.dtype)
+        block[is_full] = values.reshape(-1, width)
+        return block
+
+
+def as_matrix(batch: Any, dtype: np.dtype[Any]) -> Array:
+    """With NaN for null."""
+    import pyarrow as pa
+
+    wanted = pa.from_numpy_dtype(dtype)
+    if any(kind != wanted for kind in batch.schema.types):
+        batch = batch.cast(pa.schema([(name, wanted) for name in batch.schema.names]), safe=False)
+    return batch.to_tensor(null_to_nan=dtype.kind == "f", row_major=False).to_numpy()
+
+
+def _as_vector(values: Any, dtype: np.dtype[Any]) -> Array:
+    import pyarrow as pa
+
+    if not values.null_count and values.type == pa.from_numpy_dtype(dtype):
+        return np.from_dlpack(values)  # to_numpy would import pandas
+    return as_matrix(pa.RecordBatch.from_arrays([values], ["values"]), dtype)[:, 0]
+
+
+def _read_column(
+    array: BatchedArray, column: str, dtype: np.dtype[Any], start: int, stop: int
+) -> Iterator[Array]:
+    with reading(array.label), closing(array.batches((column,), start)) as batches:
+        for batch in batches:
+            if start >= stop:
+                return
+            values = batch.column(0)[: stop - start]
+            if dtype == TEXT:
+                yield np.array([_as_label(each) for each in values.to_pylist()], TEXT)
+            else:
+                yield _as_vector(values, dtype)
+            start += len(values)
+
+
+def _as_label(value: Any) -> str:
+    return "" if value is None else value.hex() if isinstance(value, bytes) else str(value)

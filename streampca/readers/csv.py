@@ -1,0 +1,237 @@
+"""CSV and TSV files, gzipped too, through DuckDB."""
+
+import glob
+import gzip
+import io
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from streampca.coordinates import TEXT
+from streampca.errors import InputError, import_extra
+from streampca.files import Place
+from streampca.readers.batches import BatchedArray
+from streampca.readers.columns import choose_columns
+from streampca.readers.csv_head import DELIMITERS, MISSING_WORDS, Head, best_delimiter, split_rows
+from streampca.readers.wanted import Wanted
+from streampca.stored import StoredArray
+from streampca.units import KIB, MIB
+
+duckdb, _ = (import_extra(name, "csv", "CSV files") for name in ("duckdb", "pyarrow"))
+
+GZIP_SIGNATURE = b"\x1f\x8b"
+HEAD_LINES, HEAD_CHARACTERS = (64, 2000), 256 * KIB
+LONGEST_LINE = 2 * MIB
+BUFFER_BYTES = 8 * MIB
+VECTOR_ROWS = 2048  # DuckDB's unit of work
+MOST_THREADS = 4
+
+
+@dataclass(frozen=True)
+class CsvFile:
+    place: Place
+    is_gzip: bool
+
+    @contextmanager
+    def bytes(self) -> Iterator[IO[bytes]]:
+        with self.place.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if self.is_gzip else file  # type: ignore[misc]
+
+    @contextmanager
+    def connect(self, threads: int = 1) -> Iterator[tuple[Any, str]]:
+        """A connection, and the arguments that name this file in its functions."""
+        settings = {"threads": threads, "temp_directory": "", "autoinstall_known_extensions": False}
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            if isinstance(self.place, Path):
+                name = glob.escape(str(self.place))
+            else:
+                from streampca.readers.one_file import OneFile
+
+                connection.register_filesystem(OneFile(self.place))
+                name = f"{OneFile.protocol}://file"
+            yield connection, f"{_literal(name)}, compression = '{'gzip' if self.is_gzip else 'none'}'"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CsvArray(BatchedArray):
+    file: CsvFile
+    settings: dict[str, Any]  # of read_csv, whose columns are c0, c1, …
+    titles: tuple[str, ...]  # of all the columns
+    threads: int
+
+    library_bytes = 112 * MIB
+
+    def reader_bytes(self, is_staging: bool) -> int:
+        vector = 8 * VECTOR_ROWS * len(self.titles)
+        return self.threads * (4 * BUFFER_BYTES + 3 * vector) + 32 * self.batch_rows * self.shape[1]
+
+    def part_start(self, axis: int, row: int) -> int:
+        return 0
+
+    def batches(self, columns: tuple[str, ...], start: int) -> Generator[Any, None, None]:
+        with self._query(", ".join(columns), f" OFFSET {start}" * bool(start)) as result:
+            yield from result.to_arrow_reader(self.batch_rows)
+
+    def count_rows(self) -> int:
+        with self._query("count(*)") as result:
+            return result.fetchall()[0][0]
+
+    @contextmanager
+    def _query(self, selected: str, rest: str = "") -> Iterator[Any]:
+        settings = ", ".join(f"{name} = {_literal(value)}" for name, value in self.settings.items())
+        with self.file.connect(self.threads) as (connection, file):
+            try:
+                yield connection.sql(f"SELECT {selected} FROM read_csv({file}, {settings}){rest}")
+            except (duckdb.Error, OSError) as error:  # Arrow wraps those that arise midway
+                raise self._explain(str(error)) from None
+
+    def _explain(self, message: str) -> InputError:
+        line = re.search(r"Error on Line: (\d+)", message)
+        place = f"{self.label}: line {line[1]}" if line else self.label
+        if cell := re.search(r'column "c(\d+)"\. Could not convert string "(.*)" to', message):
+            title = self.titles[int(cell[1])]
+            return InputError(
+                f"{place}, column {title!r} holds {cell[2][:40]!r}, which is not a number. Correct it, "
+                "empty the cell and pass --missing, or leave the column out with --exclude."
+            )
+        if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+            amount = counts[2] if int(counts[2]) < int(counts[1]) else "more"
+            return InputError(
+                f"{place} has {amount} cells, but the table has {counts[1]} columns. "
+                "Correct or remove that line."
+            )
+        if "unicode" in message.lower():
+            return _not_text(place)
+        cause = [each for each in message.splitlines() if not each.startswith("Original Line")][bool(line)]
+        return InputError(f"{place} can't be read as CSV: {cause[:200].rstrip('.')}.")
+
+
+def open_array(path: Place, wanted: Wanted) -> StoredArray:
+    with path.open("rb") as stream:
+        file = CsvFile(path.absolute(), stream.read(2) == GZIP_SIGNATURE)
+    label, lines = str(path), _first_lines(file)
+    dialect = _sniff(file)
+    dialect["delim"] = best_delimiter(lines, *dialect.values())
+    head = Head.of(label, split_rows(lines, *dialect.values()), wanted.header, wanted.decimal)
+    if head is None:
+        return StoredArray(label=label, shape=(0, 0), dtype=np.dtype(np.float64), paths=(file.place,))
+    titles = [name or str(at) for at, name in enumerate(head.names or [""] * len(head.kinds))]
+    titles[0] = "index" if head.kinds[0] == "index" and "index" not in titles else titles[0]
+    chosen = choose_columns(label, list(zip(titles, head.kinds, strict=True)), wanted)
+    keys, numbers = (
+        {title: f"c{at}" for at, title in enumerate(titles)},
+        {*chosen.features, chosen.weights_column},
+    )
+    types = [
+        "VARCHAR" if title not in numbers else "BOOLEAN" if flag else "DOUBLE"
+        for title, flag in zip(titles, head.flags, strict=True)
+    ]
+    rows, stubs = _scan(file, head, dialect["delim"], dialect["quote"])
+    settings = {
+        **dialect,
+        "auto_detect": False,
+        "hive_partitioning": False,
+        "header": False,
+        "skip": head.skipped,
+        "columns": {f"c{at}": kind for at, kind in enumerate(types)},
+        "nullstr": [*MISSING_WORDS, *stubs, *([" "] if dialect["delim"] != " " else [])],
+        "decimal_separator": head.decimal,
+        "buffer_size": BUFFER_BYTES,
+        "max_line_size": LONGEST_LINE,
+        **({"thousands": ","} if head.has_groups and wanted.decimal else {}),
+        **({"null_padding": True, "parallel": False} if stubs else {}),
+    }
+    array = CsvArray(
+        **chosen.fields(label, is_named=head.names is not None),
+        shape=(0, len(chosen.features)),
+        dtype=np.dtype(np.float64),
+        paths=(file.place,),
+        file=file,
+        columns=tuple(keys[name] for name in chosen.features),
+        settings=settings,
+        titles=tuple(titles),
+        threads=min(wanted.threads, MOST_THREADS),
+    )
+    shape = (array.count_rows() if rows is None else rows, array.shape[1])
+    return replace(array, shape=shape, chunks=(array.batch_rows, shape[1])).with_labels(chosen, TEXT, keys)
+
+
+def _first_lines(file: CsvFile) -> list[str]:
+    lines: list[str] = []
+    with file.bytes() as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
+        try:
+            size = 0
+            while len(lines) < HEAD_LINES[size < HEAD_CHARACTERS] and (line := text.readline(LONGEST_LINE)):
+                if len(line) == LONGEST_LINE:
+                    raise InputError(
+                        f"{file.place} has a line of over 2 MiB. Store such wide data as Parquet."
+                    )
+                lines.append(line)
+                size += len(line)
+        except UnicodeDecodeError:
+            raise _not_text(str(file.place)) from None
+    return lines
+
+
+def _not_text(place: str) -> InputError:
+    return InputError(f"{place} is not UTF-8 text. Save it as CSV UTF-8.")
+
+
+def _sniff(file: CsvFile) -> dict[str, str]:
+    """Quotes that the first lines don't use may still come later."""
+    delimiter, escape = ",", ""
+    with file.connect() as (connection, name):
+        options = "header = false, all_varchar = true, null_padding = true, sample_size = 1, parallel = false"
+        with suppress(duckdb.Error):  # reading it will name the line
+            delimiter, escape = connection.sql(
+                f"SELECT Delimiter, Escape FROM sniff_csv({name}, {options})"
+            ).fetchall()[0]
+    return {
+        "delim": delimiter if delimiter in DELIMITERS else ",",
+        "quote": '"',
+        "escape": "\\" if escape == "\\" else '"',
+    }
+
+
+def _scan(file: CsvFile, head: Head, delimiter: str, quote: str) -> tuple[int | None, list[str]]:
+    """The number of rows, unless it takes a parser to tell, and the cells of short lines that hold nothing.
+
+    Counting line ends takes a tenth of the time that DuckDB's count does.
+    """
+    blank, width = f" \t\r{delimiter}".encode(), len(head.kinds)
+    is_blank = np.isin(np.arange(256), list(blank + b"\n"))
+    rows, is_plain, stubs = 0, width > 1, set[str]()
+    with file.bytes() as stream:
+        for _ in range(head.skipped):
+            line = stream.readline(LONGEST_LINE)
+            is_plain &= not line.count(quote.encode()) % 2 and b"\r" not in line.removesuffix(b"\r\n")
+        while block := stream.read(MIB) + stream.readline(LONGEST_LINE):
+            block += b"" if block.endswith(b"\n") else b"\n"
+            values = np.frombuffer(block, np.uint8)
+            ends = np.flatnonzero(values == ord("\n"))
+            starts = np.concatenate([[0], ends[:-1] + 1])
+            is_plain &= quote.encode() not in block and block.find(b"\r", 0, max(0, ends[0] - 1)) < 0
+            rows += len(ends)
+            suspects = is_blank[values[starts]] & is_blank[values[ends - 1]]
+            for start, end in zip(starts[suspects].tolist(), ends[suspects].tolist(), strict=True):
+                line = block[start:end].removesuffix(b"\r")
+                rows -= not line
+                if line and not line.strip(blank) and len(cells := line.decode().split(delimiter)) < width:
+                    stubs.update(cells)
+    return rows if is_plain and not stubs else None, sorted(islice(stubs, 100))
+
+
+def _literal(value: Any) -> str:
+    """As SQL. Text from a file or a user stays text."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)

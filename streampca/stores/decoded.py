@@ -1,0 +1,36 @@
+"""Restored data as a Zarr group: one array with its coordinates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streampca.coordinates import Annotations, Coordinate
+from streampca.layout import Layout
+from streampca.readers.trees import is_other_matrix
+from streampca.stores.arrays import Target
+from streampca.stores.groups import is_node_name, write_group
+from streampca.stores.labels import linking, list_entries, write_labels
+
+
+def array_name(layout: Layout) -> str:
+    """The input's name, where Zarr allows it as one node's name and xarray as a variable's."""
+    name = (layout.name or "").rpartition("/")[2] if is_other_matrix(layout.name) else layout.name or ""
+    return name if is_node_name(name) and name not in layout.dimension_names() else "data"
+
+
+def finish_decoded(
+    target: Target, layout: Layout, annotations: Annotations, others: Sequence[Coordinate], **facts: Any
+) -> None:
+    """Once all of `target`'s chunks are written. `others` are the coordinates that `annotations` lacks."""
+    store, coordinates = target.path.parent, [*others, *annotations.coordinates]
+    entries = list_entries(layout, coordinates, [target.path.name])
+    for entry, coordinate in zip(entries, coordinates, strict=True):
+        write_labels(store, layout, entry, coordinate)
+    target.finish(annotations.attributes | linking(entries, target.dimensions))
+    contents: dict[str, Any] = {
+        "array": target.path.name,
+        "shape": layout.shape(target.n_rows),
+        "sample_axis": layout.sample_axis,
+        "labels": entries,
+        "file_attributes": annotations.file_attributes,
+    }
+    write_group(store, "decoded", **contents | facts)

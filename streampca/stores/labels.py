@@ -1,0 +1,154 @@
+"""Coordinates as arrays of a store, in the form that xarray knows."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from streampca import files
+from streampca.blocks import Array
+from streampca.coordinates import TEXT, Annotations, Attributes, Coordinate, Queue
+from streampca.errors import InputError, reading
+from streampca.files import Place
+from streampca.layout import Layout
+from streampca.stores.arrays import LEAST_GROWING_SHARE, checksum, write_metadata
+from streampca.stores.groups import is_node_name, read_document
+
+CHUNK_LABELS = 2**16
+
+# What a group records of a coordinate: its array, its own name (None for an index), and its axes.
+Entry = dict[str, Any]
+
+
+def list_entries(layout: Layout, coordinates: Iterable[Coordinate], taken: Collection[str]) -> list[Entry]:
+    """`taken` are the names of the group's other members."""
+    dimensions, entries = layout.dimension_names(), list[Entry]()
+    for each in coordinates:
+        own = dimensions[each.axes[0]] if each.name is None else each.name
+        array = own if is_node_name(own) and " " not in own else "label"
+        used = {*taken, *(entry["array"] for entry in entries), *(dimensions if each.name else ())}
+        while array in used:
+            array += "_"
+        entries.append({"array": array, "name": each.name, "axes": list(each.axes)})
+    return entries
+
+
+def linking(entries: Iterable[Entry], dimensions: tuple[str, ...]) -> Attributes:
+    """The attribute that makes xarray take these arrays for a variable's coordinates."""
+    names = [entry["array"] for entry in entries if entry["array"] not in dimensions]
+    return {"coordinates": " ".join(names)} if names else {}
+
+
+def write_labels(
+    group: Place, layout: Layout, entry: Entry, coordinate: Coordinate, may_grow: bool = False
+) -> None:
+    path, count = group / entry["array"], (coordinate.shape or (1,))[0]
+    most = max(1, CHUNK_LABELS // math.prod(coordinate.shape[1:]))
+    step = max(min(count, most), int(may_grow * LEAST_GROWING_SHARE * most))
+    values = Queue(coordinate.pieces(0, count))
+    for start in range(0, count, step):
+        place = _chunk_place(path, start // step, len(coordinate.shape))
+        files.make_folder(place.parent, parents=True)
+        files.put(place, *_encode(values.take(min(step, count - start)), coordinate.dtype, step))
+    dimensions = tuple(layout.dimension_names()[axis] for axis in coordinate.axes)
+    chunks = coordinate.shape and (step, *coordinate.shape[1:])
+    kind = "string" if coordinate.is_text else coordinate.dtype.name
+    write_metadata(path, coordinate.shape, chunks, kind, dimensions, coordinate.attributes)
+
+
+def append_labels(group: Place, entry: Entry, old_count: int, count: int, pieces: Iterator[Array]) -> None:
+    """They show once the array is resized."""
+    path, old = group / entry["array"], open_labels(group, entry)
+    step = _chunk_length(read_document(path))
+    first = old_count - old_count % step
+    values = Queue(chain([old.read(first, old_count)], pieces))
+    for start in range(first, old_count + count, step):
+        chunk = values.take(min(step, old_count + count - start))
+        files.commit(_chunk_place(path, start // step, 1), *_encode(chunk, old.dtype, step))
+
+
+def resize_labels(group: Place, entry: Entry, count: int) -> None:
+    document = read_document(path := group / entry["array"])
+    kind, dimensions = document["data_type"], tuple(document["dimension_names"])
+    write_metadata(path, (count,), (_chunk_length(document),), kind, dimensions, document["attributes"], True)
+
+
+def open_labels(group: Place, entry: Entry) -> Coordinate:
+    with reading(str(path := group / entry["array"])):
+        document = read_document(path)
+    shape = tuple(document["shape"])
+    dtype = TEXT if document["data_type"] == "string" else np.dtype(document["data_type"])
+    pieces = partial(_read_chunks, path, shape, dtype, _chunk_length(document))
+    return Coordinate(entry["name"], tuple(entry["axes"]), shape, dtype, pieces, document["attributes"])
+
+
+def write_annotations(
+    group: Place, layout: Layout, annotations: Annotations, taken: Collection[str]
+) -> Attributes:
+    """Gives what the group must record."""
+    entries = list_entries(layout, annotations.coordinates, taken)
+    for entry, coordinate in zip(entries, annotations.coordinates, strict=True):
+        write_labels(group, layout, entry, coordinate)
+    return {name: value for name, value in (vars(annotations) | {"coordinates": entries}).items() if value}
+
+
+def read_annotations(group: Place, record: Attributes) -> Annotations:
+    coordinates = (open_labels(group, entry).loaded() for entry in record.get("coordinates", ()))
+    return replace(Annotations(**record), coordinates=tuple(coordinates))
+
+
+def names_entry(layout: Layout) -> Entry:
+    """Of a table's features."""
+    axis = 1 - layout.sample_axis
+    return {"array": layout.dimension_names()[axis], "name": None, "axes": [axis]}
+
+
+def write_feature_names(group: Place, layout: Layout, names: tuple[str, ...] | None) -> None:
+    if names is not None:
+        entry = names_entry(layout)
+        write_labels(group, layout, entry, Coordinate.of(None, tuple(entry["axes"]), np.array(names, TEXT)))
+
+
+def read_feature_names(group: Place, layout: Layout) -> tuple[str, ...]:
+    return tuple(open_labels(group, names_entry(layout)).read())
+
+
+def _chunk_length(document: dict[str, Any]) -> int:
+    return (document["chunk_grid"]["configuration"]["chunk_shape"] or [1])[0]
+
+
+def _chunk_place(path: Place, chunk: int, rank: int) -> Place:
+    return path / "/".join(["c", str(chunk), *"0" * rank][: rank + 1])
+
+
+def _encode(values: Array, dtype: np.dtype[Any], length: int) -> tuple[bytes, bytes]:
+    padded = np.full((length, *values.shape[1:]), "" if dtype == TEXT else 0, dtype.newbyteorder("<"))
+    padded[: len(values)] = values
+    if dtype == TEXT:
+        from numcodecs import VLenUTF8
+
+        data = bytes(VLenUTF8().encode(padded))
+    else:
+        data = padded.tobytes()
+    return data, checksum(data)
+
+
+def _read_chunks(
+    path: Place, shape: tuple[int, ...], dtype: np.dtype[Any], step: int, start: int, stop: int
+) -> Iterator[Array]:
+    for chunk in range(start // step, -(-stop // step) if stop > start else 0):
+        with reading(f"{path}: chunk c/{chunk}"):
+            data = _chunk_place(path, chunk, len(shape)).read_bytes()
+        if checksum(data[:-4]) != data[-4:]:
+            raise InputError(f"{path}: chunk c/{chunk} is damaged. Restore the store or write it again.")
+        if dtype == TEXT:
+            from numcodecs import VLenUTF8
+
+            values = VLenUTF8().decode(data[:-4])
+        else:
+            values = np.frombuffer(data[:-4], dtype.newbyteorder("<")).reshape(step, *shape[1:])
+        yield values[max(0, start - chunk * step) : stop - chunk * step]

@@ -1,0 +1,192 @@
+"""From what users pass as weights to one for each feature, or for each sample."""
+
+import glob
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import Array, is_instance
+from streampca.coordinates import PIECE_ROWS, Annotations, Coordinate, Pieces, check_grid
+from streampca.errors import InputError, reading
+from streampca.files import Place, locate
+from streampca.layout import Layout, match_names
+from streampca.packing import digest
+from streampca.readers import list_inputs, open_inputs
+from streampca.readers.wanted import Wanted
+from streampca.regions import narrowed, whole, without_item
+from streampca.source import Source, chained
+from streampca.stacking import check_numbers
+from streampca.stored import StoredArray
+
+LATITUDE_NAMES = ("lat", "latitude", "nav_lat", "xlat")
+
+
+def feature_weights(
+    weights: Any, layout: Layout, names: tuple[str, ...] | None, annotations: Annotations
+) -> Array | None:
+    """Flat. `weights` is "coslat", a path or an array, which may be matched by its dimensions or names."""
+    if weights is None:
+        return None
+    if isinstance(weights, str) and weights.lower() == "coslat":
+        return _cos_latitude(layout, annotations).reshape(-1)
+    if names and (isinstance(weights, dict) or is_instance(weights, "pandas", "Series")):
+        order = match_names("--weights", tuple(map(str, weights.keys())), names, "the input")
+        values = np.array([value for _, value in weights.items()])
+        weights = values if order is None else values[order]
+    array, *others = _open(weights, "--weights")
+    if others:
+        raise InputError(f"--weights must be one array, but {weights} matches {1 + len(others)}.")
+    values, own = _read(array, 0, array.shape[0]), array.dimensions or ()
+    dimensions = layout.dimension_names()
+    features = without_item(dimensions, layout.sample_axis)
+    if (
+        own
+        and set(own) <= set(features)
+        and values.shape == tuple(layout.shape(0)[dimensions.index(each)] for each in own)
+    ):
+        grid = [(each.name or own[each.axes[0]], each) for each in array.coordinates]
+        known = layout.name_all(annotations.coordinates)
+        if names:
+            known[features[0]] = Coordinate.of(None, (1,), names)
+        check_grid("--weights", grid, "the input", known)
+        values = _spread(values, tuple(map(dimensions.index, own)), layout)
+    elif values.ndim == len(features) and all(
+        size in (1, full) for size, full in zip(values.shape, layout.feature_shape, strict=True)
+    ):
+        values = np.broadcast_to(values, layout.feature_shape)
+    elif values.size != layout.n_features or values.size not in values.shape:
+        raise InputError(
+            f"--weights has shape {values.shape}, but the features have {layout.feature_shape}. "
+            "Give it that shape, with 1 for each axis that it is constant along."
+        )
+    values = values.reshape(-1).copy()
+    if (values < 0).any() or np.isinf(values).any() or not (values > 0).any():
+        raise InputError("--weights must be finite and 0 or more, and not all 0.")
+    return values
+
+
+def weights_name(weights: Any) -> str | None:
+    """`weights`, if it names a column or variable of each input and not a file."""
+    if not isinstance(weights, str) or glob.has_magic(weights):
+        return None
+    with reading(str(path := locate(weights))):
+        return None if path.exists() else weights
+
+
+def with_sample_weights(source: Source, weights: Any) -> tuple[Source, Any]:
+    """With what tells these weights from others, for a job's key. `source` must have all its arrays' rows."""
+    if weights is None:
+        return source, None
+    if name := weights_name(weights):
+        if bare := next((array for array in source.arrays if not array.sample_weights), None):
+            raise InputError(f"--sample-weights {name} is neither a file nor a column of {bare.label}.")
+        own, key, paths = [array.sample_weights for array in source.arrays], name, []
+    else:
+        arrays = _open(weights, "--sample-weights")
+        count = sum(array.shape[0] for array in arrays)
+        if count != source.n_samples or any(array.shape[1:] not in ((), (1,)) for array in arrays):
+            raise InputError(
+                f"--sample-weights has shape {(count, *arrays[0].shape[1:])}, but the inputs have "
+                f"{source.n_samples} samples. Give one weight for each."
+            )
+        joined = partial(
+            chained, tuple((partial(_read_pieces, array), range(array.shape[0])) for array in arrays)
+        )
+        own = [partial(chained, ((joined, range(start, count)),)) for start in source.starts[:-1]]
+        key, paths = (
+            "".join(map(digest, joined(0, count))),
+            [path for array in arrays for path in array.paths],
+        )
+    checked = [
+        replace(array, sample_weights=partial(_checked, array.label, pieces))
+        for array, pieces in zip(source.arrays, own, strict=True)
+        if pieces
+    ]
+    return replace(source, arrays=tuple(checked), other_paths=tuple(paths)), key
+
+
+def paths_of(weights: Any) -> list[Place]:
+    """The files that --weights names, which no output may replace."""
+    is_path = isinstance(weights, os.PathLike) or (isinstance(weights, str) and weights.lower() != "coslat")
+    return [path.absolute() for path in list_inputs(weights)] if is_path else []
+
+
+def _open(weights: Any, option: str) -> list[StoredArray]:
+    arrays = open_inputs(list_inputs(weights), Wanted(is_quiet=True))
+    for array in arrays:
+        check_numbers(option, array.dtype)
+        if not array.shape:
+            raise InputError(f"{option} is one number, but must be an array.")
+    return arrays
+
+
+def _read(array: StoredArray, start: int, stop: int) -> Array:
+    return np.concatenate(list(_read_blocks(array, start, stop)))
+
+
+def _read_blocks(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
+    with array.computed().open() as read:
+        for first in range(start, stop, PIECE_ROWS):
+            values, _ = read(narrowed(whole(array.shape), 0, first, min(stop, first + PIECE_ROWS)))
+            yield (array.coding.decode(values) if array.coding else values).astype(np.float64)
+
+
+def _read_pieces(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
+    return (block.reshape(-1) for block in _read_blocks(array, start, stop))
+
+
+def _checked(label: str, pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
+    for piece in pieces(start, stop):
+        piece = piece.astype(np.float64, copy=False)
+        if len(bad := np.flatnonzero(~(np.isfinite(piece) & (piece >= 0)))):
+            raise InputError(
+                f"{label}: row {start + bad[0]} has the weight {piece[bad[0]]:g}. "
+                "--sample-weights must be finite and 0 or more."
+            )
+        yield piece
+        start += len(piece)
+
+
+def _spread(values: Array, axes: tuple[int, ...], layout: Layout) -> Array:
+    """From some of the data's axes to all its features."""
+    shape = layout.shape(1)
+    ordered = values.transpose(np.argsort(axes)).reshape(
+        [size if at in axes else 1 for at, size in enumerate(shape)]
+    )
+    return np.broadcast_to(ordered, shape).reshape(layout.feature_shape)
+
+
+def _cos_latitude(layout: Layout, annotations: Annotations) -> Array:
+    def rank(name: str, coordinate: Coordinate) -> int:
+        """On a rotated grid, the cells' areas follow its own latitude."""
+        standard, units = (
+            str(coordinate.attributes.get(key, "")).lower() for key in ("standard_name", "units")
+        )
+        is_latitude = (
+            standard == "latitude" or name.lower() in LATITUDE_NAMES or units.endswith(("_north", "_n"))
+        )
+        return (
+            0
+            if coordinate.is_text or not coordinate.axes
+            else 2
+            if standard == "grid_latitude"
+            else is_latitude
+        )
+
+    found = max(layout.name_all(annotations.coordinates).items(), key=lambda item: rank(*item), default=None)
+    if not found or not rank(*found):
+        raise InputError(
+            "--weights coslat needs a latitude among the features' coordinates, and there is none. "
+            "Check --sample-axis, or pass the weights as an array."
+        )
+    name, coordinate = found
+    degrees = coordinate.read().astype(np.float64)
+    if str(coordinate.attributes.get("units")).lower().startswith("rad"):
+        degrees = np.degrees(degrees)
+    if (np.abs(degrees) > 90.001).any():
+        raise InputError(f"--weights coslat needs degrees of latitude, but {name} goes beyond ±90.")
+    return _spread(np.where(np.abs(degrees) >= 90, 0, np.cos(np.radians(degrees))), coordinate.axes, layout)
