@@ -150,9 +150,8 @@ def as_frame(data):
 def write_parquet(folder, data, name="data.parquet", lists=None, row_group_size=37, **options):
     if lists:
         values = data.astype(data.dtype.str[1:])
-        table = pa.table(
-            {"v": pa.array(list(values), lists(pa.from_numpy_dtype(values.dtype), data.shape[1]))}
-        )
+        rows = pa.FixedSizeListArray.from_arrays(values.ravel(), data.shape[1])
+        table = pa.table({"v": rows.cast(lists(rows.type.value_type, data.shape[1]))})
     else:
         table = pa.Table.from_pandas(as_frame(data).assign(note="text"))
     pq.write_table(table, folder / name, row_group_size=row_group_size, **options)

@@ -41,7 +41,18 @@ def cluster(s3_environment):
 
 
 @pytest.mark.parametrize(
-    "form", ["hdf5 lz4", "h5py, open for reading", "zarr 3 sharded zip", "npz compressed", "numpy", "dask"]
+    "form",
+    [
+        "hdf5 lz4",
+        "h5py, open for reading",
+        "zarr 3 sharded zip",
+        "npz compressed",
+        "numpy",
+        "dask",
+        "netcdf 3",
+        "parquet in one row group",
+        "csv",
+    ],
 )
 def test_an_active_client_runs_every_pass(cluster, form, tmp_path):
     source = INPUTS[form](tmp_path, DATA)

@@ -4,8 +4,10 @@ import json
 import re
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
@@ -15,9 +17,12 @@ from support import (
     correlated,
     dense_svd,
     read,
+    write_csv,
     write_hdf5,
+    write_netcdf,
     write_npy,
     write_npz,
+    write_parquet,
     write_zarr,
 )
 
@@ -109,3 +114,19 @@ def assert_quotes_hold(tmp_path, *arguments):
     assert peak("fit", *arguments, "-o", tmp_path / "a.zarr", "--memory", f"{amount}MB") < int(amount) * 1e6
     projected = json.loads(command("plan", *arguments, "--json").stdout)["memory"]
     assert peak("fit", *arguments, "-o", tmp_path / "b.zarr") < projected
+
+
+@pytest.mark.parametrize(
+    ("write", "shape"),
+    [
+        (partial(write_parquet, row_group_size=None), (1_000_000, 64)),
+        (partial(write_parquet, row_group_size=None, lists=pa.list_), (200_000, 400)),
+        (write_csv, (6000, 500)),
+        (partial(write_netcdf, form="NETCDF3_CLASSIC", fill_value=0), (300, 200_000)),
+    ],
+    ids=["parquet", "parquet lists", "csv", "netcdf with a mask"],
+)
+def test_quotes_hold_for_tables_and_masks(write, shape, tmp_path):
+    data = np.random.default_rng(0).random(shape, "f4") + 1
+    data[:, ::3] = 0
+    assert_quotes_hold(tmp_path, write(tmp_path, data), "-k", 3)

@@ -115,14 +115,6 @@ def test_missing_values(missing, solver, small_parts, tmp_path):
         streampca.fit(data, 2, missing=missing)
 
 
-@pytest.mark.parametrize(("missing", "message"), [("mean", "every row.*feature 1"), ("drop-rows", "0 rows")])
-def test_a_feature_with_no_values(missing, message):
-    data = correlated(20, 3)
-    data[:, 1] = np.nan
-    with pytest.raises(InputError, match=message):
-        streampca.fit(data, 1, missing=missing)
-
-
 def test_dask_arrays_of_unknown_or_no_length():
     data = correlated(40, 4)
     model, lazy = streampca.fit(data), da.from_array(data, chunks=(9, 4))

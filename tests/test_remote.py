@@ -23,6 +23,7 @@ from support import (
     command,
     correlated,
     files_in,
+    fitting,
     read_anywhere,
     upload,
     write_npy,
@@ -42,8 +43,9 @@ DATA = correlated(120, 12).reshape(120, 3, 4)
 @pytest.mark.parametrize("form", [form for form in FILES if form != "hdf5 virtual"])
 def test_every_format_reads_from_a_bucket(form, bucket, tmp_path, monkeypatch):
     monkeypatch.setattr("streampca.readers.raw.REQUEST_BYTES", 3000)
-    source = upload(FILES[form](tmp_path, DATA), bucket)
-    assert_promise(streampca.fit(str(source), 3, solver="gram" if len(form) % 2 else "auto", workers=2), DATA)
+    data = DATA.reshape(fitting(form, DATA.shape))
+    source = upload(FILES[form](tmp_path, data), bucket)
+    assert_promise(streampca.fit(str(source), 3, solver="gram" if len(form) % 2 else "auto", workers=2), data)
 
 
 def test_sparse_data_and_globs(bucket, tmp_path):

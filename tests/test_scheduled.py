@@ -238,7 +238,7 @@ def test_appends_of_any_length_keep_names_and_rows_together(tmp_path_factory, cu
     folder, cells = tmp_path_factory.mktemp("codes"), anndata.AnnData(DATA[:200])
     cells.obs_names = [f"cell {row}" for row in range(200)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("streampca.stores.names.CHUNK_NAMES", 32)
+        patch.setattr("streampca.stores.labels.CHUNK_LABELS", 32)
         for at, rows in enumerate(np.split(np.arange(200), sorted(cuts))):
             streampca.encode(MODEL, cells[rows].copy(), folder / "codes", append=at > 0 or not is_first_plain)
     scores = xr.open_zarr(folder / "codes", consolidated=False)["scores"]

@@ -159,7 +159,7 @@ def test_a_matrix_too_large_to_be_dense(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("form", ["h5ad csr", "zarr 2 csr", "zarr 3 csc", "AnnData"])
 def test_names_travel_to_every_store(form, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.stores.names.CHUNK_NAMES", 32)
+    monkeypatch.setattr("streampca.stores.labels.CHUNK_LABELS", 32)
     source, expected = FORMS[form](tmp_path, counts()), annotate(counts())
     model, codes, restored = (tmp_path / f"{name}.zarr" for name in ("model", "codes", "restored"))
     for _ in range(2):
@@ -281,7 +281,7 @@ def test_repeated_gene_names_need_the_same_order():
 def test_the_command_takes_x_or_a_layer_and_names_a_bad_gene(tmp_path):
     data = annotate(sparse.csr_matrix(np.log1p(counts())))
     data.layers["counts"] = sparse.csr_matrix(counts())
-    data.layers["broken"] = np.where(np.arange(70) == 3, np.nan, counts())
+    data.layers["broken"] = np.where(np.eye(90, 70, 3), np.nan, counts())
     data.write_h5ad(tmp_path / "cells.h5ad")
     fit = ("fit", tmp_path / "cells.h5ad", "-k", 3, "-o", tmp_path / "model.zarr", "--overwrite")
     for options, expected in (((), np.log1p(counts())), (("--var", "counts"), counts())):

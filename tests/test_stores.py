@@ -235,7 +235,7 @@ def test_the_output_may_not_be_the_model_or_the_codes(codes, tmp_path):
 
 def test_a_failed_run_leaves_the_earlier_output(model, codes, tmp_path):
     bad = DATA.copy()
-    bad[-1] = np.nan
+    bad[-1, 0] = np.nan
     before = snapshot(tmp_path)
     with pytest.raises(InputError, match="row 299"):
         streampca.encode(model, bad, codes, overwrite=True)

@@ -248,6 +248,60 @@ def zarr_read(path: Path, output: Path) -> Job:
     return job
 
 
+def xeofs_netcdf(path: Path, output: Path) -> Job:
+    import xarray as xr
+    from xeofs.single import EOF
+
+    model = EOF(N_COMPONENTS, use_coslat=True, random_state=0)
+    return lambda: model.fit(xr.load_dataset(path)["sst"], "time").explained_variance().values
+
+
+def pyarrow_pca(path: Path, output: Path) -> Job:
+    import numpy as np
+    import pyarrow.parquet
+    from sklearn.decomposition import PCA
+
+    def job() -> Any:
+        table = pyarrow.parquet.read_table(path)
+        if "vector" in table.column_names:
+            pieces = [chunk.flatten().to_numpy() for chunk in table["vector"].chunks]
+            rows = np.concatenate(pieces).reshape(len(table), -1)
+        else:
+            rows = table.to_tensor(row_major=False).to_numpy()
+        return PCA(N_COMPONENTS, copy=False, random_state=0).fit(rows).explained_variance_
+
+    return job
+
+
+def pyarrow_read(path: Path, output: Path) -> Job:
+    """A stream for each row group on every core, with nothing kept."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from pyarrow.parquet import ParquetFile
+
+    def read(group: int) -> None:
+        file = ParquetFile(path, buffer_size=2**16, pre_buffer=False)
+        for _ in file.iter_batches(4096, [group], use_threads=False):
+            pass
+
+    def job() -> None:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(read, range(ParquetFile(path).num_row_groups)))
+
+    return job
+
+
+def duckdb_parse(path: Path, output: Path) -> Job:
+    """On every core, into batches that are dropped."""
+    import duckdb
+
+    def job() -> None:
+        for _ in duckdb.read_csv(str(path)).to_arrow_reader(8192):
+            pass
+
+    return job
+
+
 CONTESTANTS: dict[str, tuple[Any, ...]] = {
     "streampca.fit()": (streampca_fit,),
     "floor": (floor,),
@@ -267,6 +321,10 @@ CONTESTANTS: dict[str, tuple[Any, ...]] = {
     "dask svd": (dask_svd,),
     "dask svd_compressed": (dask_svd, True),
     "xeofs": (xeofs_eof,),
+    "xeofs on NetCDF": (xeofs_netcdf,),
+    "pyarrow and scikit-learn": (pyarrow_pca,),
+    "pyarrow, reading only": (pyarrow_read,),
+    "DuckDB, parsing only": (duckdb_parse,),
     "zarr, reading only": (zarr_read,),
     "dask-ml transform": (dask_ml_apply, "transform"),
     "dask-ml inverse": (dask_ml_apply, "inverse_transform"),

@@ -117,9 +117,13 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
     with path.open("rb") as stream:
         file = CsvFile(path.absolute(), stream.read(2) == GZIP_SIGNATURE)
     label, lines = str(path), _first_lines(file)
+    has_mark, lines[:1] = (
+        lines and lines[0][0] == "\ufeff",
+        [line.removeprefix("\ufeff") for line in lines[:1]],
+    )
     dialect = _sniff(file)
     dialect["delim"] = best_delimiter(lines, *dialect.values())
-    head = Head.of(label, split_rows(lines, *dialect.values()), wanted.header, wanted.decimal)
+    head = Head.of(label, first_rows := split_rows(lines, *dialect.values()), wanted.header, wanted.decimal)
     if head is None:
         return StoredArray(label=label, shape=(0, 0), dtype=np.dtype(np.float64), paths=(file.place,))
     titles = [name or str(at) for at, name in enumerate(head.names or [""] * len(head.kinds))]
@@ -139,7 +143,8 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         "auto_detect": False,
         "hive_partitioning": False,
         "header": False,
-        "skip": head.skipped,
+        # When it skips, DuckDB misses a quote that follows a byte-order mark.
+        "skip": head.skipped + ("".join(first_rows[0][:1]).count("\n") if has_mark and head.skipped else 0),
         "columns": {f"c{at}": kind for at, kind in enumerate(types)},
         "nullstr": [*MISSING_WORDS, *stubs, *([" "] if dialect["delim"] != " " else [])],
         "decimal_separator": head.decimal,
@@ -165,7 +170,7 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
 
 def _first_lines(file: CsvFile) -> list[str]:
     lines: list[str] = []
-    with file.bytes() as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
+    with file.bytes() as stream, io.TextIOWrapper(stream, "utf-8", newline="") as text:
         try:
             size = 0
             while len(lines) < HEAD_LINES[size < HEAD_CHARACTERS] and (line := text.readline(LONGEST_LINE)):

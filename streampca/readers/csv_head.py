@@ -93,6 +93,7 @@ def _find_header(
     above = [at for at in range(first) if could_name(rows[at])]
     if not numeric:
         above = [at for at, row in enumerate(rows) if len(row) == width and any(row)][:1]
+        first = above[0] + 1
     if above and header is False:
         return None, above[0]
     found = max(above, key=lambda at: sum(map(bool, rows[at])), default=None)
