@@ -75,6 +75,12 @@ class Scratch:
             self._bytes = np.empty(size, np.uint8)
         return self._bytes[:size].view(dtype).reshape(shape)
 
+    def like(self, tile: Array, dtype: DTypeLike) -> Array:
+        """By columns if `tile` is, which spares a transposing copy."""
+        if tile.strides[0] < tile.strides[1] and len(tile) >= 64:
+            return self.take((tile.shape[1], tile.shape[0]), dtype).T
+        return self.take((tile.shape[0], tile.shape[1]), dtype)
+
 
 def copy_into(out: Array, values: Array) -> None:
     """`out[...] = values` for 2-D arrays, in strips where that transposes, which is several times faster."""
@@ -91,8 +97,8 @@ def copy_into(out: Array, values: Array) -> None:
 
 
 def subtract_row(tile: Array, row: Array, out: Array) -> Array:
-    """`out = tile - row` in the precision of `row`, for a C-ordered `out`."""
-    if out.dtype != row.dtype:
+    """`out = tile - row` in the precision of `row`, for a contiguous `out`."""
+    if out.dtype != row.dtype or not out.flags.c_contiguous:
         return np.subtract(tile, row, out=out, casting="same_kind")
     if tile.dtype != out.dtype or not tile.flags.c_contiguous:
         copy_into(out, tile)

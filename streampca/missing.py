@@ -104,8 +104,10 @@ class Gaps:
             missing = np.isnan(as_dense(tile[:, ~present]) if is_sparse(tile) else tile)
             if not (missing if is_sparse(tile) else missing | present).all():
                 raise WrongGuessError
-        is_by_rows = not is_sparse(tile) and tile.flags.c_contiguous
-        return tile.take(kept, axis=1, mode="clip") if is_by_rows else tile[:, kept]
+        if is_sparse(tile):
+            return tile[:, kept]
+        is_by_rows = tile.strides[0] >= tile.strides[1]
+        return tile.take(kept, axis=1, mode="clip") if is_by_rows else tile.T[kept].T
 
 
 class WrongGuessError(Exception):

@@ -36,9 +36,7 @@ class Encoder:
         if is_sparse(rows):
             scores = rows @ self.weights - self._shift_scores
         else:
-            scores = (
-                subtract_row(rows, self.shift, scratch.take(rows.shape, self.weights.dtype)) @ self.weights
-            )
+            scores = subtract_row(rows, self.shift, scratch.like(rows, self.weights.dtype)) @ self.weights
         scores = subtract_row(scores, self.correction, scores).astype(self.dtype, copy=False)
         # A NaN or an infinity reaches every score of its row, and scores are the fewer to check.
         if not np.isfinite(scores).all():

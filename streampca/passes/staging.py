@@ -18,8 +18,10 @@ from streampca.readers.raw import RawArray, reserve
 from streampca.readers.regrouped import Regrouping
 from streampca.readers.sparse import SparseArray
 from streampca.readers.staged import StagedArray
-from streampca.regions import grow
+from streampca.regions import grow, without_item
 from streampca.stored import Span, StoredArray
+
+SHORT_RUN = 16
 
 Job = Callable[[list[Span]], int]  # gives the number of absent chunks
 
@@ -81,7 +83,15 @@ class Staging:
         if uneven := array.uneven_edges():
             steps = (-(-size // chunk) for size, chunk in zip(box, array.chunks, strict=True))
             edges = [sorted({*each[::step], each[-1]}) for each, step in zip(uneven, steps, strict=True)]
-        staged = StagedArray(**fields, edges=edges, axis=axis, file=reserve(self._new_file(), array.nbytes))
+        features = without_item(tuple(range(len(box))), axis)
+        # A tile takes one read of a box whose streamed axis is first, but short runs are slow to put together.
+        is_by_rows = self.streamed_axis == self.sample_axis
+        run = math.prod(box) // box[axis] if is_by_rows else box[axis]
+        is_short = run < SHORT_RUN and run < (
+            math.prod(array.shape) // array.shape[axis] if is_by_rows else array.shape[axis]
+        )
+        order = (axis, *features) if is_by_rows != is_short else (*features, axis)
+        staged = StagedArray(**fields, edges=edges, order=order, file=reserve(self._new_file(), array.nbytes))
         numbers = range(math.prod(staged.grid))
         # A lazy array's tasks hand over all of a job's boxes at once.
         step = 1 if array.is_lazy else math.ceil(len(numbers) / self.parts)

@@ -34,14 +34,19 @@ def chunk_reader(
     fill: Any = None,
     name_chunk: Callable[[ChunkIndex], str] = str,
     edges: Edges | None = None,
+    order: tuple[int, ...] | None = None,
 ) -> Read:
+    """`order` is that of the pieces' axes in memory, which a region then keeps."""
+    is_by_columns = array.chunks and array.chunks[1:] == (1,)
+    axes = order or ((1, 0) if is_by_columns else tuple(range(len(array.shape))))
     grid = edges or regular_edges(array.shape, array.chunks or array.shape)
     threads = min(OVERLAP, max(1, REQUEST_BYTES // max(1, array.chunk_bytes))) if array.is_remote else 1
 
     def read(region: Region) -> tuple[Array, int]:
         overlaps = [_overlaps(span, each) for span, each in zip(region, grid, strict=True)]
         is_one_chunk = all(len(each) == 1 for each in overlaps)
-        out = np.empty(0 if is_one_chunk else extent(region), array.dtype)
+        out = np.empty([0 if is_one_chunk else extent(region)[axis] for axis in axes], array.dtype)
+        out = out.transpose(np.argsort(axes))
 
         def place(overlap: tuple[tuple[int, slice, slice], ...]) -> int:
             nonlocal out

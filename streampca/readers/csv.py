@@ -29,6 +29,7 @@ GZIP_SIGNATURE = b"\x1f\x8b"
 HEAD_LINES, HEAD_CHARACTERS = (64, 2000), 256 * KIB
 LONGEST_LINE = 2 * MIB
 BUFFER_BYTES = 8 * MIB
+SCAN_BYTES = 512 * KIB
 VECTOR_ROWS = 2048  # DuckDB's unit of work
 MOST_THREADS = 4
 
@@ -217,16 +218,24 @@ def _scan(file: CsvFile, head: Head, delimiter: str, quote: str) -> tuple[int | 
         for _ in range(head.skipped):
             line = stream.readline(LONGEST_LINE)
             is_plain &= not line.count(quote.encode()) % 2 and b"\r" not in line.removesuffix(b"\r\n")
-        while block := stream.read(MIB) + stream.readline(LONGEST_LINE):
-            block += b"" if block.endswith(b"\n") else b"\n"
-            values = np.frombuffer(block, np.uint8)
+        block = bytearray(SCAN_BYTES + LONGEST_LINE + 1)
+        while size := stream.readinto(memoryview(block)[:SCAN_BYTES]):  # type: ignore[attr-defined]
+            rest = (
+                b""
+                if block[size - 1] == ord("\n")
+                else stream.readline(LONGEST_LINE).removesuffix(b"\n") + b"\n"
+            )
+            block[size : (size := size + len(rest))] = rest
+            values = np.frombuffer(block, np.uint8, size)
             ends = np.flatnonzero(values == ord("\n"))
             starts = np.concatenate([[0], ends[:-1] + 1])
-            is_plain &= quote.encode() not in block and block.find(b"\r", 0, max(0, ends[0] - 1)) < 0
+            is_plain &= (
+                block.find(quote.encode(), 0, size) < 0 and block.find(b"\r", 0, max(0, ends[0] - 1)) < 0
+            )
             rows += len(ends)
-            suspects = is_blank[values[starts]] & is_blank[values[ends - 1]]
+            suspects = is_blank[values[starts]] & is_blank[values[np.maximum(starts, ends - 1)]]
             for start, end in zip(starts[suspects].tolist(), ends[suspects].tolist(), strict=True):
-                line = block[start:end].removesuffix(b"\r")
+                line = bytes(block[start:end]).removesuffix(b"\r")
                 rows -= not line
                 if line and not line.strip(blank) and len(cells := line.decode().split(delimiter)) < width:
                     stubs.update(cells)

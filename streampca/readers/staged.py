@@ -13,16 +13,16 @@ from streampca.errors import reading, writing
 from streampca.files import open_runs
 from streampca.readers.chunks import ChunkIndex, Edges, chunk_reader, chunk_region
 from streampca.readers.raw import read_box
-from streampca.regions import Region, extent, without_item
+from streampca.regions import Region, extent
 from streampca.stored import Read, StoredArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StagedArray(StoredArray):
-    """One file that holds a grid of boxes in C order, each with its samples first."""
+    """One file that holds a grid of boxes in C order, each with its axes in `order`."""
 
     edges: Edges
-    axis: int  # of the samples
+    order: tuple[int, ...]  # of the axes within a box
     file: Path
 
     @property
@@ -33,8 +33,13 @@ class StagedArray(StoredArray):
         return chunk_region(self.shape, self.edges, tuple(map(int, np.unravel_index(number, self.grid))))
 
     def write(self, box: Region, values: Array) -> None:
-        values = np.moveaxis(as_dense(values), self.axis, 0)
-        if values.ndim == 2 and not values.flags.c_contiguous:
+        values = as_dense(values).transpose(self.order)
+        if not values.flags.c_contiguous:
+            values = values.reshape(
+                (len(values), -1)
+                if values[0].flags.c_contiguous or values.ndim == 2
+                else (-1, values.shape[-1])
+            )
             copy_into(ordered := np.empty(values.shape, self.dtype), values)
             values = ordered
         with writing(str(self.file)), self.file.open("r+b") as file:
@@ -43,19 +48,21 @@ class StagedArray(StoredArray):
 
     @contextmanager
     def open(self) -> Iterator[Read]:
-        def samples_first(items: tuple[slice, ...]) -> Region:
-            return (items[self.axis], *without_item(items, self.axis))
+        def as_stored(region: Region) -> Region:
+            return tuple(region[axis] for axis in self.order)
 
         def load(index: ChunkIndex, region: Region) -> Array:
             box = chunk_region(self.shape, self.edges, index)
-            shape = extent(samples_first(box))
-            piece = read_box(runs, self._offset(box), shape, self.dtype, samples_first(region))
-            return np.moveaxis(piece, 0, self.axis) if self.axis else piece
+            shape = extent(as_stored(box))
+            piece = read_box(runs, self._offset(box), shape, self.dtype, as_stored(region))
+            return piece.transpose(np.argsort(self.order))
 
         with ExitStack() as cleanup:
             with reading(str(self.file)):
                 runs = cleanup.enter_context(open_runs(self.file))
-            yield chunk_reader(self, load, name_chunk=lambda index: f"in {self.file}", edges=self.edges)
+            yield chunk_reader(
+                self, load, name_chunk=lambda index: f"in {self.file}", edges=self.edges, order=self.order
+            )
 
     def _offset(self, box: Region) -> int:
         sizes = extent(box)

@@ -60,7 +60,7 @@ class CentredTile:
             tile = tile if tile.dtype == precision else with_entries(tile, tile.data.astype(precision))
         elif tile.dtype != precision or centring.heavy.any():
             shift = rest.astype(np.result_type(precision, float_type(tile.dtype)))
-            tile = subtract_row(tile, shift, scratch.take(tile.shape, precision))
+            tile = subtract_row(tile, shift, scratch.like(tile, precision))
             rest = (centring.origin - shift) + centring.offset
         self._tile, self._rest = tile, rest.astype(precision)
 
