@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from streampca.errors import InputError as InputError
     from streampca.errors import StreamPCAError as StreamPCAError
     from streampca.errors import WriteError as WriteError
+    from streampca.jobs.compress import compress as compress
+    from streampca.jobs.compress import decompress as decompress
     from streampca.jobs.decode import decode as decode
     from streampca.jobs.demo import demo as demo
     from streampca.jobs.encode import encode as encode
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from streampca.jobs.fit import fit as fit
     from streampca.jobs.fit import plan as plan
     from streampca.jobs.info import info as info
+    from streampca.jobs.lazy import open as open
     from streampca.jobs.summarize import merge as merge
     from streampca.jobs.summarize import summarize as summarize
     from streampca.jobs.update import prune as prune
@@ -40,6 +43,8 @@ _HOMES = {
     "StreamPCAError": "errors",
     "Summary": "summary",
     "WriteError": "errors",
+    "compress": "jobs.compress",
+    "decompress": "jobs.compress",
     "decode": "jobs.decode",
     "demo": "jobs.demo",
     "encode": "jobs.encode",
@@ -48,13 +53,14 @@ _HOMES = {
     "info": "jobs.info",
     "load": "stores.models",
     "merge": "jobs.summarize",
+    "open": "jobs.lazy",
     "plan": "jobs.fit",
     "prune": "jobs.update",
     "summarize": "jobs.summarize",
     "update": "jobs.update",
     "verify": "jobs.verify",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "open"]  # `import *` must not replace the built-in
 
 
 def __getattr__(name: str) -> Any:
@@ -64,4 +70,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

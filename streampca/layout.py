@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streampca.blocks import Array
-from streampca.coordinates import Coordinate
+from streampca.coordinates import TEXT, Coordinate
 from streampca.errors import InputError
 from streampca.regions import with_item, without_item
 
@@ -56,6 +56,11 @@ class Layout:
             return self.dimensions
         features = ("feature",) if rank == 1 else tuple(f"feature_{axis}" for axis in range(rank))
         return with_item(features, self.sample_axis, "sample")
+
+    def names_index(self, names: tuple[str, ...] | None) -> list[Coordinate]:
+        """A table's names of features, as a coordinate."""
+        is_table = names and len(self.feature_shape) == 1
+        return [Coordinate.of(None, (1 - self.sample_axis,), np.array(names, TEXT))] if is_table else []
 
     def name_all(self, coordinates: Iterable[Coordinate]) -> dict[str, Coordinate]:
         dimensions = self.dimension_names()

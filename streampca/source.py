@@ -114,6 +114,14 @@ class Source:
         return joined
 
     @property
+    def coordinates(self) -> list[Coordinate]:
+        return [
+            *self.sample_coordinates,
+            *self.layout.names_index(self.feature_names),
+            *self.annotations.coordinates,
+        ]
+
+    @property
     def sample_weights(self) -> Pieces | None:
         weights = [array.sample_weights for array in self.arrays if array.sample_weights]
         return self._chain(weights) if weights else None

@@ -1,4 +1,4 @@
-"""Seeded NetCDF, Parquet and CSV inputs, with a float64 reference. Run as: file_inputs PATH BYTES."""
+"""Seeded fields and tables, with a float64 reference. Run as: file_inputs PATH BYTES."""
 
 import sys
 from collections.abc import Iterator
@@ -79,5 +79,11 @@ def make_table(path: Path, size: int) -> np.ndarray:
 if __name__ == "__main__":
     path = Path(sys.argv[1])
     path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".npy":
+        np.save(
+            path,
+            np.concatenate(list(fields(-(-int(sys.argv[2]) // (4 * GRID[0] * GRID[1]))))).reshape(-1, *GRID),
+        )
+        sys.exit()
     variances = (make_netcdf if path.suffix == ".nc" else make_table)(path, int(sys.argv[2]))
     np.savez(path.with_name("reference.npz"), variances=variances[::-1][:N_COMPONENTS])

@@ -55,7 +55,7 @@ def warm(path: Path) -> None:
 
 
 def remove(store: Path) -> None:
-    shutil.rmtree(store, ignore_errors=True)
+    store.unlink() if store.is_file() else shutil.rmtree(store, ignore_errors=True)
     os.sync()  # so that no run pays for the writes of the one before
 
 

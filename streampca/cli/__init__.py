@@ -7,6 +7,7 @@ import click
 import streampca
 from streampca.cli import options, text
 from streampca.cli.console import job
+from streampca.errors import InputError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -137,12 +138,41 @@ def prune(state: str, keep: int, progress: Any) -> Any:
 
 
 @main.command()
+@options.inputs
+@click.option(
+    "--max-error", metavar="E", help="For every value: in the data's units, or of their range, as 0.1%."
+)
+@click.option("--rmse", metavar="E", help="Or a bound on the root-mean-square error.")
+@options.output("ARCHIVE")
+@options.running
+@job(text.compressed)
+def compress(**arguments: Any) -> Any:
+    """Store the inputs in little space, within a bound on the error."""
+    return streampca.compress(**arguments)
+
+
+@main.command()
+@click.argument("archive")
+@options.output("OUTPUT")
+@options.running
+@job(text.written)
+def decompress(**arguments: Any) -> Any:
+    """Store an archive's values as a plain array."""
+    return streampca.decompress(**arguments)
+
+
+@main.command()
 @click.argument("store")
+@click.argument("inputs", metavar="[--against INPUT...]", nargs=-1)
+@click.option("--against", is_flag=True, help="Compare an archive with these inputs.")
+@options.reading
 @options.running
 @job(text.verified)
-def verify(**arguments: Any) -> Any:
+def verify(inputs: tuple[str, ...], against: bool, **arguments: Any) -> Any:
     """Check that a store is complete and that its checksums hold."""
-    return streampca.verify(**arguments)
+    if against != bool(inputs):
+        raise InputError("Pass one store, and to compare it with inputs, --against INPUT...")
+    return streampca.verify(against=inputs or None, **arguments)
 
 
 @main.command()

@@ -36,8 +36,7 @@ def _choice(*choices: str) -> click.Choice[str]:
     return click.Choice(choices, case_sensitive=False)
 
 
-inputs = _together(
-    click.argument("inputs", metavar="INPUT...", nargs=-1, required=True),
+reading = _together(
     click.option(
         "--var", metavar="NAME", help="The array, variable or list column, where a file has several."
     ),
@@ -62,6 +61,8 @@ inputs = _together(
         "--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark, where it is in doubt."
     ),
 )
+
+inputs = _together(click.argument("inputs", metavar="INPUT...", nargs=-1, required=True), reading)
 
 tolerance = click.option(
     "--tolerance", type=float, help="The largest relative error of a variance. Default: 1e-6."

@@ -74,7 +74,12 @@ def pruned(facts: Facts) -> str:
 
 
 def verified(facts: Facts) -> str:
-    return f"{facts['path']} is complete, and its checksums hold."
+    whole = f"{facts['path']} is complete, and its checksums hold."
+    return whole if facts["ratio"] is None else f"{whole}\nIt is within its bound: {_errors(facts)}."
+
+
+def compressed(facts: Facts) -> str:
+    return f"Wrote {facts['path']}: {format_bytes(facts['bytes'])}, {_errors(facts)}."
 
 
 def evaluation(facts: Facts) -> str:
@@ -91,12 +96,14 @@ def info(facts: Facts) -> str:
     rows = {
         "Store": f"{facts['kind']}, format {facts['format_version']}, {format_bytes(facts['bytes'])}",
         "Array": "array" in facts and _array(facts),
+        "Values": "ratio" in facts and f"{_shape(facts['shape'])} {facts['dtype']}, {_errors(facts)}",
+        "Bound": "bound" in facts and f"--{facts['bound_kind'].replace('_', '-')} {facts['bound']:g}",
         "Summary": "summary_id" in facts and _summary(facts),
         "Versions": "versions" in facts and f"{facts['versions'][0]} to {facts['versions'][-1]}",
         "Model": facts.get("model_id"),
     }
     model = facts.get("model", facts)
-    if "n_components" not in model:
+    if "explained_variance" not in model:
         return _table(**rows)
     steps = [name for name in ("center", "standardize", "weighted", "whiten") if model[name]]
     summary = _table(
@@ -115,6 +122,12 @@ def info(facts: Facts) -> str:
     if len(lines) > MOST_ROWS:
         lines[MOST_ROWS - 2 : -1] = [f"{'...':>9}"]
     return "\n".join([summary, "", "Component      Variance    Share  Cumulative", *lines])
+
+
+def _errors(facts: Facts) -> str:
+    return (
+        f"ratio {facts['ratio']:.3g}, largest error {facts['max_error']:.4g}, RMS error {facts['rmse']:.4g}"
+    )
 
 
 def _kept(model: Facts) -> str:

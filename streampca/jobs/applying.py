@@ -1,13 +1,11 @@
 """What the jobs that apply a model share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-from streampca.blocks import Scratch, Tile
 from streampca.files import Location, Place, locate
 from streampca.jobs.options import as_before, take_wanted
+from streampca.jobs.writing import Hashers, write_rows
 from streampca.model import Model
 from streampca.passes import Passes
 from streampca.passes.masks import counting_gaps
@@ -18,9 +16,9 @@ from streampca.readers.wanted import Wanted
 from streampca.source import Source
 from streampca.stacking import stack
 from streampca.stored import StoredArray
-from streampca.stores.arrays import Leftovers, RowWriter, Target
+from streampca.stores.arrays import Target
 from streampca.stores.models import load
-from streampca.summaries.digests import Digests, Hasher
+from streampca.summaries.digests import Digests
 
 TILE_ROWS = 256  # enough to pay for packing the weights
 WIDE_TILE_ROWS = 32  # where they no longer fit in cache
@@ -30,13 +28,13 @@ ModelLike = Model | Location
 
 @dataclass(frozen=True)
 class Written:
-    """The array that `encode` or `decode` wrote."""
+    """The array that `encode`, `decode` or `decompress` wrote."""
 
     path: Place  # of the store
     array: str
     shape: tuple[int, ...]
     dtype: str
-    model_id: str
+    model_id: str | None
     absent_chunks: int
     rows: int  # that this run added
 
@@ -62,73 +60,23 @@ def stack_for(model: Model, wanted: Wanted, arrays: list[StoredArray]) -> Source
     return source
 
 
-def model_cost(model: Model, steps: list[Encoder | Decoder], per_row: int, chunk_bytes: int = 0) -> Cost:
+def model_cost(model: Model, steps: list[Encoder | Decoder], per_row: int) -> Cost:
     return Cost(
         per_row=per_row,
-        per_thread=4 * chunk_bytes + 32 * model.n_features,
-        per_result=2 * chunk_bytes,
+        per_thread=32 * model.n_features,
         shared=model.components.nbytes + sum(step.weights.nbytes for step in steps) + 8 * model.mean.nbytes,
         tile_rows=min(TILE_ROWS, max(WIDE_TILE_ROWS, 2**21 // model.n_features)),
     )
 
 
 def write_mapped(
-    passes: Passes,
-    label: str,
-    model: Model,
-    step: Encoder | Decoder,
-    target: Target,
-    hashers: Callable[[], Hasher] | None = None,
+    passes: Passes, label: str, model: Model, step: Encoder | Decoder, target: Target, hashers: Hashers = None
 ) -> Digests:
     """Write `step` of every row to `target`'s chunks. The caller finishes it."""
-    per_value = step.weights.itemsize + (
-        10 if model.missing != "error" or model.gaps.present is not None else 0
-    )
+    has_gaps = model.missing != "error" or model.gaps.present is not None
     is_sparse = (geometry := passes.geometry).density is not None
     values = 4 * geometry.row_entries if is_sparse else model.n_features
-    per_row = per_value * values + 16 * model.n_components + target.row_bytes + 48
-    target.create()
-    cost = replace(
-        model_cost(model, [step], per_row, target.chunk_rows * target.row_bytes), takes_sparse=is_sparse
-    )
+    per_row = (step.weights.itemsize + 10 * has_gaps) * values + 16 * model.n_components + 48
+    cost = replace(model_cost(model, [step], per_row), takes_sparse=is_sparse)
     with counting_gaps(passes, model.gaps):
-        mapped = passes.reduce(label, cost, partial(_Mapper, step, target, hashers), sink=_Sink(target))
-    assert mapped is not None
-    target.complete(mapped.leftovers)
-    if (
-        passes.is_resumed and target.lacks_chunks()
-    ):  # a purge or a restore has removed what checkpoints vouch for
-        passes.forget_checkpoints()
-        return write_mapped(passes, label, model, step, target, hashers)
-    return mapped.digests
-
-
-@dataclass(frozen=True)
-class _Mapped:
-    leftovers: Leftovers
-    digests: Digests
-
-
-@dataclass(frozen=True)
-class _Sink:
-    target: Target
-
-    def merge(self, left: _Mapped, right: _Mapped) -> _Mapped:
-        return _Mapped(self.target.join(left.leftovers, right.leftovers), left.digests.merge(right.digests))
-
-    def settle(self, result: _Mapped) -> _Mapped:
-        return replace(result, leftovers=self.target.flush(result.leftovers))
-
-
-class _Mapper:
-    def __init__(self, step: Encoder | Decoder, target: Target, hashers: Callable[[], Hasher] | None) -> None:
-        self._step, self._writer, self._scratch = step, RowWriter(target), Scratch()
-        self._hasher = hashers() if hashers else None
-
-    def add(self, first_row: int, tile: Tile) -> None:
-        self._writer.write(first_row, self._step.apply(first_row, tile, self._scratch))
-        if self._hasher:
-            self._hasher.add(first_row, tile)
-
-    def finish(self) -> Any:
-        return _Mapped(self._writer.finish(), self._hasher.finish() if self._hasher else Digests({}))
+        return write_rows(passes, label, cost, target, step.apply, hashers).digests

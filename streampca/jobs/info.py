@@ -7,9 +7,9 @@ import numpy as np
 from streampca.errors import reading
 from streampca.files import Location, locate, survey
 from streampca.model import Model
-from streampca.readers import KIND_ATTRIBUTE, open_path
+from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE, open_path
 from streampca.stores.codes import read_codes
-from streampca.stores.groups import FORMAT_ATTRIBUTE, KINDS, read_group
+from streampca.stores.groups import KINDS, read_group
 from streampca.stores.models import load
 from streampca.stores.states import newest_versions
 from streampca.stores.summaries import load_summary
@@ -25,6 +25,8 @@ def info(store: Location) -> dict[str, Any]:
         facts["bytes"] = store_bytes(path)
         if kind == "summary":
             return facts | describe_summary(load_summary(path))
+        if kind == "archive":
+            return facts | describe_archive(path)
         if kind == "state":
             return facts | describe_model(load(path)) | {"versions": sorted(newest_versions(path))}
         if kind == "model":
@@ -43,6 +45,14 @@ def info(store: Location) -> dict[str, Any]:
 
 def store_bytes(store: Location) -> int:
     return sum(size for _, size, _ in survey(locate(store)))
+
+
+def describe_archive(store: Location) -> dict[str, Any]:
+    path, attributes = read_group(store, "archive")
+    array, size = open_path(path), store_bytes(path)
+    names = ("dtype", "n_samples", "n_components", "bound", "bound_kind", "max_error", "rmse")
+    facts = {name: attributes["settings"][name] for name in names}
+    return {"shape": list(array.shape), **facts, "bytes": size, "ratio": array.nbytes / size}
 
 
 def describe_summary(summary: Summary) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Telling rows by their scores, for codes that recorded no digest of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -28,7 +28,8 @@ def recognise(
     """The `shards` whose stored scores `source` starts with."""
     runs = {number: (shard.position or 0, shard.stop) for number, shard in enumerate(shards)}
     encoder, scores = model.encoder(source.dtype, source.is_sparse), open_path(codes.path, "scores")
-    cost = model_cost(model, [encoder], 20 * model.n_features + 64 * model.n_components, CHUNK_BYTES)
+    cost = model_cost(model, [encoder], 20 * model.n_features + 64 * model.n_components)
+    cost = replace(cost, per_thread=cost.per_thread + 4 * CHUNK_BYTES)
     with open_passes(source, home, running) as passes:
         found = passes.reduce("Comparing", cost, partial(_Comparer, encoder, scores, runs))
     return [shards[number] for number in found.matches] if found else []

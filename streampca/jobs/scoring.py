@@ -16,7 +16,7 @@ from streampca.resources import Home
 from streampca.source import Source
 from streampca.stores.arrays import Target
 from streampca.stores.codes import Codes
-from streampca.stores.labels import linking, list_entries, write_annotations, write_labels
+from streampca.stores.labels import linking, list_entries, write_annotations, write_coordinates
 from streampca.stores.models import write_model
 from streampca.summaries.digests import Digests, Hasher
 from streampca.times import is_time
@@ -44,8 +44,7 @@ def create_codes(
     has_units = not model.whiten and model.scale is None
     target.finish(model.describe_derived("Scores", has_units) | linking(entries, dimensions))
     replace(codes, shards=record(digests)).write_ledger()
-    for entry, coordinate in zip(entries, coordinates, strict=True):
-        write_labels(store, layout, entry, coordinate, may_grow=True)
+    write_coordinates(store, layout, coordinates, ("scores", "model"), may_grow=True)
     taken = ["scores", "model", *(entry["array"] for entry in entries)]
     codes = replace(codes, annotations=write_annotations(store, layout, source.annotations, taken))
     write_model(model, store / "model")

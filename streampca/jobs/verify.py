@@ -8,6 +8,8 @@ import numpy as np
 from streampca.blocks import Tile
 from streampca.errors import BudgetError, CheckError, InputError, reading
 from streampca.files import Location, Place
+from streampca.jobs.info import describe_archive
+from streampca.jobs.options import Options, take_running
 from streampca.passes import Running, open_passes
 from streampca.planner import Cost
 from streampca.readers import KIND_ATTRIBUTE, open_source
@@ -27,12 +29,18 @@ class Verified:
     kind: str
     rows: int  # that it holds, or was fitted on
     model_id: str | None
+    max_error: float | None = None  # these three where an archive was compared with its inputs
+    rmse: float | None = None
+    ratio: float | None = None
 
 
-def verify(store: Location, **running: Unpack[Running]) -> Verified:
-    """Read all of `store`. A missing or damaged piece is a CheckError that names it."""
-    path, attributes = read_group(store, *KINDS)
-    kind = attributes[KIND_ATTRIBUTE]
+def verify(store: Location, against: Any = None, **options: Unpack[Options]) -> Verified:
+    """Read all of `store`, and compare an archive with the inputs `against`.
+
+    A missing or damaged piece, or a breach of the archive's bound, is a CheckError that names it.
+    """
+    path, attributes = read_group(store, *(KINDS if against is None else ["archive"]))
+    kind, running = attributes[KIND_ATTRIBUTE], take_running(dict(options))
     try:
         with reading(str(path)):
             rows, model_id = _verify(path, kind, attributes, running)
@@ -40,7 +48,12 @@ def verify(store: Location, **running: Unpack[Running]) -> Verified:
         raise
     except InputError as error:
         raise CheckError(str(error)) from error
-    return Verified(path, kind, rows, model_id)
+    if against is None:
+        return Verified(path, kind, rows, model_id)
+    from streampca.jobs.compare import compare
+
+    errors = compare(path, attributes["settings"], against, options)
+    return Verified(path, kind, rows, model_id, **errors, ratio=describe_archive(path)["ratio"])
 
 
 def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running) -> tuple[int, str | None]:
@@ -72,7 +85,8 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
     for coordinate in (open_labels(path, entry) for entry in labels):
         for _ in coordinate.pieces(0, (coordinate.shape or (1,))[0]):
             pass
-    source = open_source(path, Wanted(attributes.get("array", "scores"), attributes.get("sample_axis")))
+    axis = attributes.get("settings", {}).get("layout", attributes).get("sample_axis")
+    source = open_source(path, Wanted(attributes.get("array", "scores"), axis))
     if list(source.arrays[0].shape) != attributes.get("shape", list(source.arrays[0].shape)):
         raise InputError(f"{path} was changed after it was written. Restore it or write it again.")
     with open_passes(source, None, running) as passes:

@@ -84,10 +84,10 @@ class Staging:
             steps = (-(-size // chunk) for size, chunk in zip(box, array.chunks, strict=True))
             edges = [sorted({*each[::step], each[-1]}) for each, step in zip(uneven, steps, strict=True)]
         features = without_item(tuple(range(len(box))), axis)
-        # A tile takes one read of a box whose streamed axis is first, but short runs are slow to put together.
+        # With the streamed axis first a tile takes one read of a box, but short runs are slow to join.
         is_by_rows = self.streamed_axis == self.sample_axis
-        run = math.prod(box) // box[axis] if is_by_rows else box[axis]
-        is_short = run < SHORT_RUN and run < (
+        length = math.prod(box) // box[axis] if is_by_rows else box[axis]
+        is_short = length < SHORT_RUN and length < (
             math.prod(array.shape) // array.shape[axis] if is_by_rows else array.shape[axis]
         )
         order = (axis, *features) if is_by_rows != is_short else (*features, axis)

@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +25,8 @@ log = logging.getLogger("streampca")
 
 # On each group that streampca writes.
 KIND_ATTRIBUTE = "streampca_kind"
+FORMAT_ATTRIBUTE = "streampca_format"
+FORMAT_VERSION = 2  # each version so far only adds to the one before
 # In each array that it writes. Unlike an attribute, a file doesn't follow the values into a user's own copy.
 MARK_FILE = "written-by-streampca"
 
@@ -91,6 +93,15 @@ def open_path(path: Place, wanted: Wanted | str | None = None) -> StoredArray:
     with reading(str(path)):
         # Each format's library is imported only with its reader.
         return import_module(f"streampca.readers.{_format_of(path)}").open_array(path, wanted)
+
+
+def check_format(path: Place, attributes: Mapping[str, Any]) -> None:
+    """Of one of streampca's groups."""
+    if (version := attributes.get(FORMAT_ATTRIBUTE)) not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{path} has format version {version}, but this streampca reads up to version {FORMAT_VERSION}. "
+            "Upgrade streampca."
+        )
 
 
 def _identity(array: StoredArray) -> Any:

@@ -74,7 +74,9 @@ def open_in_tree(tree: Tree, wanted: Wanted) -> StoredArray:
     file_attributes = plain_attributes(tree.attributes("") or {})
     if "streampca_kind" in (tree.attributes("") or {}):  # the rest describe the store
         file_attributes = (tree.attributes("") or {}).get("file_attributes", {})
-    return replace(array, coordinates=tuple(_coordinates(tree, key, array)), file_attributes=file_attributes)
+    return replace(
+        array, coordinates=tuple(find_coordinates(tree, key, array)), file_attributes=file_attributes
+    )
 
 
 def with_default_fill(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> Mapping[str, Any]:
@@ -134,7 +136,7 @@ def _listed(tree: Tree, key: str, lists: tuple[str, ...]) -> list[str]:
     return [name for each in lists if each in attributes for name in as_text(attributes[each]).split()]
 
 
-def _coordinates(tree: Tree, key: str, array: StoredArray) -> Iterator[Coordinate]:
+def find_coordinates(tree: Tree, key: str, array: StoredArray) -> Iterator[Coordinate]:
     dimensions = array.dimensions or ()
     for name in dict.fromkeys([*dimensions, *_listed(tree, key, COORDINATE_LISTS)]):
         # As in NetCDF, a group sees the coordinates of the groups around it.

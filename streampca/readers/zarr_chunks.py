@@ -171,7 +171,7 @@ def _from_codecs(codecs: Sequence[Any], dtype: np.dtype[Any], shape: tuple[int, 
             case "bytes":
                 dtype = dtype.newbyteorder(">" if settings.get("endian") == "big" else "<")
             case "crc32c":
-                steps.append(_strip_checksum)
+                steps.append(strip_checksum)
             case "gzip":
                 steps.append(deflate.gzip_decompress)
             case "zstd" | "blosc" as name:  # their frames describe themselves
@@ -181,7 +181,7 @@ def _from_codecs(codecs: Sequence[Any], dtype: np.dtype[Any], shape: tuple[int, 
     return Encoding(steps[::-1], dtype, shape, axes)
 
 
-def _strip_checksum(data: Any) -> Array:
+def strip_checksum(data: Any) -> Array:
     data = np.frombuffer(data, np.uint8)
     if google_crc32c.value(data[:-4]).to_bytes(4, "little") != data[-4:].tobytes():
         raise ValueError("its checksum does not match")

@@ -23,7 +23,7 @@ from streampca.coordinates import Pieces, plain_attributes, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.packing import digest
-from streampca.readers import KIND_ATTRIBUTE, MARK_FILE
+from streampca.readers import KIND_ATTRIBUTE, MARK_FILE, check_format
 from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, chunk_region, regular_edges
 from streampca.readers.raw import open_zip
 from streampca.readers.trees import open_in_tree, sparse_form, sparse_shape
@@ -87,6 +87,11 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
     with open_files(path, root, is_folder) as fetch:
         tree = ZarrTree(path, is_folder, root, fetch)
         kind = (tree.attributes("") or {}).get(KIND_ATTRIBUTE)
+        if kind == "archive" and is_folder and wanted.var not in ("chunks", "recipe"):
+            from streampca.readers.archive import open_archive
+
+            check_format(path, tree.attributes("") or {})
+            return open_archive(tree, path)
         # A glob easily catches these, and their matrices look like data.
         if kind in ("model", "summary", "state") and wanted.var is None:
             raise InputError(
@@ -164,6 +169,13 @@ class ZarrTree:
 
 def _read_labels(path: Place, key: str, is_folder: bool, start: int, stop: int) -> Iterator[Array]:
     with reading(f"{path} ({key})"), _open_array(path, key, is_folder) as array:
+        if is_folder and (path / key / MARK_FILE).exists():  # zarr would read a lost chunk as blank
+            step, rest = (array.chunks or (1,))[0], (0,) * (array.ndim - 1)
+            for at in range(start // step, -(-stop // step)):
+                if not (
+                    path / key / (name := array.metadata.encode_chunk_key((at, *rest)[: array.ndim]))
+                ).exists():
+                    raise InputError(f"{path} ({key}): chunk {name} is missing. Restore the store.")
         yield from sliced(array, start, stop)
 
 

@@ -1,7 +1,7 @@
 """Writing a Zarr v3 array from many tasks, with one writer for each chunk."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import google_crc32c
@@ -28,6 +28,7 @@ class Leftovers:
 
     pieces: dict[int, Array]  # its rows of the chunks that it shares with its neighbours
     unflushed: tuple[int, ...] = ()  # the chunks that it wrote
+    findings: Any = None  # what writing them gave, merged
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Target:
     def create(self) -> None:
         files.make_folder(self.path / "c", parents=True)
 
-    def write_chunk(self, chunk: int, rows: Array) -> None:
+    def write_chunk(self, chunk: int, rows: Array) -> Any:
+        """It may give findings that merge."""
         if len(rows) < self.chunk_rows:
             rows = np.pad(rows, ((0, self.chunk_rows - len(rows)), (0, 0)))
         values = np.moveaxis(rows.reshape(-1, *self.row_shape), 0, self.axis)
@@ -89,19 +91,19 @@ class Target:
 
     def join(self, left: Leftovers, right: Leftovers) -> Leftovers:
         """Write the chunks that become whole."""
-        pieces, written = left.pieces | right.pieces, []
+        pieces, written, findings = left.pieces | right.pieces, [], _merged(left.findings, right.findings)
         for chunk in left.pieces.keys() & right.pieces.keys():
             pieces[chunk] = np.concatenate([left.pieces[chunk], right.pieces[chunk]])
             if len(pieces[chunk]) == self.rows_in(chunk):
-                self.write_chunk(chunk, pieces.pop(chunk))
+                findings = _merged(findings, self.write_chunk(chunk, pieces.pop(chunk)))
                 written.append(chunk)
-        return Leftovers(pieces, (*left.unflushed, *right.unflushed, *written))
+        return Leftovers(pieces, (*left.unflushed, *right.unflushed, *written), findings)
 
     def flush(self, leftovers: Leftovers) -> Leftovers:
         if leftovers.unflushed:
             files.flush(place for chunk in leftovers.unflushed for place in self._places(chunk))
             files.flush([self.path / "c", *(self.path / "c").parents[:4]])
-        return Leftovers(leftovers.pieces)
+        return replace(leftovers, unflushed=())
 
     def complete(self, leftovers: Leftovers) -> None:
         """Take what is left of all new rows."""
@@ -152,6 +154,7 @@ class RowWriter:
         self._chunk = self._filled = 0
         self._pieces: dict[int, Array] = {}
         self._written: list[int] = []
+        self._findings = None
 
     def write(self, first_row: int, rows: Array) -> None:
         """`first_row` counts from the first new one."""
@@ -168,15 +171,19 @@ class RowWriter:
 
     def finish(self) -> Leftovers:
         self._close_chunk()
-        return Leftovers(self._pieces, tuple(self._written))
+        return Leftovers(self._pieces, tuple(self._written), self._findings)
 
     def _close_chunk(self) -> None:
         rows, self._filled = self._buffer[: self._filled], 0
         if len(rows) == self._target.rows_in(self._chunk):
-            self._target.write_chunk(self._chunk, rows)
+            self._findings = _merged(self._findings, self._target.write_chunk(self._chunk, rows))
             self._written.append(self._chunk)
         elif len(rows):
             self._pieces[self._chunk] = rows.copy()
+
+
+def _merged(left: Any, right: Any) -> Any:
+    return left.merge(right) if left and right else left or right
 
 
 def read_array(group: Place, name: str) -> Array:
@@ -203,9 +210,21 @@ def write_metadata(
     attributes: Attributes | None = None,
     is_in_use: bool = False,
 ) -> None:
+    if not is_in_use:
+        files.put(path / MARK_FILE, b"Every chunk of this array was written.\n")
+    write_document(path, array_document(shape, chunks, data_type, dimensions, attributes), durable=is_in_use)
+
+
+def array_document(
+    shape: Shape,
+    chunks: Shape,
+    data_type: str,
+    dimensions: tuple[str, ...],
+    attributes: Attributes | None = None,
+) -> dict[str, Any]:
     is_text = data_type == "string"
     serialiser = ("vlen-utf8", {}) if is_text else ("bytes", {"endian": "little"})
-    document = {
+    return {
         "node_type": "array",
         "shape": shape,
         "data_type": data_type,
@@ -217,9 +236,6 @@ def write_metadata(
         "dimension_names": dimensions,
         "attributes": attributes or {},
     }
-    if not is_in_use:
-        files.put(path / MARK_FILE, b"Every chunk of this array was written.\n")
-    write_document(path, document, durable=is_in_use)
 
 
 def checksum(data: Any) -> bytes:

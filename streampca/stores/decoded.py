@@ -8,7 +8,7 @@ from streampca.layout import Layout
 from streampca.readers.trees import is_other_matrix
 from streampca.stores.arrays import Target
 from streampca.stores.groups import is_node_name, write_group
-from streampca.stores.labels import linking, list_entries, write_labels
+from streampca.stores.labels import linking, write_coordinates
 
 
 def array_name(layout: Layout) -> str:
@@ -18,13 +18,11 @@ def array_name(layout: Layout) -> str:
 
 
 def finish_decoded(
-    target: Target, layout: Layout, annotations: Annotations, others: Sequence[Coordinate], **facts: Any
+    target: Target, layout: Layout, annotations: Annotations, coordinates: Sequence[Coordinate], **facts: Any
 ) -> None:
-    """Once all of `target`'s chunks are written. `others` are the coordinates that `annotations` lacks."""
-    store, coordinates = target.path.parent, [*others, *annotations.coordinates]
-    entries = list_entries(layout, coordinates, [target.path.name])
-    for entry, coordinate in zip(entries, coordinates, strict=True):
-        write_labels(store, layout, entry, coordinate)
+    """Once all of `target`'s chunks are written."""
+    store = target.path.parent
+    entries = write_coordinates(store, layout, coordinates, [target.path.name])
     target.finish(annotations.attributes | linking(entries, target.dimensions))
     contents: dict[str, Any] = {
         "array": target.path.name,

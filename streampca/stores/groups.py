@@ -7,13 +7,12 @@ from typing import Any
 from streampca import __version__, files
 from streampca.errors import InputError, PathNotFoundError, reading
 from streampca.files import NEW_SUFFIX, Location, Place, locate
-from streampca.readers import KIND_ATTRIBUTE, MARK_FILE
+from streampca.readers import FORMAT_ATTRIBUTE, FORMAT_VERSION, KIND_ATTRIBUTE, MARK_FILE, check_format
 
-FORMAT_ATTRIBUTE = "streampca_format"
-FORMAT_VERSION = 2  # each version so far only adds to the one before
 KINDS = {
     "model": "a model",
     "codes": "codes",
+    "archive": "an archive",
     "decoded": "decoded data",
     "example": "example data",
     "summary": "a summary",
@@ -31,7 +30,7 @@ def write_group(path: Place, kind: str, durable: bool = False, **attributes: Any
 
 def write_document(path: Place, document: dict[str, Any], durable: bool = False) -> None:
     """`durable` is for a store that is in use."""
-    text = json.dumps({"zarr_format": 3, **document}, allow_nan=False).encode()
+    text = json.dumps({"zarr_format": 3, **document}, allow_nan=False, separators=(",", ":")).encode()
     (files.commit if durable else files.put)(path / METADATA, text)
 
 
@@ -48,11 +47,7 @@ def read_group(location: Location, *kinds: str) -> tuple[Place, dict[str, Any]]:
     wanted = " or ".join(KINDS[kind] for kind in kinds)
     if KIND_ATTRIBUTE not in attributes:
         raise InputError(f"{path} is not a finished store that streampca wrote. Pass {wanted}.")
-    if (version := attributes.get(FORMAT_ATTRIBUTE)) not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{path} has format version {version}, but this streampca reads up to version {FORMAT_VERSION}. "
-            "Upgrade streampca."
-        )
+    check_format(path, attributes)
     if (kind := attributes[KIND_ATTRIBUTE]) not in kinds:
         raise InputError(f"{path} holds {KINDS.get(kind, kind)}. Pass {wanted}.")
     return path, attributes

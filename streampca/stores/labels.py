@@ -1,7 +1,7 @@
 """Coordinates as arrays of a store, in the form that xarray knows."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -86,13 +86,24 @@ def open_labels(group: Place, entry: Entry) -> Coordinate:
     return Coordinate(entry["name"], tuple(entry["axes"]), shape, dtype, pieces, document["attributes"])
 
 
+def write_coordinates(
+    group: Place,
+    layout: Layout,
+    coordinates: Sequence[Coordinate],
+    taken: Collection[str],
+    may_grow: bool = False,
+) -> list[Entry]:
+    entries = list_entries(layout, coordinates, taken)
+    for entry, coordinate in zip(entries, coordinates, strict=True):
+        write_labels(group, layout, entry, coordinate, may_grow)
+    return entries
+
+
 def write_annotations(
     group: Place, layout: Layout, annotations: Annotations, taken: Collection[str]
 ) -> Attributes:
     """Gives what the group must record."""
-    entries = list_entries(layout, annotations.coordinates, taken)
-    for entry, coordinate in zip(entries, annotations.coordinates, strict=True):
-        write_labels(group, layout, entry, coordinate)
+    entries = write_coordinates(group, layout, annotations.coordinates, taken)
     return {name: value for name, value in (vars(annotations) | {"coordinates": entries}).items() if value}
 
 
@@ -108,9 +119,8 @@ def names_entry(layout: Layout) -> Entry:
 
 
 def write_feature_names(group: Place, layout: Layout, names: tuple[str, ...] | None) -> None:
-    if names is not None:
-        entry = names_entry(layout)
-        write_labels(group, layout, entry, Coordinate.of(None, tuple(entry["axes"]), np.array(names, TEXT)))
+    for index in layout.names_index(names):
+        write_labels(group, layout, names_entry(layout), index)
 
 
 def read_feature_names(group: Place, layout: Layout) -> tuple[str, ...]:

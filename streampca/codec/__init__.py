@@ -1,0 +1,1 @@
+"""Error-bounded compression of rows in memory. docs/archives.md gives the format."""

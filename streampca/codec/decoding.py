@@ -1,0 +1,83 @@
+"""From a chunk's bytes to its rows."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.codec.recipe import Recipe
+from streampca.codec.sections import split, unpack_exact
+from streampca.regions import Region, boxes
+
+STRIP_VALUES = 2**16  # stays in cache between the steps
+LEAST_STRIP_WIDTH = 1024
+# Sums of integers below these are exact, in any order.
+SINGLE_EXACT, DOUBLE_EXACT = 2.0**24, 2.0**53
+
+
+@dataclass(frozen=True)
+class ChunkDecoder:
+    recipe: Recipe
+
+    def decode(self, data: Any, count: int) -> Array:
+        recipe, sections = self.recipe, split(data)
+        width, (scale,) = len(recipe.centre_values), struct.unpack("<d", next(sections))
+        if not scale:
+            values = unpack_exact(next(sections), count * width, recipe.dtype)
+            return (
+                values.reshape(width, count).T
+                if recipe.residuals.by_columns
+                else values.reshape(count, width)
+            )
+        scores = recipe.scores and recipe.scores.unpack(sections, count)
+        residuals, out = recipe.residuals.unpack(sections, count), np.empty((count, width), recipe.dtype)
+        with np.errstate(all="ignore"):
+            for strip, predicted in self.predictions(scores, scale, count):
+                self.restore(predicted, residuals[strip], scale, out[strip])
+        positions = np.cumsum(unpack_exact(next(sections), None, np.dtype(np.int64)))
+        out.reshape(-1)[positions] = unpack_exact(next(sections), len(positions), recipe.dtype)
+        return out
+
+    def predictions(self, scores: Any, scale: float, count: int) -> Iterator[tuple[Region, Array]]:
+        """Strip by strip, in float64. The caller may change each."""
+        centre = self.recipe.centre_values
+        columns = min(len(centre), max(LEAST_STRIP_WIDTH, STRIP_VALUES // count))
+        if scores is not None:
+            is_small = np.abs(scores, dtype=np.float64).max(axis=0) @ self.reach < SINGLE_EXACT
+            weights = self.single_weights if is_small else self.double_weights
+            scores = scores.astype(weights.dtype)
+        for rows, features in boxes((count, len(centre)), (max(64, STRIP_VALUES // columns), columns)):
+            if scores is None:
+                yield (rows, features), np.tile(centre[features], (rows.stop - rows.start, 1))
+            else:
+                predicted = (scores[rows] @ weights[:, features]).astype(np.float64, copy=False)
+                predicted *= self.recipe.unit * scale
+                predicted += centre[features]
+                yield (rows, features), predicted
+
+    def restore(self, predicted: Array, residuals: Array, scale: float, out: Array) -> None:
+        recipe = self.recipe
+        steps = residuals.astype(np.float64)
+        steps *= recipe.step * scale
+        predicted += steps
+        if recipe.dtype.kind != "f":
+            np.rint(predicted, out=predicted)
+        out[...] = predicted.clip(recipe.low, recipe.high, out=predicted)
+
+    @cached_property
+    def reach(self) -> Array:
+        """The most that each score adds to a sum, for each of its units."""
+        assert self.recipe.basis is not None
+        return np.abs(self.recipe.basis).max(axis=1).astype(np.float64) * self.recipe.multipliers
+
+    @cached_property
+    def single_weights(self) -> Array:
+        return self.recipe.weights(np.float32)
+
+    @cached_property
+    def double_weights(self) -> Array:
+        return self.recipe.weights(np.float64)

@@ -1,0 +1,170 @@
+"""From rows to a chunk's bytes, within a bound on the error."""
+
+import math
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.codec.bounds import Bound, Errors
+from streampca.codec.decoding import DOUBLE_EXACT, ChunkDecoder
+from streampca.codec.recipe import Recipe
+from streampca.codec.sections import join, pack_exact
+
+# Differences of such integers along several axes still fit in int32.
+LARGEST_INTEGER = 2**26
+# With this share of values stored exactly, storing all of them so may be smaller.
+MANY_EXCEPTIONS = 0.1
+MOST_TRIES = 12
+CLOSE_ENOUGH = 0.993  # of the allowed root-mean-square error
+
+
+@dataclass(frozen=True)
+class Quantised:
+    scale: float  # of both steps, by which a chunk meets a root-mean-square error
+    scores: Array | None
+    residuals: Array
+    exceptions: Array  # the flat positions of the values that are stored exactly
+    error: float  # the root-mean-square error, over the bound
+
+
+@dataclass(frozen=True, eq=False)
+class ChunkEncoder:
+    recipe: Recipe
+    bound: Bound
+    fences: tuple[float, float] = (
+        -math.inf,
+        math.inf,
+    )  # values beyond these don't sway the scores
+    dead_zone: float = 0  # a share of a step by which values are rounded towards 0
+
+    def encode_checked(self, rows: Array) -> tuple[bytes, Errors]:
+        """With the errors of what the decoder makes of it. Should those be too large, the chunk is exact."""
+        data = self.encode(rows)
+        if not self.bound.allows(
+            errors := Errors.of(rows, self._decoder.decode(data, len(rows)), self.bound)
+        ):
+            data = self._exactly(rows)
+            if not (errors := Errors.of(rows, self._decoder.decode(data, len(rows)), self.bound)).is_exact:
+                raise AssertionError("a lossless chunk does not decode to its values")
+        return data, errors
+
+    def encode(self, rows: Array) -> bytes:
+        return self.pack(rows, self.quantise(rows))
+
+    def pack(self, rows: Array, found: Quantised | None) -> bytes:
+        if found is None:
+            return self._exactly(rows)
+        recipe, positions = self.recipe, found.exceptions
+        scores = [] if recipe.scores is None or found.scores is None else recipe.scores.pack(found.scores)
+        exceptions = pack_exact(np.diff(positions, prepend=0)), pack_exact(rows.flat[positions])
+        data = join(
+            [struct.pack("<d", found.scale), *scores, *recipe.residuals.pack(found.residuals), *exceptions]
+        )
+        return (
+            min(data, self._exactly(rows), key=len) if len(positions) > MANY_EXCEPTIONS * rows.size else data
+        )
+
+    def quantise(self, rows: Array) -> Quantised | None:
+        """None where the rows must be stored exactly."""
+        if not self.recipe.step:
+            return None
+        with np.errstate(all="ignore"):
+            scores = None if self.recipe.basis is None else self._project(rows)
+            if not self.bound.is_rmse:
+                return self._quantise_at(rows, scores, 1)
+            best, scale, too_coarse, last = None, 1.0, math.inf, None
+            for _ in range(MOST_TRIES):
+                found = self._quantise_at(rows, scores, scale)
+                best, too_coarse = (found, too_coarse) if found.error < 1 - 1e-7 else (best, scale)
+                if best and (
+                    best.error > CLOSE_ENOUGH or too_coarse < 1.005 * best.scale or best.scale > 100
+                ):
+                    break
+                slope = (
+                    math.log(found.error / last.error) / math.log(scale / last.scale)
+                    if last and last.error and found.error
+                    else 1
+                )
+                scale *= float(np.clip((0.997 / (found.error or 1e-9)) ** (1 / max(slope, 0.1)), 0.25, 4))
+                if best and not best.scale < scale < too_coarse:
+                    scale = math.sqrt(best.scale * min(too_coarse, 4 * best.scale))
+                last = found
+            return best
+
+    def _project(self, rows: Array) -> Array:
+        """The scores that fit best, by least squares, since the quantised basis is not orthonormal."""
+        centre, (weights, inverse) = self.recipe.centre_values, self._projection
+        products = np.zeros((len(rows), len(weights)))
+        for start in range(0, len(centre), step := max(1024, 2**17 // len(rows))):
+            strip = slice(start, start + step)
+            values = rows[:, strip].astype(np.float64)
+            is_usable = (values >= self.fences[0]) & (values <= self.fences[1])
+            values -= centre[strip]
+            values /= self.recipe.unit
+            is_usable &= np.isfinite(values)
+            np.copyto(values, 0, where=~is_usable)
+            products += values.astype(weights.dtype, copy=False) @ weights[:, strip].T
+        return np.nan_to_num(products @ inverse)
+
+    def _quantise_at(self, rows: Array, scores: Array | None, scale: float) -> Quantised:
+        recipe, decoder, bound = self.recipe, self._decoder, self.bound
+        if scores is not None:
+            limits = np.minimum(
+                LARGEST_INTEGER, DOUBLE_EXACT / (2 * len(decoder.reach) * np.maximum(decoder.reach, 1))
+            )
+            scores = self._round(scores / scale).clip(-limits, limits).astype(np.int32)
+        residuals, is_exception, squares, count = (
+            np.empty(rows.shape, np.int32),
+            np.empty(rows.shape, bool),
+            0.0,
+            0,
+        )
+        for strip, predicted in decoder.predictions(scores, scale, len(rows)):
+            values = rows[strip]
+            steps = self._round((values - predicted) / (recipe.step * scale))
+            is_unreachable = ~(np.abs(steps) <= LARGEST_INTEGER)
+            np.copyto(steps, 0, where=is_unreachable)
+            residuals[strip], restored = steps, np.empty(values.shape, values.dtype)
+            decoder.restore(predicted, steps, scale, restored)
+            if bound.is_rmse:
+                errors = bound.relative_errors(values, restored)
+                # One error this large would cost more, in finer steps for the rest, than its exact value.
+                is_exception[strip] = wrong = ~(errors < 100) | (is_unreachable & (errors > 0))
+                np.copyto(errors, 0, where=wrong)
+                squares, count = (
+                    squares + float(np.vdot(errors, errors)),
+                    count + int(np.count_nonzero(np.isfinite(values))),
+                )
+            else:
+                is_exception[strip] = ~bound.holds(values, restored)
+        return Quantised(
+            scale, scores, residuals, np.flatnonzero(is_exception), math.sqrt(squares / max(count, 1))
+        )
+
+    def _round(self, values: Array) -> Array:
+        if self.dead_zone:
+            values -= np.copysign(self.dead_zone, values)
+        return np.rint(values, out=values)
+
+    def _exactly(self, rows: Array) -> bytes:
+        arrangement = self.recipe.residuals
+        return join(
+            [struct.pack("<d", 0), pack_exact(rows.T if arrangement.by_columns else rows, arrangement.coder)]
+        )
+
+    @cached_property
+    def _decoder(self) -> ChunkDecoder:
+        return ChunkDecoder(self.recipe)
+
+    @cached_property
+    def _projection(self) -> tuple[Array, Array]:
+        """The weights, and the inverse of their Gram matrix."""
+        weights: Any = (
+            self._decoder.single_weights if self.recipe.dtype.itemsize <= 4 else self._decoder.double_weights
+        )
+        gram = (weights @ weights.T).astype(np.float64)
+        return weights, np.linalg.inv(gram + np.diag(1e-6 * gram.diagonal() + 1e-9))

@@ -1,0 +1,344 @@
+"""Compression: the bound, the format, and reading archives."""
+
+import json
+import struct
+from fractions import Fraction
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pcodec
+import pytest
+import xarray as xr
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numcodecs import zstd
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
+from support import INPUTS, command, correlated, flip_bit, read, real_file, snapshot, write_npy
+
+import streampca
+from streampca import CheckError, InputError
+from streampca.codec import encoding
+from streampca.codec.decoding import ChunkDecoder
+
+DTYPES = ["f2", "f4", ">f4", "f8", "?", "u1", "i1", "i2", "u4", "i8", "u8"]
+
+
+@pytest.fixture
+def small_chunks(small_parts, monkeypatch):
+    monkeypatch.setattr("streampca.codec.sample.CHUNK_VALUES", 600)
+    monkeypatch.setattr("streampca.codec.sample.WIDE_CHUNK_VALUES", 600)
+    monkeypatch.setattr("streampca.codec.sample.TRIAL_VALUES", 2000)
+    monkeypatch.setattr("streampca.stores.archives.SHARD_VALUES", 1800)
+
+
+def fields(n_samples=80, shape=(12, 10), seed=0):
+    random = np.random.default_rng(seed)
+    modes = gaussian_filter(random.standard_normal((6, *shape)), (0, *[2] * len(shape)))
+    noise = 0.01 * random.standard_normal((n_samples, *shape))
+    return (280 + 20 * np.tensordot(random.standard_normal((n_samples, 6)), modes, 1) + noise).astype("f4")
+
+
+def restored(archive):
+    return streampca.open(archive).compute(scheduler="sync")
+
+
+def exact_errors(data, found):
+    """As fractions, for the finite values. The others must be as they were."""
+    is_finite = np.isfinite(data)
+    assert_array_equal(found[~is_finite], data[~is_finite])
+    pairs = zip(data[is_finite].tolist(), found[is_finite].tolist(), strict=True)
+    return [abs(Fraction(one) - Fraction(other)) for one, other in pairs]
+
+
+@st.composite
+def awkward_data(draw):
+    random, dtype = np.random.default_rng(draw(st.integers(0, 999))), np.dtype(draw(st.sampled_from(DTYPES)))
+    shape = draw(st.sampled_from([(1, 1), (1, 30), (40, 1), (60, 16), (30, 5, 6)]))
+    values = (
+        random.standard_normal((shape[0], 2)) @ random.standard_normal((2, np.prod(shape[1:])))
+    ).reshape(shape)
+    values += draw(st.sampled_from([0, 1e-3, 1])) * random.standard_normal(shape) + draw(
+        st.sampled_from([0, 3, 1e6])
+    )
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo("u1" if dtype.kind == "b" else dtype)
+    sizes = [1, 1e3, float(limits.max) / 4] + ([float(limits.tiny), 1e-3] if dtype.kind == "f" else [])
+    with np.errstate(all="ignore"):
+        data = (values * draw(st.sampled_from(sizes))).astype(dtype)
+    specials = [limits.max, limits.min, 0] + ([np.nan, np.inf, -np.inf, -0.0] if dtype.kind == "f" else [])
+    for special in draw(st.lists(st.sampled_from(specials), max_size=3)):
+        data[
+            draw(
+                st.sampled_from(
+                    [random.random(shape) < 0.02, random.random(shape) < 0.6, np.s_[:, 0], np.s_[0]]
+                )
+            )
+        ] = special
+    finite = np.abs(data[np.isfinite(data)].astype("f8"))
+    typical = float(np.sort(finite)[len(finite) // 2]) if len(finite) else 1
+    spacing = max(typical * float(limits.eps), float(limits.smallest_subnormal)) if dtype.kind == "f" else 1
+    near = [spacing * factor for factor in (0.3, 0.5, 1, 1.5, 3, 100)]
+    return data, min(1e308, draw(st.sampled_from([0, *near, typical / 100, typical, 1e300])))
+
+
+@settings(max_examples=400)
+@given(case=awkward_data(), is_rmse=st.booleans())
+def test_the_bound_holds(case, is_rmse, tmp_path_factory):
+    (data, bound), archive = case, tmp_path_factory.mktemp("case") / "archive"
+    result = streampca.compress(data, archive, **{"rmse" if is_rmse else "max_error": bound})
+    found = restored(archive)
+    assert (found.dtype, found.shape) == (data.dtype.newbyteorder("="), data.shape)
+    errors = exact_errors(data, found)
+    if is_rmse:
+        assert sum(each**2 for each in errors) <= Fraction(bound) ** 2 * len(errors)
+    else:
+        assert max(errors, default=0) <= Fraction(bound)
+    assert (
+        result.max_error == pytest.approx(float(min(max(errors, default=0), 10**308)), rel=1e-6, abs=1e-300)
+        or max(errors) > 10**307
+    )
+    if not bound:
+        assert found.tobytes() == data.astype(found.dtype).tobytes()
+
+
+@pytest.mark.parametrize(
+    "form", ["npy in Fortran order", "zarr 3 sharded", "netcdf 3", "dask", "glob", "csv"]
+)
+def test_any_input_compresses_and_stays_as_it_is(form, small_chunks, tmp_path):
+    (tmp_path / "in").mkdir()
+    data = fields().reshape((80, -1) if form == "csv" else (80, 12, 10))
+    source, before = INPUTS[form](tmp_path / "in", data), snapshot(tmp_path / "in")
+    result = streampca.compress(source, tmp_path / "archive", max_error="0.1%", workers=3)
+    assert result.bound == pytest.approx(np.ptp(data) / 1000)
+    written = streampca.decompress(tmp_path / "archive", tmp_path / "restored", workers=3)
+    worst = np.abs(read(written.path, written.array) - data.astype("f8")).max()
+    assert 0.9 * result.bound < worst <= result.bound
+    assert streampca.verify(tmp_path / "archive", against=source).max_error == pytest.approx(worst)
+    assert snapshot(tmp_path / "in") == before
+
+
+def test_choices_follow_the_data(tmp_path):
+    random = np.random.default_rng(0)
+    cases = {"modes": fields(3000), "noise": random.random((3000, 120), "f4"), "zeros": np.zeros((3000, 120))}
+    found = {name: streampca.compress(data, tmp_path / name, max_error=0.04) for name, data in cases.items()}
+    assert [each.n_components for each in found.values()] == [6, 0, 0]
+    assert found["modes"].ratio > 40
+    assert found["noise"].ratio > 0.95 * 32 / np.log2(13)
+    assert found["zeros"].bytes == sum(map(len, filter(None, snapshot(tmp_path / "zeros").values()))) < 2000
+
+
+def test_outliers_and_gaps_cost_little(tmp_path):
+    data = fields(3000)
+    clean = streampca.compress(data, tmp_path / "clean", max_error=0.04)
+    data[:, 3:6], data[::300, 0, 0], data[7, 8, 8] = np.nan, 1e30, np.inf
+    assert streampca.compress(data, tmp_path / "holed", max_error=0.04).bytes < 1.1 * clean.bytes
+    assert_allclose(restored(tmp_path / "holed"), data, atol=0.04, rtol=0)
+
+
+def test_rmse_uses_its_allowance(small_chunks, tmp_path):
+    results = [
+        streampca.compress(data := fields(400), tmp_path / str(each), rmse=each)
+        for each in (0.003, 0.03, 0.3)
+    ]
+    for result in results:
+        error = np.sqrt(np.mean((restored(result.path) - data.astype("f8")) ** 2))
+        assert 0.95 * result.bound < error == pytest.approx(result.rmse)
+        assert error <= result.bound
+    assert results[0].bytes > results[1].bytes > results[2].bytes
+
+
+def test_a_chunk_that_fails_its_check_is_stored_exactly(tmp_path, monkeypatch):
+    pack = encoding.ChunkEncoder.pack
+
+    def faulty(self, rows, found):
+        if found:
+            found.residuals[0, 0] += 9
+        return pack(self, rows, found)
+
+    monkeypatch.setattr(encoding.ChunkEncoder, "pack", faulty)
+    streampca.compress(data := fields(), tmp_path / "archive", max_error=0.1)
+    assert_array_equal(restored(tmp_path / "archive"), data)
+
+
+@pytest.fixture
+def cube(small_chunks, tmp_path):
+    labels = {"time": pd.date_range("2020-01-01", periods=80), "y": np.arange(12) / 2, "height": 2.0}
+    data = xr.DataArray(fields(), labels, ("time", "y", "x"), "t", {"units": "K"}).transpose("y", "time", "x")
+    data[2, :, 3] = np.nan
+    data.to_dataset().assign_attrs(title="A cube").to_netcdf(tmp_path / "cube.nc")
+    streampca.compress(tmp_path / "cube.nc", tmp_path / "archive", max_error=0.05, sample_axis="time")
+    return xr.load_dataset(tmp_path / "cube.nc")
+
+
+def test_labels_come_back(cube, tmp_path):
+    streampca.decompress(tmp_path / "archive", tmp_path / "restored")
+    streampca.encode(streampca.fit(tmp_path / "archive", sample_axis="time"), cube, tmp_path / "codes")
+    for found in (
+        xr.open_zarr(tmp_path / "restored", consolidated=False),
+        xr.open_dataset(tmp_path / "archive", engine="streampca"),
+        xr.open_dataset(tmp_path / "archive", engine="streampca", chunks={}),
+        xr.open_dataset(tmp_path / "codes", engine="streampca"),
+    ):
+        xr.testing.assert_allclose(found, cube, atol=0.05, rtol=0)
+        assert (found["t"].attrs, found["t"].dtype) == ({"units": "K"}, "f4")
+        assert found.attrs.get("file_attributes", found.attrs)["title"] == "A cube"
+    assert_allclose(streampca.open(tmp_path / "codes")[::-2, 70:], cube["t"][::-2, 70:], atol=0.05)
+    assert "chunks" in xr.open_zarr(tmp_path / "archive", consolidated=False)
+    streampca.compress(cube, tmp_path / "archive", max_error=1, overwrite=True)
+
+
+def test_a_slice_decodes_only_its_chunks(cube, tmp_path, monkeypatch):
+    whole, calls, decode = restored(tmp_path / "archive"), [], ChunkDecoder.decode
+    monkeypatch.setattr(ChunkDecoder, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    lazy, dataset = (
+        streampca.open(tmp_path / "archive"),
+        xr.open_dataset(tmp_path / "archive", engine="streampca"),
+    )
+    assert isinstance(lazy, da.Array)
+    assert not calls
+    for found, expected, count in [
+        (lazy[3, 11:14, ::2], whole[3, 11:14, ::2], 1),
+        (dataset["t"].sel(time="2020-01-12"), whole[:, 11], 1),
+        (dataset["t"].isel(time=[79, 0], x=[4, 1]), whole[:, [79, 0]][..., [4, 1]], 2),
+        (dataset["t"].isel(time=slice(None, None, 40), y=-1), whole[-1, ::40], 2),
+        (dataset["t"].isel(time=slice(0)), whole[:, :0], 0),
+    ]:
+        calls.clear()
+        assert_array_equal(np.asarray(found), expected)
+        assert len(calls) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "position"), [("chunks/c/1", 30), ("chunks/c/1", -9), ("recipe/c/0", 30), ("time/c/0", 3)]
+)
+def test_damage_is_named(cube, name, position, tmp_path):
+    flip_bit(tmp_path / "archive" / name, position)
+    with pytest.raises(CheckError, match=name[:4]):
+        streampca.verify(tmp_path / "archive")
+    (tmp_path / "archive" / name).unlink()
+    with pytest.raises(InputError, match=name[:4]):
+        streampca.decompress(tmp_path / "archive", tmp_path / "restored")
+
+
+def test_the_commands(tmp_path):
+    source, archive = write_npy(tmp_path, data := fields()), tmp_path / "archive"
+    assert "largest error" in command("compress", source, "--max-error", "1%", "-o", archive).stdout
+    assert "--max-error" in command("info", archive).stdout
+    command("decompress", archive, "-o", tmp_path / "restored")
+    facts = json.loads(command("verify", archive, "--against", source, "--json").stdout)
+    errors = read(tmp_path / "restored", "data") - data.astype("f8")
+    assert_allclose([facts["max_error"], facts["rmse"]], [abs(errors).max(), np.sqrt(np.mean(errors**2))])
+    assert facts["ratio"] == data.nbytes / facts["bytes"]
+    data[41, 2, 3] += 5
+    breach = command("verify", archive, "--against", write_npy(tmp_path, data), status=3).stderr
+    assert "row 41, feature (2, 3)" in breach
+    command("verify", archive, "--against", write_npy(tmp_path, data[1:]), status=3)
+    for options in ([], ["--max-error", "-1"], ["--rmse", "x"], ["--rmse", "1", "--max-error", "1"]):
+        command("compress", source, "-o", tmp_path / "other", *options, status=2)
+    command("compress", source, "--rmse", 1, "-o", source, "--overwrite", status=2)
+
+
+def decode_as_documented(archive):
+    """docs/archives.md, with zarr and the two coders alone."""
+    group = zarr.open_group(archive, mode="r")
+    settings = group.attrs["settings"]
+    shape, dtype = tuple(settings["layout"]["feature_shape"]), np.dtype(settings["dtype"])
+    width = int(np.prod(shape))
+
+    def sections(data):
+        while data:
+            (length,) = struct.unpack("<I", data[:4])
+            yield data[4 : 4 + length]
+            data = data[4 + length :]
+
+    def numbers(section):
+        if section[0] == 0:
+            return pcodec.standalone.simple_decompress(section[1:])
+        planes = np.frombuffer(zstd.decompress(section[1:]), "u1").reshape(section[0], -1)
+        return planes.T.copy().view(f"<u{section[0]}").ravel()
+
+    def integers(section, count):
+        values = numbers(section).astype("i8") if section else np.zeros(count, "i8")
+        return np.where(values % 2, -(values + 1) // 2, values // 2) if section and section[0] else values
+
+    def exact(section, kind):
+        values = numbers(section) if section else np.empty(0, kind)
+        return (values.astype("u1") if np.dtype(kind).itemsize == 1 else values).view(kind)
+
+    def matrix(parts, count, own_shape, differences, by_columns=False, groups=None):
+        out = np.zeros((count, int(np.prod(own_shape))), "i8")
+        groups = np.zeros(out.shape[1], int) if groups is None else groups
+        for group in range(groups.max() + 1):
+            values = integers(next(parts), count * (groups == group).sum())
+            out[:, groups == group] = values.reshape(-1, count).T if by_columns else values.reshape(count, -1)
+        for axis in differences:
+            out = out.reshape(count, *own_shape).cumsum(axis).reshape(count, -1)
+        return out
+
+    parts = sections(group["recipe"][...].tobytes())
+    head = json.loads(next(parts))
+    k, smooth = head["k"], head["basis_differences"]
+    centre = matrix(parts, 1, shape, smooth)[0] * head["centre_step"] + head["origin"]
+    centre[integers(next(parts), width) > 0] = np.nan
+    multipliers = integers(next(parts), k)
+    shapes = [shape, (k,)]
+    forms = [
+        (own, *each, integers(next(parts), np.prod(own)))
+        for own, each in zip(shapes, head["arrangements"], strict=False)
+    ]
+    basis, groups = np.zeros((k, width), "i8"), integers(next(parts), k) if k else []
+    for each in sorted(set(groups)):
+        basis[groups == each] = matrix(parts, (groups == each).sum(), shape, smooth)
+    blocks = []
+    for at, data in enumerate(group["chunks"][...]):
+        parts, count = (
+            sections(data),
+            min(settings["chunk_rows"], settings["n_samples"] - at * settings["chunk_rows"]),
+        )
+        if not (scale := struct.unpack("<d", next(parts))[0]):
+            values = exact(next(parts), dtype)
+            blocks.append(values.reshape(width, count).T if forms[0][2] else values.reshape(count, width))
+            continue
+        product = matrix(parts, count, *forms[1]) @ (multipliers[:, None] * basis) if k else 0
+        values = (
+            product * (head["unit"] * scale)
+            + centre
+            + matrix(parts, count, *forms[0]) * (head["step"] * scale)
+        )
+        values = (
+            (values if dtype.kind == "f" else np.rint(values)).clip(head["low"], head["high"]).astype(dtype)
+        )
+        positions = exact(next(parts), "i8").cumsum()
+        values.flat[positions] = exact(next(parts), dtype)
+        blocks.append(values)
+    return np.concatenate(blocks).reshape(-1, *shape)
+
+
+@pytest.mark.filterwarnings("ignore:The data type")
+@pytest.mark.parametrize("bound", [{"max_error": 0.02}, {"rmse": 0.1}, {"max_error": 0}, {"max_error": 2}])
+@pytest.mark.parametrize("kind", ["modes", "smooth", "counts", "repeats"])
+def test_the_documented_decoder_gives_the_same_bits(kind, bound, tmp_path):
+    random = np.random.default_rng(0)
+    data = {
+        "modes": lambda: np.where(
+            np.eye(12, 10) + (random.random((5000, 12, 10)) < 1e-3), np.nan, fields(5000)
+        ),
+        "smooth": lambda: 300 * gaussian_filter(random.standard_normal((20, 60, 70)), 3),
+        "counts": lambda: random.poisson(np.geomspace(0.01, 3000, 200), (300, 200)).astype("u2"),
+        "repeats": lambda: np.tile(random.integers(-100, 100, (20, 50), "i1"), (30, 1)),
+    }[kind]()
+    streampca.compress(data, tmp_path / "archive", **bound)
+    assert_array_equal(decode_as_documented(tmp_path / "archive"), restored(tmp_path / "archive"))
+
+
+def test_sparse_data_and_names(tmp_path):
+    frame = pd.DataFrame(correlated(50, 3), columns=list("abc")).assign(key=np.arange(50) * 3)
+    streampca.compress(frame, tmp_path / "archive", max_error=0, id_column="key")
+    found = xr.open_dataset(tmp_path / "archive", engine="streampca")["data"]
+    assert_array_equal(found.sel(feature="b"), frame.b)
+    assert_array_equal(found.key, frame.key)
+    counts = real_file("10x_pbmc68k_reduced.zarr.zip")
+    streampca.compress(counts, tmp_path / "counts", max_error=0, var="counts")
+    assert streampca.verify(tmp_path / "counts", against=counts).max_error == 0
