@@ -260,6 +260,9 @@ def decode_as_documented(archive):
         return planes.T.copy().view(f"<u{section[0]}").ravel()
 
     def integers(section, count):
+        if section[:1] == b"\xff":
+            steps, stored = map(numbers, sections(section[1:]))
+            return np.bincount(steps.cumsum() - 1, stored, count).astype("i8")
         values = numbers(section).astype("i8") if section else np.zeros(count, "i8")
         return np.where(values % 2, -(values + 1) // 2, values // 2) if section and section[0] else values
 
@@ -288,9 +291,11 @@ def decode_as_documented(archive):
         (own, *each, integers(next(parts), np.prod(own)))
         for own, each in zip(shapes, head["arrangements"], strict=False)
     ]
-    basis, groups = np.zeros((k, width), "i8"), integers(next(parts), k) if k else []
+    patch = head["patch"] or shape
+    grid = [-(-size // step) for size, step in zip(shape, patch, strict=True)]
+    basis, groups = np.zeros((k, np.prod(patch)), "i8"), integers(next(parts), k) if k else []
     for each in sorted(set(groups)):
-        basis[groups == each] = matrix(parts, (groups == each).sum(), shape, smooth)
+        basis[groups == each] = matrix(parts, (groups == each).sum(), patch, smooth)
     blocks = []
     for at, data in enumerate(group["chunks"][...]):
         parts, count = (
@@ -301,7 +306,11 @@ def decode_as_documented(archive):
             values = exact(next(parts), dtype)
             blocks.append(values.reshape(width, count).T if forms[0][2] else values.reshape(count, width))
             continue
-        product = matrix(parts, count, *forms[1]) @ (multipliers[:, None] * basis) if k else 0
+        product = 0
+        if k:
+            patches = matrix(parts, count * np.prod(grid), *forms[1]) @ (multipliers[:, None] * basis)
+            cells, steps = np.indices(shape).reshape(len(shape), -1), np.reshape(patch, (-1, 1))
+            product = patches.reshape(count, *grid, *patch)[:, *(cells // steps), *(cells % steps)]
         values = (
             product * (head["unit"] * scale)
             + centre
@@ -318,7 +327,7 @@ def decode_as_documented(archive):
 
 @pytest.mark.filterwarnings("ignore:The data type")
 @pytest.mark.parametrize("bound", [{"max_error": 0.02}, {"rmse": 0.1}, {"max_error": 0}, {"max_error": 2}])
-@pytest.mark.parametrize("kind", ["modes", "smooth", "counts", "repeats"])
+@pytest.mark.parametrize("kind", ["modes", "smooth", "rough", "counts", "repeats"])
 def test_the_documented_decoder_gives_the_same_bits(kind, bound, tmp_path):
     random = np.random.default_rng(0)
     data = {
@@ -326,6 +335,10 @@ def test_the_documented_decoder_gives_the_same_bits(kind, bound, tmp_path):
             np.eye(12, 10) + (random.random((5000, 12, 10)) < 1e-3), np.nan, fields(5000)
         ),
         "smooth": lambda: 300 * gaussian_filter(random.standard_normal((20, 60, 70)), 3),
+        "rough": lambda: (
+            gaussian_filter(random.standard_normal((40, 97, 61)), (0, 4, 4)) * 30
+            + random.random((40, 97, 61)) / 50
+        ),
         "counts": lambda: random.poisson(np.geomspace(0.01, 3000, 200), (300, 200)).astype("u2"),
         "repeats": lambda: np.tile(random.integers(-100, 100, (20, 50), "i1"), (30, 1)),
     }[kind]()

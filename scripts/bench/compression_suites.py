@@ -24,7 +24,7 @@ def speed(settings: argparse.Namespace) -> None:
     if not cube.exists():
         python("-m", "bench.file_inputs", cube, int(settings.gib * GIB))
     budget = ["--memory", "512MB", "--json"]
-    for source in (cube, inputs(settings, 768) / "data.npy"):
+    for source in (cube, inputs(settings, 768, settings.gib) / "data.npy"):
         ours, theirs, restored = (source.with_name(name) for name in ("archive.zarr", "sz3.h5", "restored"))
         warm(source)
         first = Entry(
@@ -35,9 +35,10 @@ def speed(settings: argparse.Namespace) -> None:
         first.run()
         entries = [first, Entry("SZ3", [*PEER, "compress", source, first.runs[0].result["bound"], theirs])]
         alternate(entries, max(1, settings.repeats - 2))
-        sizes = f"ratios {first.runs[0].result['ratio']:.1f} and {source.stat().st_size / theirs.stat().st_size:.1f}"
+        facts = first.runs[0].result
+        sizes = f"ratios {facts['ratio']:.1f} and {source.stat().st_size / theirs.stat().st_size:.1f}"
         show(
-            f"--max-error 0.1% of {source.parent.name}: k = {first.runs[0].result['n_components']}, {sizes}",
+            f"--max-error 0.1% of {source.parent.name}: k = {facts['n_components']}, {sizes}",
             entries,
         )
         entries = [

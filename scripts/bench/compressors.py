@@ -44,7 +44,7 @@ def real_arrays(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def by_peer(name: str, data: np.ndarray, bound: float, path: Path) -> tuple[float, np.ndarray]:
-    """The file's bytes, and the errors. It takes floats in one chunk, with the mean for land, which is free."""
+    """The file's bytes, and the errors. It takes floats in one chunk, with the mean for land."""
     share = min(1, MOST_VALUES.get(name, math.inf) / data.size)
     data = data[: round(share * len(data))]
     values = np.where(np.isnan(data), np.nanmean(data), data).astype(np.result_type(data.dtype, "f4"))

@@ -49,11 +49,13 @@ class Bound:
         if not self.value:
             bits = f"u{values.itemsize}"
             return values.view(bits) == restored.view(bits)
-        # A difference that rounds to less than the bound, rounded down, is truly within it.
-        limit = values.dtype.type(min(self.value, float(np.finfo(values.dtype).max)))
-        limit = np.nextafter(limit, 0, dtype=values.dtype) if float(limit) > self.value else limit
-        is_close = np.abs(values - restored) < limit
+        is_close = np.abs(values - restored) < self.limit(values.dtype)
         return is_close if is_close.all() else is_close | _are_same(values, restored)
+
+    def limit(self, dtype: np.dtype[Any]) -> float:
+        """The bound, rounded down. A difference that rounds to less in this dtype is truly within it."""
+        limit = dtype.type(min(self.value, float(np.finfo(dtype).max)))
+        return float(np.nextafter(limit, 0, dtype=dtype) if float(limit) > self.value else limit)
 
     def relative_errors(self, values: Array, restored: Array) -> Array:
         """Over the bound, so that their squares stay in range. Not finite where only one of the two is."""
@@ -85,6 +87,9 @@ class Errors:
         with np.errstate(all="ignore"):
             for start in range(0, len(rows), STRIP_VALUES):
                 values, found = (each[start : start + STRIP_VALUES] for each in (rows, restored))
+                if plain := cls._of_plain(values, found, bound):
+                    total = total.merge(plain)
+                    continue
                 errors = bound.relative_errors(values, found)
                 wrong = ~(np.isfinite(errors) if bound.is_rmse else bound.holds(values, found))
                 if breaches := np.count_nonzero(wrong):
@@ -94,9 +99,15 @@ class Errors:
                 total = total.merge(cls(int(count), squares, float(errors.max()), int(breaches), first))
         return total
 
-    @property
-    def is_exact(self) -> bool:
-        return not self.worst and not self.breaches
+    @classmethod
+    def _of_plain(cls, values: Array, restored: Array, bound: Bound) -> "Errors | None":
+        """The usual case, in few steps: finite floats of a moderate size, all within a largest error."""
+        if bound.is_rmse or values.dtype.char not in "fd" or not 1e-15 < bound.value < 1e15:
+            return None
+        errors = values - restored
+        if not (worst := float(np.maximum(errors.max(), -errors.min()))) < bound.limit(values.dtype):
+            return None
+        return cls(len(values), float(np.vdot(errors, errors)) / bound.value**2, worst / bound.value)
 
     def merge(self, other: "Errors") -> "Errors":
         return Errors(

@@ -33,7 +33,9 @@ class ChunkDecoder:
                 if recipe.residuals.by_columns
                 else values.reshape(count, width)
             )
-        scores = recipe.scores and recipe.scores.unpack(sections, count)
+        scores = recipe.scores and recipe.scores.unpack(
+            sections, count * (recipe.patches.count if recipe.patches else 1)
+        )
         residuals, out = recipe.residuals.unpack(sections, count), np.empty((count, width), recipe.dtype)
         with np.errstate(all="ignore"):
             for strip, predicted in self.predictions(scores, scale, count):
@@ -44,20 +46,24 @@ class ChunkDecoder:
 
     def predictions(self, scores: Any, scale: float, count: int) -> Iterator[tuple[Region, Array]]:
         """Strip by strip, in float64. The caller may change each."""
-        centre = self.recipe.centre_values
-        columns = min(len(centre), max(LEAST_STRIP_WIDTH, STRIP_VALUES // count))
+        centre, patches = self.recipe.centre_values, self.recipe.patches
+        columns = len(centre) if patches else min(len(centre), max(LEAST_STRIP_WIDTH, STRIP_VALUES // count))
         if scores is not None:
-            is_small = np.abs(scores, dtype=np.float64).max(axis=0) @ self.reach < SINGLE_EXACT
-            weights = self.single_weights if is_small else self.double_weights
+            weights = self.single_weights if self.suits_single(scores) else self.double_weights
             scores = scores.astype(weights.dtype)
-        for rows, features in boxes((count, len(centre)), (max(64, STRIP_VALUES // columns), columns)):
+        for rows, features in boxes((count, len(centre)), (max(1, STRIP_VALUES // columns), columns)):
             if scores is None:
                 yield (rows, features), np.tile(centre[features], (rows.stop - rows.start, 1))
+                continue
+            if patches:
+                predicted = patches.join(
+                    scores[rows.start * patches.count : rows.stop * patches.count] @ weights
+                )
             else:
                 predicted = (scores[rows] @ weights[:, features]).astype(np.float64, copy=False)
-                predicted *= self.recipe.unit * scale
-                predicted += centre[features]
-                yield (rows, features), predicted
+            predicted *= self.recipe.unit * scale
+            predicted += centre[features]
+            yield (rows, features), predicted
 
     def restore(self, predicted: Array, residuals: Array, scale: float, out: Array) -> None:
         recipe = self.recipe
@@ -67,6 +73,10 @@ class ChunkDecoder:
         if recipe.dtype.kind != "f":
             np.rint(predicted, out=predicted)
         out[...] = predicted.clip(recipe.low, recipe.high, out=predicted)
+
+    def suits_single(self, scores: Array) -> bool:
+        sizes = np.maximum(scores.max(axis=0), -scores.min(axis=0).astype(np.float64))
+        return bool(sizes @ self.reach < SINGLE_EXACT)
 
     @cached_property
     def reach(self) -> Array:

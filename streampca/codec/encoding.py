@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import Array, float_type
 from streampca.codec.bounds import Bound, Errors
-from streampca.codec.decoding import DOUBLE_EXACT, ChunkDecoder
+from streampca.codec.decoding import DOUBLE_EXACT, LEAST_STRIP_WIDTH, STRIP_VALUES, ChunkDecoder
 from streampca.codec.recipe import Recipe
 from streampca.codec.sections import join, pack_exact
 
@@ -42,18 +42,14 @@ class ChunkEncoder:
     dead_zone: float = 0  # a share of a step by which values are rounded towards 0
 
     def encode_checked(self, rows: Array) -> tuple[bytes, Errors]:
-        """With the errors of what the decoder makes of it. Should those be too large, the chunk is exact."""
-        data = self.encode(rows)
-        if not self.bound.allows(
-            errors := Errors.of(rows, self._decoder.decode(data, len(rows)), self.bound)
-        ):
-            data = self._exactly(rows)
-            if not (errors := Errors.of(rows, self._decoder.decode(data, len(rows)), self.bound)).is_exact:
-                raise AssertionError("a lossless chunk does not decode to its values")
-        return data, errors
-
-    def encode(self, rows: Array) -> bytes:
-        return self.pack(rows, self.quantise(rows))
+        """With the errors of what the decoder makes of it. Each way is surer than the one before."""
+        for way in ("quick", "careful", "exact")[self.bound.is_rmse :]:
+            data = self.pack(rows, None if way == "exact" else self.quantise(rows, way == "careful"))
+            if self.bound.allows(
+                errors := Errors.of(rows, self._decoder.decode(data, len(rows)), self.bound)
+            ):
+                return data, errors
+        raise AssertionError("a lossless chunk does not decode to its values")
 
     def pack(self, rows: Array, found: Quantised | None) -> bytes:
         if found is None:
@@ -68,14 +64,14 @@ class ChunkEncoder:
             min(data, self._exactly(rows), key=len) if len(positions) > MANY_EXCEPTIONS * rows.size else data
         )
 
-    def quantise(self, rows: Array) -> Quantised | None:
-        """None where the rows must be stored exactly."""
+    def quantise(self, rows: Array, is_careful: bool = True) -> Quantised | None:
+        """None where the rows must be stored exactly. Without care, rounding to the dtype is overlooked."""
         if not self.recipe.step:
             return None
         with np.errstate(all="ignore"):
             scores = None if self.recipe.basis is None else self._project(rows)
             if not self.bound.is_rmse:
-                return self._quantise_at(rows, scores, 1)
+                return self._quantise_at(rows, scores, 1, is_careful)
             best, scale, too_coarse, last = None, 1.0, math.inf, None
             for _ in range(MOST_TRIES):
                 found = self._quantise_at(rows, scores, scale)
@@ -97,20 +93,36 @@ class ChunkEncoder:
 
     def _project(self, rows: Array) -> Array:
         """The scores that fit best, by least squares, since the quantised basis is not orthonormal."""
-        centre, (weights, inverse) = self.recipe.centre_values, self._projection
-        products = np.zeros((len(rows), len(weights)))
-        for start in range(0, len(centre), step := max(1024, 2**17 // len(rows))):
-            strip = slice(start, start + step)
-            values = rows[:, strip].astype(np.float64)
-            is_usable = (values >= self.fences[0]) & (values <= self.fences[1])
-            values -= centre[strip]
-            values /= self.recipe.unit
-            is_usable &= np.isfinite(values)
-            np.copyto(values, 0, where=~is_usable)
-            products += values.astype(weights.dtype, copy=False) @ weights[:, strip].T
+        (weights, inverse), patches = self._projection, self.recipe.patches
+        if patches:
+            blocks = np.array_split(rows, min(len(rows), 1 + rows.size // STRIP_VALUES))
+            deviations = (
+                patches.cut(self._deviations(block, slice(None), weights.dtype)) for block in blocks
+            )
+            products = np.concatenate([each @ weights.T for each in deviations])
+        else:
+            step = max(LEAST_STRIP_WIDTH, 2 * STRIP_VALUES // len(rows))
+            strips = (slice(start, start + step) for start in range(0, rows.shape[1], step))
+            products = np.sum(
+                [self._deviations(rows, each, weights.dtype) @ weights[:, each].T for each in strips], axis=0
+            )
         return np.nan_to_num(products @ inverse)
 
-    def _quantise_at(self, rows: Array, scores: Array | None, scale: float) -> Quantised:
+    def _deviations(self, rows: Array, features: slice, dtype: np.dtype[Any]) -> Array:
+        """From the centre, in the scores' unit. They are 0 for outliers and for what isn't finite."""
+        values, (low, high) = rows[:, features], self.fences
+        deviations = np.subtract(
+            values, self.recipe.centre_values[features].astype(dtype), dtype=dtype, casting="unsafe"
+        )
+        deviations /= self.recipe.unit
+        if not (low <= float(values.min()) and float(values.max()) <= high and np.isfinite(deviations.sum())):
+            is_usable = (values >= np.float64(low)) & (values <= np.float64(high)) & np.isfinite(deviations)
+            np.copyto(deviations, 0, where=~is_usable)
+        return deviations
+
+    def _quantise_at(
+        self, rows: Array, scores: Array | None, scale: float, is_careful: bool = True
+    ) -> Quantised:
         recipe, decoder, bound = self.recipe, self._decoder, self.bound
         if scores is not None:
             limits = np.minimum(
@@ -119,16 +131,24 @@ class ChunkEncoder:
             scores = self._round(scores / scale).clip(-limits, limits).astype(np.int32)
         residuals, is_exception, squares, count = (
             np.empty(rows.shape, np.int32),
-            np.empty(rows.shape, bool),
+            np.zeros(rows.shape, bool),
             0.0,
             0,
         )
         for strip, predicted in decoder.predictions(scores, scale, len(rows)):
-            values = rows[strip]
-            steps = self._round((values - predicted) / (recipe.step * scale))
-            is_unreachable = ~(np.abs(steps) <= LARGEST_INTEGER)
-            np.copyto(steps, 0, where=is_unreachable)
-            residuals[strip], restored = steps, np.empty(values.shape, values.dtype)
+            steps = (values := rows[strip]).astype(np.float64)
+            steps -= predicted
+            steps /= recipe.step * scale
+            self._round(steps)
+            is_unreachable: Any = False
+            if not -LARGEST_INTEGER <= steps.min() <= steps.max() <= LARGEST_INTEGER:
+                np.copyto(steps, 0, where=(is_unreachable := ~(np.abs(steps) <= LARGEST_INTEGER)))
+            residuals[strip] = steps
+            if not is_careful:
+                if is_unreachable is not False:
+                    is_exception[strip] = is_unreachable & ~(np.isnan(values) & np.isnan(predicted))
+                continue
+            restored = np.empty(values.shape, values.dtype)
             decoder.restore(predicted, steps, scale, restored)
             if bound.is_rmse:
                 errors = bound.relative_errors(values, restored)
@@ -163,8 +183,7 @@ class ChunkEncoder:
     @cached_property
     def _projection(self) -> tuple[Array, Array]:
         """The weights, and the inverse of their Gram matrix."""
-        weights: Any = (
-            self._decoder.single_weights if self.recipe.dtype.itemsize <= 4 else self._decoder.double_weights
-        )
+        is_single = float_type(self.recipe.dtype) == np.float32 and 1e-20 < self.recipe.unit < 1e20
+        weights: Any = self._decoder.single_weights if is_single else self._decoder.double_weights
         gram = (weights @ weights.T).astype(np.float64)
         return weights, np.linalg.inv(gram + np.diag(1e-6 * gram.diagonal() + 1e-9))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,21 @@ import numpy as np
 from streampca.blocks import Array
 from streampca.codec.arranging import Arrangement
 from streampca.codec.bounds import Bound
+from streampca.codec.decoding import SINGLE_EXACT
 from streampca.codec.encoding import LARGEST_INTEGER, ChunkEncoder
+from streampca.codec.patches import Patches
 from streampca.codec.recipe import Recipe
 from streampca.codec.sample import Sample
 from streampca.regions import Shape
 
 LARGEST_LOADING = 2**14
+MOST_BASIS_ROWS = 2**13
+LARGEST_SCORE = 8  # in standard deviations
 FEW_VALUES = 2**17
 # Values this many times further out than 99.8% of them count as outliers.
 FENCE = 4
 STRIP_VALUES = 2**19
+PATCH_TRAINING_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,20 @@ class Prediction:
     score_step: float = 1  # these two are factors on what theory suggests
     basis_step: float = 1
     dead_zone: float = 0
+    patch: Shape = ()
+    is_single: bool = False  # the basis is coarse enough for exact products in float32
+
+
+@dataclass(frozen=True)
+class Components:
+    variances: Array
+    vectors: Array
+    total: float
+    count: int  # of the rows or patches that they come from
+
+    def noise(self, k: int) -> float:
+        """The deviation that a value keeps after k of them. Below a tenth of a step, less gains nothing."""
+        return math.sqrt(max((self.total - self.variances[:k].sum()) / self.vectors.shape[1], 0.01))
 
 
 class Fitter:
@@ -64,18 +83,16 @@ class Fitter:
             residuals=Arrangement(shape),
             mask=mask if mask.any() else None,
         )
+        self._components = cache(self._find_components)
 
-    @property
-    def most_components(self) -> int:
-        return (
-            len(self._components[0])
-            if self.plain.step and self._most and len(self._sample.training) > 1
-            else 0
-        )
+    def most_components(self, patch: Shape) -> int:
+        is_possible = self.plain.step and (patch or self._most) and len(self._sample.training) > 1
+        return len(self._components(patch).variances) if is_possible else 0
 
     def encoder(self, choice: Prediction) -> ChunkEncoder:
         recipe, n_samples = self.plain, self._sample.n_samples
-        noise = self._noise(choice.k) if choice.k else 0.3
+        components = self._components(choice.patch) if choice.k else None
+        noise = components.noise(choice.k) if components else 0
         if choice.centring != "none":
             centre = self._mean if choice.centring == "mean" else self._median
             unit = max(2.0**-6, math.sqrt(12 / n_samples) * noise * choice.basis_step) if choice.k else 0.25
@@ -85,14 +102,17 @@ class Fitter:
             recipe = replace(
                 recipe, centre=np.rint(centre / unit).astype(np.int32), centre_step=unit * recipe.step
             )
-        if choice.k:
-            variances, vectors = (each[: choice.k] for each in self._components[:2])
+        if components:
+            variances, vectors = components.variances[: choice.k], components.vectors[: choice.k]
             # At these steps, a finer one would cost more bits than it saves in the residual.
             score_step = math.sqrt(12) * noise * choice.score_step
-            rows = min(n_samples, 4 * len(self._sample.training))  # the basis is no better than its sample
+            # The basis is no better than its sample, and small integers multiply faster.
+            rows = min(MOST_BASIS_ROWS, components.count * min(4, n_samples / len(self._sample.training)))
             steps = math.sqrt(12) * noise * choice.basis_step / np.sqrt(rows * variances)
             sizes = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
-            steps = steps.clip(sizes / LARGEST_LOADING, sizes)
+            reach = LARGEST_SCORE * np.sqrt(variances) @ sizes / score_step
+            finest = np.maximum(sizes / LARGEST_LOADING, choice.is_single * reach / SINGLE_EXACT)
+            steps = np.minimum(np.maximum(steps, finest), sizes)
             multipliers = np.ceil(steps / (least := steps.min()) - 0.5).clip(1, 2**9).astype(np.int32)
             basis = np.empty(vectors.shape, np.int16)
             for out, vector, step in zip(basis, vectors, multipliers * least, strict=True):
@@ -101,19 +121,18 @@ class Fitter:
                 )
             unit = score_step * least * recipe.step
             recipe = replace(
-                recipe, basis=basis, multipliers=multipliers, unit=unit, scores=Arrangement((choice.k,))
+                recipe,
+                basis=basis,
+                multipliers=multipliers,
+                unit=unit,
+                scores=Arrangement((choice.k,)),
+                patch=choice.patch,
             )
         return ChunkEncoder(recipe, self._bound, self._fences, choice.dead_zone)
 
-    def _noise(self, k: int) -> float:
-        """The deviation that a value keeps after k components, or that rounding to steps gives it anyway."""
-        variances, _, total = self._components
-        rest = max(0, total - variances[:k].sum()) / len(self._mean)
-        return math.sqrt(max(rest, 0.01))
-
-    def _strips(self, by_columns: bool = True) -> Any:
+    def _strips(self, by_columns: bool = True, every: int = 1) -> Any:
         """Of the training rows, in steps, with NaN for outliers and for what isn't finite."""
-        rows, recipe = self._sample.training, self.plain
+        rows, recipe = self._sample.training[::every], self.plain
         length = rows.shape[by_columns]
         for start in range(0, length, step := max(1, STRIP_VALUES * length // max(1, rows.size))):
             strip = slice(start, start + step)
@@ -140,31 +159,30 @@ class Fitter:
             )
         )
 
-    @cached_property
-    def _components(self) -> tuple[Array, Array, float]:
-        """Variances, their vectors in float32, and the total variance."""
-        count, width = self._sample.training.shape
-        is_wide = count < width
+    def _find_components(self, patch: Shape) -> Components:
+        """Of whole rows, from the smaller of their two Gram matrices, or else of patches."""
+        rows, patches = self._sample.training, Patches(self.plain.shape, patch) if patch else None
+        count, width = rows.shape
+        is_wide, every = count < width and not patch, 1 + rows.size // PATCH_TRAINING_VALUES if patch else 1
 
         def centred() -> Any:
-            for strip, values in self._strips(is_wide):
+            for strip, values in self._strips(is_wide, every):
                 values -= self._mean[strip] if is_wide else self._mean
                 np.copyto(values, 0, where=np.isnan(values))
-                yield strip, values
+                yield strip, patches.cut(values) if patches else values
 
         gram: Any = sum(each @ each.T if is_wide else each.T @ each for _, each in centred())
+        count = len(rows[::every]) * (patches.count if patches else 1)
         values, found = (each[..., ::-1] for each in np.linalg.eigh(gram))
-        kept = min(self._most, int(np.count_nonzero(values > 1e-14 * values[0])))
+        kept = min(len(gram) // 2 if patch else self._most, int(np.count_nonzero(values > 1e-14 * values[0])))
         if is_wide:
-            left, vectors = (
-                (found[:, :kept] / np.sqrt(values[:kept])).T.copy(),
-                np.empty((kept, width), np.float32),
-            )
+            left = (found[:, :kept] / np.sqrt(values[:kept])).T.copy()
+            vectors = np.empty((kept, width), np.float32)
             for strip, each in centred():
                 vectors[:, strip] = left @ each
         else:
             vectors = found[:, :kept].T.astype(np.float32, order="C")
-        return values[:kept] / count, vectors, float(np.trace(gram)) / count
+        return Components(values[:kept] / count, vectors, float(np.trace(gram)) / count, count)
 
 
 def _step(bound: Bound, dtype: np.dtype[Any], size: float) -> float:

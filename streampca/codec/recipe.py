@@ -1,7 +1,7 @@
 """All that an archive's chunks share: how values are predicted, and how what remains is stored."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from streampca.blocks import Array
 from streampca.codec.arranging import Arrangement, group_by_size
+from streampca.codec.patches import Patches
 from streampca.codec.sections import join, pack_integers, split, unpack_integers
 from streampca.regions import Shape
 
@@ -36,6 +37,7 @@ class Recipe:
     multipliers: Array | None = None
     scores: Arrangement | None = None
     basis_differences: tuple[int, ...] = ()
+    patch: Shape = ()  # what the basis covers, where that is not a whole row
 
     @property
     def shape(self) -> Shape:
@@ -44,6 +46,15 @@ class Recipe:
     @property
     def n_components(self) -> int:
         return 0 if self.basis is None else len(self.basis)
+
+    @property
+    def row_components(self) -> int:
+        """Those that are as long as a row, and so take memory and time to read."""
+        return 0 if self.patch else self.n_components
+
+    @property
+    def patches(self) -> Patches | None:
+        return Patches(self.shape, self.patch) if self.patch else None
 
     @cached_property
     def centre_values(self) -> Array:
@@ -57,16 +68,25 @@ class Recipe:
         return np.multiply(self.basis, self.multipliers[:, None], dtype=dtype, casting="unsafe")
 
     def to_bytes(self) -> bytes:
-        head = {name: float(getattr(self, name)) for name in NUMBERS}
-        head |= {"k": self.n_components, "basis_differences": self.basis_differences}  # type: ignore[dict-item]
+        head: dict[str, Any] = {name: float(getattr(self, name)) for name in NUMBERS}
+        head |= {"k": self.n_components, "patch": self.patch, "basis_differences": self.basis_differences}
         arrangements = [each for each in (self.residuals, self.scores) if each]
-        head["arrangements"] = [(each.differences, each.by_columns) for each in arrangements]  # type: ignore[assignment]
+        head["arrangements"] = [(each.differences, each.by_columns) for each in arrangements]
         smooth = Arrangement(self.shape, self.basis_differences)
         vectors = [self.mask, self.multipliers, *(each.groups for each in arrangements)]
         sections = [json.dumps(head, separators=(",", ":")).encode()]
         sections += [b""] if self.centre is None else smooth.pack(self.centre[None])
         sections += [b"" if each is None else pack_integers(each.astype(np.int32)) for each in vectors]
-        return join([*sections, *([] if self.basis is None else pack_basis(self.basis, smooth))])
+        return join(
+            [
+                *sections,
+                *(
+                    []
+                    if self.basis is None
+                    else pack_basis(self.basis, replace(smooth, shape=self.patch or self.shape))
+                ),
+            ]
+        )
 
     @classmethod
     def from_bytes(cls, data: Any, dtype: np.dtype[Any], shape: Shape) -> "Recipe":
@@ -85,7 +105,8 @@ class Recipe:
         basis = None
         if count:
             groups = unpack_integers(next(sections), count)
-            basis = np.empty((count, width), np.int16)
+            smooth = replace(smooth, shape=tuple(head["patch"]) or shape)
+            basis = np.empty((count, int(np.prod(smooth.shape))), np.int16)
             for group, size in enumerate(np.bincount(groups)):
                 basis[groups == group] = smooth.unpack(sections, int(size))
         return cls(
@@ -95,6 +116,7 @@ class Recipe:
             centre=centre,
             mask=None if mask is None else mask > 0,
             basis=basis,
+            patch=tuple(head["patch"]),
             multipliers=multipliers,
             scores=scores[0] if scores else None,
             basis_differences=smooth.differences,

@@ -13,7 +13,9 @@ pcodec = import_extra("pcodec", "compress", "Archives")
 
 # pcodec spends fractions of a bit on a likely value, and zstd finds repeats. Its higher level finds more.
 CODERS = ("pcodec", "zstd 1", "zstd 7")
-PCODEC = 0  # a section's first byte; for zstd it is the number of byte planes
+PCODEC, SPARSE = 0, 255  # a section's first byte; for zstd it is the number of byte planes
+# With fewer values than this share other than 0, coding only those is as small, and faster.
+SPARSE_SHARE, SPARSE_LEAST = 1 / 8, 2**13
 
 
 def join(sections: Iterable[bytes]) -> bytes:
@@ -30,8 +32,13 @@ def split(data: Any) -> Iterator[bytes]:
 def pack_integers(values: Array, coder: str = "pcodec") -> bytes:
     """Of int32. All zeros take no bytes."""
     values = values.reshape(-1)
-    if not (largest := max(int(values.max(initial=0)), -int(values.min(initial=0)))):
+    if not (count := np.count_nonzero(is_stored := values != 0)):
         return b""
+    if coder == "pcodec" and count < SPARSE_SHARE * len(values) and len(values) >= SPARSE_LEAST:
+        places = np.flatnonzero(is_stored)
+        steps = np.diff(places, prepend=-1).astype(np.int32)
+        return bytes([SPARSE]) + join([pack_integers(steps), pack_integers(values[places])])
+    largest = max(int(values.max()), -int(values.min()))
     if coder == "pcodec":
         plain = {"mode_spec": pcodec.ModeSpec.classic(), "delta_spec": pcodec.DeltaSpec.no_op()}
         return _by_pcodec(values.astype(np.int16) if largest < 2**15 else values, **plain)
@@ -43,6 +50,11 @@ def unpack_integers(section: bytes, count: int) -> Array:
     """In any integer dtype."""
     if not section:
         return np.zeros(count, np.int16)
+    if section[0] == SPARSE:
+        steps, stored = (_unpack(each, None) for each in split(section[1:]))
+        values = np.zeros(count, stored.dtype)
+        values[np.cumsum(steps, dtype=np.int64) - 1] = stored
+        return values
     values = _unpack(section, count)
     if section[0] == PCODEC:
         return values

@@ -12,12 +12,13 @@ from streampca.codec.arranging import Arrangement, group_by_size
 from streampca.codec.bounds import Bound
 from streampca.codec.encoding import ChunkEncoder, Quantised
 from streampca.codec.fitting import Fitter, Prediction
+from streampca.codec.patches import patch_shapes
 from streampca.codec.sample import Sample, chunk_rows
 from streampca.codec.sections import CODERS
 from streampca.regions import Shape
 
 # Each component, and each rearrangement, slows decoding a little, so it must save this share.
-COMPONENT_TOLL, ARRANGEMENT_TOLL = 2e-4, 5e-3
+COMPONENT_TOLL, ARRANGEMENT_TOLL = 5e-4, 1e-2
 SMALL_DATA_VALUES = 2**24  # these decode at once anyway
 MEASURED_LOADINGS = 2**19
 
@@ -38,7 +39,7 @@ def choose_encoder(sample: Sample, shape: Shape, bound: Bound, most_components: 
 
 
 class _Tuner:
-    """Changes one choice at a time, from two starts: no basis, and the best k."""
+    """Changes one choice at a time, from three starts: no basis, one for whole rows and one for patches."""
 
     def __init__(self, sample: Sample, shape: Shape, bound: Bound, most_components: int) -> None:
         self._sample, self._shape, self._bound = sample, shape, bound
@@ -52,8 +53,11 @@ class _Tuner:
         if self._fitter.plain.step:
             plain = self._vary_prediction(Choice(), "centring", ("mean", "median"))
             found += [self._arrange(each) for each in {Choice(), plain}]
-            if most := self._fitter.most_components:
-                found.append(self._with_basis(most, min(found[1:], key=self._size)))
+            plain = min(found[1:], key=self._size)
+            # Patches are for smooth data, on which differences pay.
+            whole: list[Shape] = [()]
+            for patches in (whole, patch_shapes(self._shape) if any(plain.differences) else []):
+                found += self._with_basis(patches, plain, min(map(self._size, found)))
         if self._size(found[0]) < 8 * min(map(self._size, found)):
             found[0] = self._vary(self._vary(found[0], "by_columns", [True]), "coder", CODERS)
         best = min(found, key=self._size)
@@ -61,20 +65,31 @@ class _Tuner:
             best = self._vary_prediction(best, "dead_zone", (0, 0.06, 0.12, 0.2))
         return self._build(best)[0]
 
-    def _with_basis(self, most: int, plain: Choice) -> Choice:
-        start = Prediction(1, "mean", dead_zone=0.1 * self._bound.is_rmse)
-        ladder = sorted({min(most, 4**power) for power in range(6)})
-        # Differences suit a smooth residual, which a small k leaves, so each start has its own best k.
-        starts = [Choice(start, differences=each) for each in {(), plain.differences}]
-        best = min((self._vary_prediction(each, "k", ladder) for each in starts), key=self._size)
-        if self._size(best) > 1.3 * self._size(plain):
-            return best
+    def _with_basis(self, patches: list[Shape], plain: Choice, least: float) -> list[Choice]:
+        found = []
+        for patch in filter(self._fitter.most_components, patches):
+            start, most = (
+                Prediction(1, "mean", dead_zone=0.1 * self._bound.is_rmse, patch=patch),
+                self._fitter.most_components(patch),
+            )
+            ladder = sorted({min(most, 4**power) for power in range(bool(patch), 6)})
+            # Differences suit a smooth residual, which a small k leaves, so each start has its own best k.
+            for differences in {(), () if patch else plain.differences}:
+                found.append(
+                    self._vary_prediction(
+                        Choice(replace(start, k=ladder[0]), differences=differences), "k", ladder
+                    )
+                )
+        if not found or self._size(best := min(found, key=self._size)) > 1.4 * least:
+            return []
+        most = self._fitter.most_components(best.prediction.patch)
+        best = self._vary_prediction(best, "is_single", [True])
         for name, factor in (("k", 2), ("score_step", 0.5), ("basis_step", 0.5)):
             best = self._climb(best, name, factor, most)
         best = self._arrange(best)
         for name, factor in (("k", 2**0.5), ("score_step", 0.7), ("basis_step", 0.7)):
             best = self._climb(best, name, factor, most)
-        return best
+        return [best]
 
     def _climb(self, best: Choice, name: str, factor: float, most: int) -> Choice:
         for each in (factor, 1 / factor):
@@ -114,7 +129,10 @@ class _Tuner:
         trials, n_samples = self._sample.trials, self._sample.n_samples
         size = sum(len(encoder.pack(rows, each)) for rows, each in zip(trials, found, strict=True))
         steps = len(choice.differences) + choice.is_grouped + choice.by_columns + (choice.coder == CODERS[2])
-        toll = COMPONENT_TOLL * choice.prediction.k + ARRANGEMENT_TOLL * steps
+        toll = (
+            COMPONENT_TOLL * choice.prediction.k * (2 - choice.prediction.is_single)
+            + ARRANGEMENT_TOLL * steps
+        )
         toll *= min(1, n_samples * self._width / SMALL_DATA_VALUES)
         return (size * n_samples / sum(map(len, trials)) + shared) * (1 + toll)
 
@@ -131,7 +149,7 @@ class _Tuner:
         encoder, found, shared = self._quantised(choice.prediction)
         if choice.is_grouped and any(found):
             arrangement = self._grouped(
-                arrangement, [each.residuals for each in found if each], choice.prediction.k
+                arrangement, [each.residuals for each in found if each], self._chunk_rows(choice.prediction)
             )
             shared += len(replace(self._fitter.plain, residuals=arrangement).to_bytes()) - len(
                 self._fitter.plain.to_bytes()
@@ -143,15 +161,14 @@ class _Tuner:
         encoder = self._fitter.encoder(prediction)
         found, recipe = [encoder.quantise(rows) for rows in self._sample.trials], encoder.recipe
         if scores := [each.scores for each in found if each and each.scores is not None]:
-            options = [
-                self._grouped(Arrangement((prediction.k,), each), scores, prediction.k) for each in ((), (0,))
-            ]
+            rows = self._chunk_rows(prediction) * (recipe.patches.count if recipe.patches else 1)
+            options = [self._grouped(Arrangement((prediction.k,), each), scores, rows) for each in ((), (0,))]
             best = min(
                 options, key=lambda option: sum(len(piece) for each in scores for piece in option.pack(each))
             )
             recipe = replace(recipe, scores=best)
         # A large basis is measured on some of its vectors.
-        every = 1 + prediction.k * self._width // MEASURED_LOADINGS
+        every = 1 + (0 if recipe.basis is None else recipe.basis.size) // MEASURED_LOADINGS
         some = (
             recipe
             if recipe.basis is None
@@ -166,9 +183,11 @@ class _Tuner:
             min(sizes.values()) * max(1, prediction.k / max(1, some.n_components)),
         )
 
-    def _grouped(self, arrangement: Arrangement, matrices: list[Any], k: int) -> Arrangement:
+    def _chunk_rows(self, prediction: Prediction) -> int:
+        return chunk_rows(self._sample.n_samples, self._width, 0 if prediction.patch else prediction.k)
+
+    def _grouped(self, arrangement: Arrangement, matrices: list[Any], rows: int) -> Arrangement:
         symbols = np.concatenate([arrangement.symbols(each) for each in matrices])
         if len(symbols) < min(16, self._sample.n_samples) and arrangement.shape == self._shape:
             return arrangement  # groups would fit these few rows, not the data
-        rows = chunk_rows(self._sample.n_samples, self._width, k)
         return replace(arrangement, groups=group_by_size(symbols, rows))

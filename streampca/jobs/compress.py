@@ -78,7 +78,7 @@ def compress(
             with open_passes(source, draft.home, options) as passes:
                 encoder = _choose(passes, bound)
                 shards = Shards.for_source(draft.store, source, encoder)
-                cost = _encoding_cost(source, encoder.recipe.n_components, shards.inner_rows)
+                cost = _encoding_cost(source, encoder.recipe.row_components, shards.inner_rows)
                 errors = write_rows(passes, "Compressing", cost, shards).leftovers.findings
             finish_archive(shards, source, encoder.bound, errors)
     return Compressed(draft.final, **describe_archive(draft.final))

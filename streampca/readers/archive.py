@@ -36,12 +36,12 @@ class ArchiveArray(StoredArray):
     layout: Layout
     shard_chunks: int
     recipe_id: str
-    n_components: int
+    row_components: int
 
     @property
     def library_bytes(self) -> int:  # type: ignore[override]
         """The basis, as integers and in both precisions."""
-        return (14 * self.n_components + 48) * self.layout.n_features
+        return (14 * self.row_components + 48) * self.layout.n_features
 
     def reader_bytes(self, is_staging: bool) -> int:
         return (12 + 2 * self.dtype.itemsize) * self.chunk_bytes // self.dtype.itemsize
@@ -100,7 +100,7 @@ def open_archive(tree: Tree, path: Place) -> StoredArray:
         layout=layout,
         shard_chunks=settings["shard_chunks"],
         recipe_id=settings["recipe_id"],
-        n_components=settings["n_components"],
+        row_components=0 if settings["patch"] else settings["n_components"],
     )
     return replace(array, coordinates=tuple(find_coordinates(tree, "", array)))
 

@@ -36,7 +36,7 @@ class Shards(Target):
     @classmethod
     def for_source(cls, store: Place, source: Source, encoder: ChunkEncoder) -> "Shards":
         n_samples, n_features = source.n_samples, source.layout.n_features
-        rows = chunk_rows(n_samples, n_features, encoder.recipe.n_components)
+        rows = chunk_rows(n_samples, n_features, encoder.recipe.row_components)
         count = min(math.ceil(n_samples / rows), max(1, SHARD_VALUES // (rows * n_features)))
         shape = (n_samples, (n_features,), encoder.recipe.dtype, ("chunk",), 0, count * rows)
         return cls(store / CHUNKS, *shape, encoder=encoder, inner_rows=rows)
@@ -94,6 +94,7 @@ def finish_archive(shards: Shards, source: Source, bound: Bound, errors: Errors)
         "chunk_rows": shards.inner_rows,
         "shard_chunks": shards.shard_chunks,
         "n_components": recipe.n_components,
+        "patch": recipe.patch,
         "recipe_id": digest(data),
         "bound": bound.value,
         "bound_kind": "rmse" if bound.is_rmse else "max_error",
