@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from streampca import plots as plots
     from streampca.errors import AccuracyError as AccuracyError
     from streampca.errors import BudgetError as BudgetError
     from streampca.errors import BusyError as BusyError
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     from streampca.errors import InputError as InputError
     from streampca.errors import StreamPCAError as StreamPCAError
     from streampca.errors import WriteError as WriteError
+    from streampca.estimator import PCA as PCA
+    from streampca.estimator import IncrementalPCA as IncrementalPCA
+    from streampca.jobs.autoencoder import autoencoder as autoencoder
     from streampca.jobs.compress import compress as compress
     from streampca.jobs.compress import decompress as decompress
     from streampca.jobs.decode import decode as decode
@@ -23,26 +27,32 @@ if TYPE_CHECKING:
     from streampca.jobs.fit import plan as plan
     from streampca.jobs.info import info as info
     from streampca.jobs.lazy import open as open
+    from streampca.jobs.report import report as report
     from streampca.jobs.summarize import merge as merge
     from streampca.jobs.summarize import summarize as summarize
     from streampca.jobs.update import prune as prune
     from streampca.jobs.update import update as update
     from streampca.jobs.verify import verify as verify
     from streampca.model import Model as Model
+    from streampca.network import Autoencoder as Autoencoder
     from streampca.stores.models import load as load
     from streampca.summary import Summary as Summary
 
 # Names load on first use, so that `streampca --help` imports no numerical library.
 _HOMES = {
     "AccuracyError": "errors",
+    "Autoencoder": "network",
     "BudgetError": "errors",
     "BusyError": "errors",
     "CheckError": "errors",
+    "IncrementalPCA": "estimator",
     "InputError": "errors",
     "Model": "model",
+    "PCA": "estimator",
     "StreamPCAError": "errors",
     "Summary": "summary",
     "WriteError": "errors",
+    "autoencoder": "jobs.autoencoder",
     "compress": "jobs.compress",
     "decompress": "jobs.compress",
     "decode": "jobs.decode",
@@ -56,6 +66,7 @@ _HOMES = {
     "open": "jobs.lazy",
     "plan": "jobs.fit",
     "prune": "jobs.update",
+    "report": "jobs.report",
     "summarize": "jobs.summarize",
     "update": "jobs.update",
     "verify": "jobs.verify",
@@ -64,6 +75,8 @@ __all__ = [name for name in _HOMES if name != "open"]  # `import *` must not rep
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("streampca.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'streampca' has no attribute {name!r}")
     return getattr(import_module(f"streampca.{_HOMES[name]}"), name)

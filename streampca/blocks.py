@@ -69,6 +69,9 @@ class Scratch:
     def __init__(self) -> None:
         self._bytes: Array = np.empty(0, np.uint8)
 
+    def __reduce__(self) -> Any:
+        return Scratch, ()
+
     def take(self, shape: tuple[int, int], dtype: DTypeLike) -> Array:
         size = shape[0] * shape[1] * np.dtype(dtype).itemsize
         if size > self._bytes.size:

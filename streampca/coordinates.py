@@ -106,7 +106,9 @@ class Queue:
 
 def label_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Labels are numbers or text."""
-    return dtype.newbyteorder("=") if dtype.kind in "uif" else TEXT
+    return (
+        dtype.newbyteorder("=") if dtype.kind in "uif" else np.dtype(np.uint8) if dtype.kind == "b" else TEXT
+    )
 
 
 def sliced(values: Any, start: int, stop: int) -> Iterator[Array]:

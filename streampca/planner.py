@@ -5,7 +5,7 @@ A pass over columns is planned as a pass over the rows of the transpose.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from streampca.blocks import float_type
@@ -143,7 +143,6 @@ class Sizes:
     parts: int
     staged: bool  # chunks are first decoded to scratch space
     memory: int  # the projected peak in each process
-    staging_threads: int = 1
     kept: bool = False  # tiles stay in memory for the next pass
     tile_entries: int = 0  # the most that a sparse tile of several rows stores
 
@@ -152,11 +151,7 @@ def choose_sizes(
     geometry: Geometry, cost: Cost, resources: Resources, fixed: tuple[int, int] | None = None
 ) -> Sizes:
     """The fastest way to run a pass within the budget. `fixed` sets its tile rows and parts."""
-    libraries = geometry.library_bytes + CLIENT_BYTES * (geometry.is_remote or resources.writes_remotely)
-    cost = replace(
-        cost, shared=cost.shared + libraries + NAME_BYTES * geometry.n_features * geometry.is_named
-    )
-    least = math.inf
+    cost, least = _with_libraries(geometry, cost, resources), math.inf
     for sizes in _candidates(geometry.turned() if cost.by_columns else geometry, cost, resources, fixed):
         if sizes.memory <= resources.memory:
             return sizes
@@ -166,6 +161,27 @@ def choose_sizes(
     else:
         cause = f"{geometry.n_samples} samples of {geometry.n_features} features"
     raise refusal(cause, least, resources)
+
+
+def largest_refusal(geometry: Geometry, costs: Iterable[Cost], resources: Resources) -> BudgetError | None:
+    errors = []
+    for cost in costs:
+        try:
+            choose_sizes(geometry, cost, resources)
+        except BudgetError as error:
+            errors.append(error)
+    return max(errors, key=lambda error: error.needed, default=None)
+
+
+def staging_threads(geometry: Geometry, cost: Cost, resources: Resources) -> int:
+    return _staging(geometry, _with_libraries(geometry, cost, resources), resources)[0]
+
+
+def _with_libraries(geometry: Geometry, cost: Cost, resources: Resources) -> Cost:
+    libraries = geometry.library_bytes + CLIENT_BYTES * (geometry.is_remote or resources.writes_remotely)
+    return replace(
+        cost, shared=cost.shared + libraries + NAME_BYTES * geometry.n_features * geometry.is_named
+    )
 
 
 def refusal(cause: str, needed: float, resources: Resources) -> BudgetError:
@@ -202,7 +218,7 @@ def _candidates(
             min(PARTS_PER_THREAD, useful_parts // slots, n_samples // (cost.part_rows * slots)),
             math.ceil(total_bytes / (LARGEST_PART_BYTES * slots)),
         )
-        stagers, staging = _staging(geometry, cost, resources) if staged else (1, 0)
+        staging = _staging(geometry, cost, resources)[1] if staged else 0
         for tile_rows in _halvings(best_tile, least_tile):
             for parts in (slots * each for each in _halvings(rounds, 1)):
                 parts = min(parts, useful_parts, max(slots, MOST_PARTS))
@@ -212,7 +228,7 @@ def _candidates(
                 tile_rows, parts = fixed or (tile_rows, parts)
                 memory = max(staging, _peak(geometry, cost, threads, tile_rows, parts, staged))
                 entries = tile_rows * min(geometry.n_features, UNEVENNESS * geometry.row_entries)
-                sizes = Sizes(threads, tile_rows, parts, staged, memory, stagers, tile_entries=entries)
+                sizes = Sizes(threads, tile_rows, parts, staged, memory, tile_entries=entries)
                 if cost.repeats and resources.is_local and (geometry.chunk_bytes or geometry.density):
                     yield replace(sizes, kept=True, memory=memory + KEPT_GROWTH * total_bytes)
                 yield sizes

@@ -13,10 +13,12 @@ from streampca.missing import Gaps
 
 TILES_PER_THREAD = 16  # the least that pays for starting one
 
+Layers = tuple[tuple[Array, Array], ...]  # an autoencoder's further weights and biases
+
 
 @dataclass(frozen=True)
 class Encoder:
-    """scores = (x − shift) @ weights − correction, in the precision of `weights`.
+    """scores = (x − shift) @ weights − correction, in the precision of `weights`, and then any `layers`.
 
     `shift` is the mean rounded to that precision, and `correction` makes up for the rounding.
     """
@@ -26,6 +28,11 @@ class Encoder:
     correction: Array
     gaps: Gaps
     dtype: np.dtype[Any]  # of the scores
+    layers: Layers = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.layers[-1][1] if self.layers else self.correction)
 
     @cached_property
     def _shift_scores(self) -> Array:
@@ -34,12 +41,14 @@ class Encoder:
     def apply(self, first_row: int, tile: Tile, scratch: Scratch) -> Array:
         rows, positions = self.gaps.mend(first_row, tile)
         if is_sparse(rows):
-            scores = rows @ self.weights - self._shift_scores
+            products = rows @ self.weights - self._shift_scores
         else:
-            scores = subtract_row(rows, self.shift, scratch.like(rows, self.weights.dtype)) @ self.weights
-        scores = subtract_row(scores, self.correction, scores).astype(self.dtype, copy=False)
-        # A NaN or an infinity reaches every score of its row, and scores are the fewer to check.
-        if not np.isfinite(scores).all():
+            products = subtract_row(rows, self.shift, scratch.like(rows, self.weights.dtype)) @ self.weights
+        # A NaN or an infinity reaches every product of its row, and those are the fewer to check.
+        is_finite = not self.layers or np.isfinite(products).all()
+        if not (
+            np.isfinite(scores := self.finish(products).astype(self.dtype, copy=False)).all() and is_finite
+        ):
             raise self.gaps.locate(worst_cell(first_row, rows), first_row, positions)
         if len(scores) == tile.shape[0]:
             return scores
@@ -47,24 +56,48 @@ class Encoder:
         aligned[positions] = scores
         return aligned
 
+    def finish(self, products: Array) -> Array:
+        """From (x − shift) @ weights, which it overwrites, to the scores."""
+        values = subtract_row(products, self.correction, products)
+        for weights, biases in self.layers:
+            values = activate(values) @ weights + biases
+        return values
+
 
 @dataclass(frozen=True)
 class Decoder:
-    """x = scores @ weights + mean, in the precision of `weights`."""
+    """x = scores @ weights + mean, in the precision of `weights`, after any `layers`."""
 
     weights: Array
     mean: Array
     dtype: np.dtype[Any]  # of the result
+    layers: Layers = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
 
     def apply(self, first_row: int, scores: Array, scratch: Scratch) -> Array:
         out = scratch.take((len(scores), len(self.mean)), self.weights.dtype)
-        np.matmul(scores.astype(self.weights.dtype, copy=False), self.weights, out=out)
+        np.matmul(self.begin(scores), self.weights, out=out)
         return subtract_row(out, -self.mean, out).astype(self.dtype, copy=False)
+
+    def begin(self, scores: Array) -> Array:
+        """What `weights` multiplies."""
+        values = scores.astype(self.weights.dtype, copy=False)
+        for weights, biases in self.layers:
+            values = activate(values @ weights + biases)
+        return values
+
+
+def activate(values: Array) -> Array:
+    """ReLU, in place."""
+    return np.maximum(values, 0, out=values)
 
 
 def apply_in_tiles(step: Encoder | Decoder, rows: Tile, first_row: int = 0, threads: int = 1) -> Array:
     """`step` on rows in memory, with temporaries the size of a tile."""
-    out = np.empty((rows.shape[0], step.weights.shape[1]), step.dtype)
+    out = np.empty((rows.shape[0], step.width), step.dtype)
     width = max(step.weights.shape)
     tile_rows = 4096 if is_sparse(rows) else max(min(256, 2**24 // width + 1), 2**18 // width)
     starts = range(0, len(out), tile_rows)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streampca.blocks import Array, is_instance
-from streampca.coordinates import PIECE_ROWS, Annotations, Coordinate, Pieces, check_grid
+from streampca.coordinates import PIECE_ROWS, Annotations, Coordinate, Pieces, check_grid, label_type, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place, locate
 from streampca.layout import Layout, match_names
@@ -37,10 +37,14 @@ def feature_weights(
         order = match_names("--weights", tuple(map(str, weights.keys())), names, "the input")
         values = np.array([value for _, value in weights.items()])
         weights = values if order is None else values[order]
-    array, *others = _open(weights, "--weights")
-    if others:
-        raise InputError(f"--weights must be one array, but {weights} matches {1 + len(others)}.")
-    values, own = _read(array, 0, array.shape[0]), array.dimensions or ()
+    array, *others = open_inputs(list_inputs(weights), Wanted(is_quiet=True))
+    check_numbers("--weights", array.dtype)
+    if others or not array.shape:
+        raise InputError("--weights must be coslat, or one array.")
+    values, own = (
+        np.concatenate(list(_read_blocks(array, 0, array.shape[0])), dtype=np.float64),
+        array.dimensions or (),
+    )
     dimensions = layout.dimension_names()
     features = without_item(dimensions, layout.sample_axis)
     if (
@@ -69,7 +73,7 @@ def feature_weights(
     return values
 
 
-def weights_name(weights: Any) -> str | None:
+def column_name(weights: Any) -> str | None:
     """`weights`, if it names a column or variable of each input and not a file."""
     if not isinstance(weights, str) or glob.has_magic(weights):
         return None
@@ -81,26 +85,14 @@ def with_sample_weights(source: Source, weights: Any) -> tuple[Source, Any]:
     """With what tells these weights from others, for a job's key. `source` must have all its arrays' rows."""
     if weights is None:
         return source, None
-    if name := weights_name(weights):
+    if name := column_name(weights):
         if bare := next((array for array in source.arrays if not array.sample_weights), None):
             raise InputError(f"--sample-weights {name} is neither a file nor a column of {bare.label}.")
-        own, key, paths = [array.sample_weights for array in source.arrays], name, []
+        own, key, paths = [array.sample_weights for array in source.arrays], name, list[Place]()
     else:
-        arrays = _open(weights, "--sample-weights")
-        count = sum(array.shape[0] for array in arrays)
-        if count != source.n_samples or any(array.shape[1:] not in ((), (1,)) for array in arrays):
-            raise InputError(
-                f"--sample-weights has shape {(count, *arrays[0].shape[1:])}, but the inputs have "
-                f"{source.n_samples} samples. Give one weight for each."
-            )
-        joined = partial(
-            chained, tuple((partial(_read_pieces, array), range(array.shape[0])) for array in arrays)
-        )
-        own = [partial(chained, ((joined, range(start, count)),)) for start in source.starts[:-1]]
-        key, paths = (
-            "".join(map(digest, joined(0, count))),
-            [path for array in arrays for path in array.paths],
-        )
+        vector, paths = open_vector(weights, "--sample-weights", count := source.n_samples)
+        own = [partial(chained, ((vector.pieces, range(start, count)),)) for start in source.starts[:-1]]
+        key = "" if vector.is_text else "".join(map(digest, vector.pieces(0, count)))
     checked = [
         replace(array, sample_weights=partial(_checked, array.label, pieces))
         for array, pieces in zip(source.arrays, own, strict=True)
@@ -109,38 +101,45 @@ def with_sample_weights(source: Source, weights: Any) -> tuple[Source, Any]:
     return replace(source, arrays=tuple(checked), other_paths=tuple(paths)), key
 
 
+def open_vector(given: Any, option: str, count: int) -> tuple[Coordinate, list[Place]]:
+    """One value for each of `count` samples, from an array or from files, with those files."""
+    is_path = isinstance(given, str | os.PathLike)
+    if is_path:
+        arrays = open_inputs(list_inputs(given), Wanted(is_quiet=True))
+        shape = (sum(array.shape[0] for array in arrays if array.shape), *arrays[0].shape[1:])
+        runs = tuple((partial(_read_pieces, array), range(array.shape[0])) for array in arrays if array.shape)
+        vector = Coordinate(None, (0,), (count,), label_type(arrays[0].value_dtype), partial(chained, runs))
+    else:
+        shape, vector = np.shape(values := np.asarray(given)), Coordinate.of(None, (0,), values.reshape(-1))
+    if shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{option} has shape {shape}, but the inputs have {count} samples. Give one for each."
+        )
+    return vector, [path for array in arrays for path in array.paths] if is_path else []
+
+
 def paths_of(weights: Any) -> list[Place]:
     """The files that --weights names, which no output may replace."""
     is_path = isinstance(weights, os.PathLike) or (isinstance(weights, str) and weights.lower() != "coslat")
     return [path.absolute() for path in list_inputs(weights)] if is_path else []
 
 
-def _open(weights: Any, option: str) -> list[StoredArray]:
-    arrays = open_inputs(list_inputs(weights), Wanted(is_quiet=True))
-    for array in arrays:
-        check_numbers(option, array.dtype)
-        if not array.shape:
-            raise InputError(f"{option} is one number, but must be an array.")
-    return arrays
-
-
-def _read(array: StoredArray, start: int, stop: int) -> Array:
-    return np.concatenate(list(_read_blocks(array, start, stop)))
-
-
 def _read_blocks(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
     with array.computed().open() as read:
         for first in range(start, stop, PIECE_ROWS):
             values, _ = read(narrowed(whole(array.shape), 0, first, min(stop, first + PIECE_ROWS)))
-            yield (array.coding.decode(values) if array.coding else values).astype(np.float64)
+            yield array.coding.decode(values) if array.coding else values
 
 
 def _read_pieces(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
-    return (block.reshape(-1) for block in _read_blocks(array, start, stop))
+    for block in _read_blocks(array, start, stop):
+        yield from sliced(block.reshape(-1), 0, block.size)
 
 
 def _checked(label: str, pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
     for piece in pieces(start, stop):
+        if piece.dtype.kind == "O":
+            raise InputError(f"{label}: --sample-weights names text, not numbers.")
         piece = piece.astype(np.float64, copy=False)
         if len(bad := np.flatnonzero(~(np.isfinite(piece) & (piece >= 0)))):
             raise InputError(

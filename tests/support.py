@@ -30,10 +30,30 @@ COMMAND = str(Path(sys.executable).with_name("streampca"))
 REAL_DATA = Path(os.environ.get("STREAMPCA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+# A child's peak starts from its parent's, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+def peak(*arguments):
+    return int(subprocess.check_output([sys.executable, "-c", MEASURE, COMMAND, *map(str, arguments)]))
+
+
 def real_file(name):
     if not (REAL_DATA / name).exists():
         pytest.skip(f"{name} is not in {REAL_DATA}; set STREAMPCA_TEST_DATA")
     return REAL_DATA / name
+
+
+def require(is_there, what):
+    """CI installs these, so there their absence is a failure."""
+    if not is_there:
+        (pytest.fail if os.environ.get("STREAMPCA_TEST_EVERYTHING") else pytest.skip)(
+            f"{what} is not installed"
+        )
 
 
 def command(*arguments, status=0, **options):

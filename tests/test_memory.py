@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import sys
 from functools import partial
 
@@ -12,10 +11,10 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from support import (
-    COMMAND,
     command,
     correlated,
     dense_svd,
+    peak,
     read,
     write_csv,
     write_hdf5,
@@ -28,17 +27,7 @@ from support import (
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
 
-# A child's peak starts from its parent's, so a small process stands between.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
 REPEATS = 100
-
-
-def peak(*arguments):
-    return int(subprocess.check_output([sys.executable, "-c", MEASURE, COMMAND, *map(str, arguments)]))
 
 
 @pytest.mark.parametrize(

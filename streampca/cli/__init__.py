@@ -162,6 +162,43 @@ def decompress(**arguments: Any) -> Any:
 
 
 @main.command()
+@click.argument("model")
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
+@options.reading
+@click.option(
+    "--labels", metavar="FILE|NAME", help="What colours the scores: an array, or a column or variable."
+)
+@click.option("--compare", metavar="MODEL", help="Another model, to show beside the first.")
+@click.option("-o", "--output", metavar="PAGE", required=True, help="The HTML file to write.")
+@options.overwrite
+@options.running
+@job(text.reported)
+def report(inputs: tuple[str, ...], **arguments: Any) -> Any:
+    """Draw a model, and how it does on the inputs, as one HTML page."""
+    return streampca.report(inputs=inputs or None, **arguments)
+
+
+@main.command()
+@options.inputs
+@click.option("-k", "--n-components", metavar="K", type=int, required=True, help="The width of the code.")
+@click.option(
+    "--hidden", metavar="WIDTHS", help="Such as 256,64, or none for a linear network. Default: 128."
+)
+@click.option("--epochs", type=float, help="The most. Default: until the held-out error stops falling.")
+@click.option("--seed", type=int, help="Default: 0.")
+@options.standardize
+@options.missing
+@options.output("MODEL")
+@options.running
+@job(text.trained)
+def autoencoder(**arguments: Any) -> Any:
+    """Train a nonlinear autoencoder, which then serves as a model."""
+    from streampca.jobs.info import describe_model
+
+    return {"path": arguments["output"], **describe_model(streampca.autoencoder(**arguments))}
+
+
+@main.command()
 @click.argument("store")
 @click.argument("inputs", metavar="[--against INPUT...]", nargs=-1)
 @click.option("--against", is_flag=True, help="Compare an archive with these inputs.")

@@ -53,7 +53,7 @@ reading = _together(
         help="A table's features: names or patterns, with commas.",
     ),
     click.option("--exclude", metavar="NAMES", multiple=True, help="Columns that are no features."),
-    click.option("--id-column", metavar="NAME", help="The column that labels the rows."),
+    click.option("--id-column", metavar="NAME", help="The column or array that labels the rows."),
     click.option(
         "--header/--no-header", default=None, help="Whether a CSV file's first row of numbers is names."
     ),
@@ -78,6 +78,10 @@ sample_weights = click.option(
     help="How often each row counts: an array, or a column or variable.",
 )
 
+standardize = click.option(
+    "--standardize", is_flag=True, help="Divide each feature by its standard deviation."
+)
+
 solving = _together(
     click.option(
         "--solver", type=_choice("auto", "covariance", "qr", "gram", "krylov"), help="Default: auto."
@@ -96,7 +100,7 @@ modelling = _together(
     ),
     tolerance,
     click.option("--center/--no-center", default=None, help="Subtract the mean. Default: yes."),
-    click.option("--standardize", is_flag=True, help="Divide each feature by its standard deviation."),
+    standardize,
     click.option("--weights", metavar="coslat|FILE", help="Each feature's weight, such as its area."),
     click.option("--whiten", is_flag=True, help="Scale each score to variance 1."),
     click.option("--ddof", type=int, metavar="0|1", help="Variances divide by n - ddof. Default: 1."),
@@ -119,7 +123,7 @@ running = _together(
     ),
 )
 
-overwrite = click.option("--overwrite", is_flag=True, help="Replace a store that streampca wrote.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an output that streampca wrote.")
 
 
 def output(kind: str) -> Decorator:

@@ -11,7 +11,11 @@ MOST_ROWS = 10
 
 
 def demo(facts: Facts) -> str:
-    kept = f"The stores are in {facts['folder']}." if facts["folder"] else "Pass -o DIR to keep the stores."
+    kept = (
+        f"The stores and report.html are in {facts['folder']}."
+        if facts["folder"]
+        else "Pass -o DIR to keep the stores and a report."
+    )
     return (
         f"Fitted {facts['n_samples']} handwritten digits of {facts['n_features']} pixels from a Zarr store.\n"
         f"{facts['n_components']} components keep {facts['explained_variance_ratio']:.2%} of the variance.\n"
@@ -45,6 +49,14 @@ def fitted(facts: Facts) -> str:
         facts["masked_features"]
     )
     return f"Wrote {facts['path']}: {_kept(facts)} of {data}{masked}."
+
+
+def trained(facts: Facts) -> str:
+    return f"Wrote {facts['path']}: {_network(facts)}."
+
+
+def reported(facts: Facts) -> str:
+    return f"Wrote {facts['path']}, with {facts['figures']} figures."
 
 
 def written(facts: Facts) -> str:
@@ -103,6 +115,8 @@ def info(facts: Facts) -> str:
         "Model": facts.get("model_id"),
     }
     model = facts.get("model", facts)
+    if "widths" in model:
+        return _table(**rows, Network=_network(model))
     if "explained_variance" not in model:
         return _table(**rows)
     steps = [name for name in ("center", "standardize", "weighted", "whiten") if model[name]]
@@ -127,6 +141,13 @@ def info(facts: Facts) -> str:
 def _errors(facts: Facts) -> str:
     return (
         f"ratio {facts['ratio']:.3g}, largest error {facts['max_error']:.4g}, RMS error {facts['rmse']:.4g}"
+    )
+
+
+def _network(model: Facts) -> str:
+    return (
+        f"{'→'.join(map(str, model['widths']))}, with a mean squared error of {model['held_out_error']:.6g} "
+        f"on held-out rows after {model['epochs']:.3g} epochs"
     )
 
 

@@ -1,6 +1,7 @@
 """Choosing a recipe by the bytes that it gives on a sample, with the basis counted."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import combinations
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.blas import blas_threads
 from streampca.codec.arranging import Arrangement, group_by_size
 from streampca.codec.bounds import Bound
 from streampca.codec.encoding import ChunkEncoder, Quantised
@@ -20,7 +22,8 @@ from streampca.regions import Shape
 # Each component, and each rearrangement, slows decoding a little, so it must save this share.
 COMPONENT_TOLL, ARRANGEMENT_TOLL = 5e-4, 1e-2
 SMALL_DATA_VALUES = 2**24  # these decode at once anyway
-MEASURED_LOADINGS = 2**19
+MEASURED_LOADINGS = 2**18  # a larger basis is measured on some of its vectors
+MOST_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,20 @@ class Choice:
     coder: str = "pcodec"
 
 
-def choose_encoder(sample: Sample, shape: Shape, bound: Bound, most_components: int) -> ChunkEncoder:
-    with np.errstate(all="ignore"):
-        return _Tuner(sample, shape, bound, most_components).run()
+def choose_encoder(
+    sample: Sample, shape: Shape, bound: Bound, most_components: int, threads: int
+) -> ChunkEncoder:
+    with np.errstate(all="ignore"), blas_threads(1), ThreadPoolExecutor(min(threads, MOST_THREADS)) as pool:
+        return _Tuner(sample, shape, bound, most_components, pool).run()
 
 
 class _Tuner:
     """Changes one choice at a time, from three starts: no basis, one for whole rows and one for patches."""
 
-    def __init__(self, sample: Sample, shape: Shape, bound: Bound, most_components: int) -> None:
-        self._sample, self._shape, self._bound = sample, shape, bound
+    def __init__(
+        self, sample: Sample, shape: Shape, bound: Bound, most_components: int, pool: Executor
+    ) -> None:
+        self._sample, self._shape, self._bound, self._pool = sample, shape, bound, pool
         self._fitter, self._width = Fitter(sample, shape, bound, most_components), int(np.prod(shape))
         self._size: Callable[[Choice], float] = cache(self._measure)
         self._quantised = lru_cache(1)(self._quantise)
@@ -127,7 +134,7 @@ class _Tuner:
     def _measure(self, choice: Choice) -> float:
         encoder, found, shared = self._build(choice)
         trials, n_samples = self._sample.trials, self._sample.n_samples
-        size = sum(len(encoder.pack(rows, each)) for rows, each in zip(trials, found, strict=True))
+        size = sum(map(len, self._pool.map(encoder.pack, trials, found)))
         steps = len(choice.differences) + choice.is_grouped + choice.by_columns + (choice.coder == CODERS[2])
         toll = (
             COMPONENT_TOLL * choice.prediction.k * (2 - choice.prediction.is_single)
@@ -159,28 +166,24 @@ class _Tuner:
     def _quantise(self, prediction: Prediction) -> tuple[ChunkEncoder, list[Quantised | None], float]:
         """The scores and the basis are arranged here, since that depends on no other choice."""
         encoder = self._fitter.encoder(prediction)
-        found, recipe = [encoder.quantise(rows) for rows in self._sample.trials], encoder.recipe
+        found, recipe = list(self._pool.map(encoder.quantise, self._sample.trials)), encoder.recipe
         if scores := [each.scores for each in found if each and each.scores is not None]:
             rows = self._chunk_rows(prediction) * (recipe.patches.count if recipe.patches else 1)
             options = [self._grouped(Arrangement((prediction.k,), each), scores, rows) for each in ((), (0,))]
-            best = min(
-                options, key=lambda option: sum(len(piece) for each in scores for piece in option.pack(each))
-            )
-            recipe = replace(recipe, scores=best)
-        # A large basis is measured on some of its vectors.
-        every = 1 + (0 if recipe.basis is None else recipe.basis.size) // MEASURED_LOADINGS
-        some = (
-            recipe
-            if recipe.basis is None
-            else replace(recipe, basis=recipe.basis[(every - 1) // 2 :: every][: 1 + prediction.k // every])
+            sizes = self._pool.map(lambda option: len(b"".join(option.pack(scores[0]))), options)
+            recipe = replace(recipe, scores=options[int(np.argmin(list(sizes)))])
+        some = recipe
+        if recipe.basis is not None and (every := recipe.basis.size // MEASURED_LOADINGS) > 1:
+            some = replace(recipe, basis=recipe.basis[min(every, prediction.k) // 2 :: every])
+        axes = list(dict.fromkeys([(), self._feature_axes[-1:], self._feature_axes[-2:]]))
+        lengths = list(
+            self._pool.map(lambda each: len(replace(some, basis_differences=each).to_bytes()), axes)
         )
-        axes = dict.fromkeys([(), self._feature_axes[-1:], self._feature_axes[-2:]])
-        sizes = {each: len(replace(some, basis_differences=each).to_bytes()) for each in axes}
-        recipe = replace(recipe, basis_differences=min(sizes, key=sizes.__getitem__))
+        recipe = replace(recipe, basis_differences=axes[int(np.argmin(lengths))])
         return (
             replace(encoder, recipe=recipe),
             found,
-            min(sizes.values()) * max(1, prediction.k / max(1, some.n_components)),
+            min(lengths) * max(1, prediction.k / max(1, some.n_components)),
         )
 
     def _chunk_rows(self, prediction: Prediction) -> int:

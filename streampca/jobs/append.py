@@ -7,6 +7,7 @@ from typing import Any
 
 from streampca import files
 from streampca.blocks import float_type
+from streampca.coder import Coder
 from streampca.coordinates import Pieces, labels_as
 from streampca.errors import InputError
 from streampca.files import Place
@@ -15,7 +16,6 @@ from streampca.jobs.recognise import recognise
 from streampca.jobs.scoring import create_codes, describe_scores, list_origins
 from streampca.jobs.unseen import Intake, find_unseen
 from streampca.ledger import job_key
-from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.readers import open_path
 from streampca.readers.wanted import Wanted
@@ -32,7 +32,7 @@ log = logging.getLogger("streampca")
 
 def append_codes(
     workshop: Workshop,
-    model: Model,
+    model: Coder,
     items: list[Any],
     wanted: Wanted,
     running: Running,
@@ -120,7 +120,7 @@ def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
     return found
 
 
-def _open_for_append(path: Place, model: Model) -> Codes:
+def _open_for_append(path: Place, model: Coder) -> Codes:
     codes = read_codes(path)
     if codes.model_id != model.id:
         raise InputError(

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from streampca.coder import Coder
 from streampca.files import Location, Place, locate
 from streampca.jobs.options import as_before, take_wanted
 from streampca.jobs.writing import Hashers, write_rows
-from streampca.model import Model
 from streampca.passes import Passes
 from streampca.passes.masks import counting_gaps
 from streampca.planner import Cost
@@ -23,7 +23,7 @@ from streampca.summaries.digests import Digests
 TILE_ROWS = 256  # enough to pay for packing the weights
 WIDE_TILE_ROWS = 32  # where they no longer fit in cache
 
-ModelLike = Model | Location
+ModelLike = Coder | Location
 
 
 @dataclass(frozen=True)
@@ -39,44 +39,50 @@ class Written:
     rows: int  # that this run added
 
 
-def open_model(model: ModelLike) -> tuple[Model, list[Place]]:
+def open_model(model: ModelLike) -> tuple[Coder, list[Place]]:
     """With the path that it comes from, if any."""
-    return (model, []) if isinstance(model, Model) else (load(model), [locate(model).absolute()])
+    return (model, []) if isinstance(model, Coder) else (load(model), [locate(model).absolute()])
 
 
-def wanted_for(model: Model, options: Any) -> Wanted:
+def wanted_for(model: Coder, options: Any) -> Wanted:
     """Removes the options for reading from `options`."""
     return as_before(take_wanted(options), model.layout, model.feature_names, model.annotations)
 
 
-def open_source_for(model: Model, inputs: Any, wanted: Wanted) -> Source:
+def open_source_for(model: Coder, inputs: Any, wanted: Wanted) -> Source:
     return stack_for(model, wanted, open_inputs(list_inputs(inputs), wanted))
 
 
-def stack_for(model: Model, wanted: Wanted, arrays: list[StoredArray]) -> Source:
+def stack_for(model: Coder, wanted: Wanted, arrays: list[StoredArray]) -> Source:
     """Checked against the model, and with their features in its order."""
     source = stack(arrays, wanted.axis, model.feature_names)
     model.check_input(source.arrays[0], source.layout)
     return source
 
 
-def model_cost(model: Model, steps: list[Encoder | Decoder], per_row: int) -> Cost:
+def model_cost(model: Coder, steps: list[Encoder | Decoder], per_row: int) -> Cost:
     return Cost(
         per_row=per_row,
         per_thread=32 * model.n_features,
-        shared=model.components.nbytes + sum(step.weights.nbytes for step in steps) + 8 * model.mean.nbytes,
+        shared=sum(each.nbytes for each in model.arrays().values())
+        + sum(step.weights.nbytes for step in steps)
+        + 56 * model.n_features,
         tile_rows=min(TILE_ROWS, max(WIDE_TILE_ROWS, 2**21 // model.n_features)),
     )
 
 
 def write_mapped(
-    passes: Passes, label: str, model: Model, step: Encoder | Decoder, target: Target, hashers: Hashers = None
+    passes: Passes, label: str, model: Coder, step: Encoder | Decoder, target: Target, hashers: Hashers = None
 ) -> Digests:
     """Write `step` of every row to `target`'s chunks. The caller finishes it."""
     has_gaps = model.missing != "error" or model.gaps.present is not None
     is_sparse = (geometry := passes.geometry).density is not None
     values = 4 * geometry.row_entries if is_sparse else model.n_features
-    per_row = (step.weights.itemsize + 10 * has_gaps) * values + 16 * model.n_components + 48
+    per_row = (
+        (step.weights.itemsize + 10 * has_gaps) * values
+        + 16 * max([model.n_components, *(max(each.shape) for each, _ in step.layers)])
+        + 48
+    )
     cost = replace(model_cost(model, [step], per_row), takes_sparse=is_sparse)
     with counting_gaps(passes, model.gaps):
         return write_rows(passes, label, cost, target, step.apply, hashers).digests

@@ -1,23 +1,21 @@
 """Compressing data within a bound on the error, and getting them back."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from streampca.blas import blas_threads
 from streampca.codec.bounds import Bound
 from streampca.codec.encoding import ChunkEncoder
-from streampca.codec.sample import CHUNK_VALUES, TRIAL_VALUES, WIDE_CHUNK_VALUES, Sample, Sampling, Survey
+from streampca.codec.sample import Sample, Sampling, Survey, chunk_rows
 from streampca.codec.tuning import choose_encoder
 from streampca.errors import InputError
 from streampca.files import Location, Place
 from streampca.jobs.applying import Written
 from streampca.jobs.info import describe_archive
 from streampca.jobs.options import Options, take_wanted
-from streampca.jobs.writing import write_rows
+from streampca.jobs.writing import write_rows, writing_cost
 from streampca.ledger import job_key, stamps_of
 from streampca.passes import Passes, Running, open_passes
 from streampca.planner import Cost
@@ -31,7 +29,8 @@ from streampca.stores.decoded import array_name, finish_decoded
 from streampca.stores.groups import read_group
 from streampca.units import MIB
 
-MOST_SAMPLE_VALUES, MOST_COMPONENTS = 2**25, 512
+LEAST_SAMPLE_VALUES, MOST_SAMPLE_VALUES = 2**16, 2**25
+MOST_COMPONENTS = 512
 # For each value of the basis: the principal components, and two recipes made from them.
 TUNING_BYTES = 24
 ENCODING_BYTES = 28  # for each value of a chunk, with its check
@@ -119,46 +118,40 @@ def _check_common_dtype(source: Source) -> None:
 
 def _choose(passes: Passes, bound: Bound) -> ChunkEncoder:
     """From a pass that finds the range and takes a sample. A larger budget allows more components."""
-    source, memory = passes.source, passes.executor.resources.memory
-    n_samples, n_features, itemsize = source.n_samples, source.layout.n_features, source.dtype.itemsize
-    most_values = min(MOST_SAMPLE_VALUES, memory // (6 * max(4, itemsize)))
-    while True:
-        sampling = Sampling.of(n_samples, n_features, most_values)
-        most = min(MOST_COMPONENTS, len(sampling.training), n_features, most_values // (3 * n_features))
-        sample_bytes, trial_values = (
-            len(sampling.rows) * n_features * itemsize,
-            sum(stop - start for start, stop in sampling.trials) * n_features,
-        )
-        tuning = (
-            TUNING_BYTES * most * n_features
-            + 40 * trial_values
-            + 40 * min(len(sampling.training), n_features) ** 2
-        )
-        survey_cost = Cost(
-            per_row=2 * itemsize * n_features, shared=sample_bytes, finish=max(sample_bytes, tuning)
-        )
-        chunk_values = min(
-            n_samples * n_features, max(CHUNK_VALUES, n_features, min(most * n_features, WIDE_CHUNK_VALUES))
-        )
-        shard_bytes = min(n_samples * n_features, max(SHARD_VALUES, n_features)) * itemsize
-        later = _encoding_cost(source, most, math.ceil(chunk_values / n_features))
-        costs = (
-            survey_cost,
-            Cost(later.per_row, later.per_thread + 4 * shard_bytes, 2 * shard_bytes, later.shared),
-        )
-        if most_values < TRIAL_VALUES // 16 or all(map(passes.try_sizes, costs)):
-            break
+    source, resources = passes.source, passes.executor.resources
+    most_values = min(MOST_SAMPLE_VALUES, resources.memory // (6 * max(4, source.dtype.itemsize)))
+    while most_values > LEAST_SAMPLE_VALUES and not all(
+        map(passes.try_sizes, _costs(source, most_values)[2:])
+    ):
         most_values //= 2
-    passes.sizes(costs[1])
-    survey = passes.reduce(
-        "Sampling", survey_cost, partial(Survey, sampling.rows, np.dtype(source.dtype.name))
-    )
+    sampling, most_components, surveying, encoding = _costs(source, most_values)
+    passes.check([surveying, encoding])
+    survey = passes.reduce("Sampling", surveying, partial(Survey, sampling.rows, np.dtype(source.dtype.name)))
     assert survey is not None
-    sample = Sample.of(n_samples, sampling, survey)
-    with blas_threads(passes.executor.resources.threads):
-        return choose_encoder(
-            sample, source.layout.feature_shape, bound.within(sample.low, sample.high), most
-        )
+    sample, shape = Sample.of(source.n_samples, sampling, survey), source.layout.feature_shape
+    return choose_encoder(
+        sample, shape, bound.within(sample.low, sample.high), most_components, resources.threads
+    )
+
+
+def _costs(source: Source, most_values: int) -> tuple[Sampling, int, Cost, Cost]:
+    """For a sample of this size: the most components, and what the two passes would take with them."""
+    n_samples, n_features, itemsize = source.n_samples, source.layout.n_features, source.dtype.itemsize
+    sampling = Sampling.of(n_samples, n_features, most_values)
+    side = min(len(sampling.training), n_features)
+    most = min(MOST_COMPONENTS, side, most_values // (3 * n_features))
+    held = len(sampling.rows) * n_features * itemsize
+    tried = sum(stop - start for start, stop in sampling.trials)
+    tuning = (TUNING_BYTES * most + 40 * tried) * n_features + 40 * side**2
+    surveying = Cost(per_row=2 * itemsize * n_features, shared=held, finish=max(held, tuning))
+    rows = chunk_rows(n_samples, n_features, most)
+    shard = min(n_samples, max(rows, SHARD_VALUES // n_features))
+    return (
+        sampling,
+        most,
+        surveying,
+        writing_cost(_encoding_cost(source, most, rows), shard, n_features * itemsize),
+    )
 
 
 def _encoding_cost(source: Source, n_components: int, rows: int) -> Cost:

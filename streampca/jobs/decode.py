@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Unpack
 
+from streampca.coder import Coder
 from streampca.coordinates import Annotations, Coordinate
 from streampca.errors import InputError
 from streampca.files import Location
 from streampca.jobs.applying import Written, write_mapped
 from streampca.layout import Layout
 from streampca.ledger import job_key, stamps_of
-from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.readers import open_source
 from streampca.readers.wanted import Wanted
@@ -24,7 +24,7 @@ from streampca.stores.models import load
 
 @dataclass(frozen=True)
 class OpenCodes:
-    model: Model
+    model: Coder
     scores: Source
     layout: Layout  # this and the rest are of the data that were encoded
     annotations: Annotations

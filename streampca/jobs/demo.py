@@ -11,6 +11,7 @@ from streampca.files import Location, Place, locate
 from streampca.jobs.decode import decode
 from streampca.jobs.encode import encode
 from streampca.jobs.fit import fit
+from streampca.jobs.report import report
 from streampca.passes.graph import Progress
 from streampca.stores.arrays import read_array, write_array
 from streampca.stores.commit import publish
@@ -30,10 +31,10 @@ class Demo:
 def demo(
     output: Location | None = None, *, overwrite: bool = False, progress: Progress | None = None
 ) -> Demo:
-    """Store the digits as Zarr, then fit, encode and decode them. The stores are kept only in `output`."""
+    """Store the digits as Zarr, then fit, encode and decode them. `output` keeps those and a report."""
     from sklearn.datasets import load_digits
 
-    images = load_digits().images.astype(np.float32)
+    images = (bundle := load_digits()).images.astype(np.float32)
     with ExitStack() as cleanup:
         with writing(tempfile.gettempdir()):
             folder = locate(output or cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -45,6 +46,15 @@ def demo(
         model = fit(digits, 0.95, stored, overwrite=overwrite, progress=progress)
         encode(stored, digits, codes, overwrite=overwrite, progress=progress)
         decode(codes, restored, overwrite=overwrite, progress=progress)
+        if output:
+            report(
+                model,
+                digits,
+                folder / "report.html",
+                labels=bundle.target,
+                overwrite=overwrite,
+                progress=progress,
+            )
         error = read_array(restored, "images") - images
     return Demo(
         folder if output else None,

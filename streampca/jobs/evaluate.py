@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
-import numpy as np
-
-from streampca.blocks import Array, Scratch, subtract_row, worst_cell
+from streampca.blocks import Array, Scratch
 from streampca.errors import InputError
 from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for, wanted_for
 from streampca.jobs.options import Options
 from streampca.passes import open_passes
 from streampca.passes.masks import counting_gaps
-from streampca.projection import Decoder, Encoder
+from streampca.round_trip import RoundTrip, Sums
 
 
 @dataclass(frozen=True)
@@ -39,10 +37,10 @@ def evaluate(
     """Compare `inputs` with their encoded and decoded form, in float64. Missing values are not compared."""
     model, _ = open_model(model)
     source = open_source_for(model, inputs, wanted_for(model, options))
-    encoder, decoder = model.encoder(np.float64), model.decoder(np.float64)
-    cost = model_cost(model, [encoder, decoder], 28 * model.n_features)
+    trip = RoundTrip.of(model)
+    cost = model_cost(model, [trip.encoder, trip.decoder], 28 * model.n_features)
     with open_passes(source, None, options) as passes, counting_gaps(passes, model.gaps):
-        sums = passes.reduce("Evaluating", cost, partial(_Comparer, encoder, decoder))
+        sums = passes.reduce("Evaluating", cost, partial(_Comparer, trip))
     if sums is None or not sums.values:
         raise InputError(f"{source.label} has no complete row to evaluate.")
     degrees = max(1, sums.rows - model.ddof)
@@ -59,52 +57,12 @@ def evaluate(
     )
 
 
-@dataclass(frozen=True)
-class _Sums:
-    rows: int = 0
-    values: int = 0
-    total: float = 0
-    residual: float = 0
-    worst: float = 0
-
-    def merge(self, other: "_Sums") -> "_Sums":
-        return _Sums(
-            self.rows + other.rows,
-            self.values + other.values,
-            self.total + other.total,
-            self.residual + other.residual,
-            max(self.worst, other.worst),
-        )
-
-
 class _Comparer:
-    def __init__(self, encoder: Encoder, decoder: Decoder) -> None:
-        self._encoder, self._back = encoder, encoder.gaps.compact(decoder.weights)
-        self._centred, self._residual = Scratch(), Scratch()
-        self._sums = _Sums()
+    def __init__(self, trip: RoundTrip) -> None:
+        self._trip, self._scratch, self._sums = trip, (Scratch(), Scratch()), Sums()
 
     def add(self, first_row: int, tile: Array) -> None:
-        gaps = self._encoder.gaps
-        rows, positions = gaps.mend(first_row, tile)
-        if not len(rows):
-            return
-        # The mean is never added back, so a large one costs no digits.
-        centred = subtract_row(rows, self._encoder.shift, self._centred.take(rows.shape, np.float64))
-        residual = self._residual.take(rows.shape, np.float64)
-        np.matmul(centred @ self._encoder.weights, self._back, out=residual)
-        residual -= centred
-        values = rows.size
-        if gaps.fill is not None and rows is not tile:
-            filled = np.isnan(gaps.compact(tile[positions]))
-            residual[filled] = centred[filled] = 0
-            values -= int(filled.sum())
-        total = float(np.vdot(centred, centred))
-        if not math.isfinite(total):
-            raise gaps.locate(worst_cell(first_row, rows), first_row, positions)
-        worst = float(max(residual.max(), -residual.min()))
-        self._sums = self._sums.merge(
-            _Sums(len(rows), values, total, float(np.vdot(residual, residual)), worst)
-        )
+        self._sums = self._sums.merge(self._trip.take(first_row, tile, *self._scratch).sums)
 
-    def finish(self) -> _Sums:
+    def finish(self) -> Sums:
         return self._sums

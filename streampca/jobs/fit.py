@@ -13,6 +13,7 @@ from streampca.model import Model
 from streampca.passes import open_passes
 from streampca.readers import open_source
 from streampca.solvers import counts_rows_first, list_solvers, solve
+from streampca.solvers.at_once import solve_at_once
 from streampca.solvers.choice import refusal
 from streampca.solvers.spectrum import Request
 from streampca.source import Source
@@ -75,6 +76,9 @@ def fit(
             )
         given = {name: value for name, value in asdict(request).items() if value != getattr(Request, name)}
         return merge(inputs, output=output, overwrite=overwrite, weights=weights, **given, **options)
+    is_plain = output is None and weights is None and sample_weights is None and not options
+    if is_plain and (model := solve_at_once(inputs, request)):
+        return model
     source, request, weighing = _open(inputs, request, weights, sample_weights, options)
     key = None if output is None else job_key(source, stamps_of(source), "fit", request, weighing)
     paths = source.paths + paths_of(weights)
@@ -118,7 +122,8 @@ def plan(
             passes.executor.resources,
         )
         costs = first.costs(request, geometry)
-        sizes, scratch = passes.sizes(costs[0]), passes.scratch_bytes(costs[0])
+        sizes = passes.sizes(costs[0])
+        scratch = passes.scratch_bytes(costs[0]) if sizes.staged else 0
         reads_gaps = request.missing == "mean" or counts_rows_first(first, request, geometry)
         return Plan(
             source.n_samples,

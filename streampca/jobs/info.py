@@ -7,6 +7,7 @@ import numpy as np
 from streampca.errors import reading
 from streampca.files import Location, locate, survey
 from streampca.model import Model
+from streampca.network import Autoencoder
 from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE, open_path
 from streampca.stores.codes import read_codes
 from streampca.stores.groups import KINDS, read_group
@@ -29,7 +30,7 @@ def info(store: Location) -> dict[str, Any]:
             return facts | describe_archive(path)
         if kind == "state":
             return facts | describe_model(load(path)) | {"versions": sorted(newest_versions(path))}
-        if kind == "model":
+        if kind in ("model", "autoencoder"):
             return facts | describe_model(load(path))
         array = open_path(path, attributes.get("array", "scores"))
         facts |= {"array": array.name, "shape": list(array.shape), "dtype": array.dtype.name}
@@ -65,10 +66,10 @@ def describe_summary(summary: Summary) -> dict[str, Any]:
     }
 
 
-def describe_model(model: Model) -> dict[str, Any]:
+def describe_model(model: Model | Autoencoder) -> dict[str, Any]:
     settings = model.settings()
     del settings["layout"]
-    return {
+    facts = {
         "model_id": model.id,
         "n_components": model.n_components,
         "n_features": model.n_features,
@@ -76,10 +77,14 @@ def describe_model(model: Model) -> dict[str, Any]:
         "sample_axis": model.layout.sample_axis,
         "standardize": model.scale is not None,
         "masked_features": int(np.isnan(model.mean).sum()),
-        "weighted": model.weights is not None,
         "variable": model.layout.name,
         "feature_names": model.feature_names,
         **settings,
+    }
+    if isinstance(model, Autoencoder):
+        return facts | {"widths": model.widths}
+    return facts | {
+        "weighted": model.weights is not None,
         "residuals": None if model.residuals is None else model.residuals.tolist(),
         "explained_variance": model.explained_variance.tolist(),
         "explained_variance_ratio": model.explained_variance_ratio.tolist(),

@@ -7,7 +7,7 @@ from streampca.coordinates import Annotations
 from streampca.layout import Layout
 from streampca.passes import Running, local_resources
 from streampca.readers.wanted import Reading, Wanted
-from streampca.weights import weights_name
+from streampca.weights import column_name
 
 
 class Options(Reading, Running, total=False):
@@ -22,7 +22,7 @@ def take_running(options: Any) -> Running:
 def take_wanted(options: Any, sample_weights: Any = None) -> Wanted:
     """Removes the options for reading from `options`."""
     threads = local_resources(None, options.get("workers")).threads
-    return replace(Wanted.take(options), threads=threads, weights_name=weights_name(sample_weights))
+    return replace(Wanted.take(options), threads=threads, weights_name=column_name(sample_weights))
 
 
 def as_before(

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from streampca.blocks import Scratch, Tile
+from streampca.coder import Coder
 from streampca.jobs.applying import model_cost
 from streampca.ledger import Shard
-from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.projection import Encoder
 from streampca.readers import open_path
@@ -23,7 +23,7 @@ ROUNDING = 1e-4
 
 
 def recognise(
-    codes: Codes, model: Model, home: Home, running: Running, source: Source, shards: list[Shard]
+    codes: Codes, model: Coder, home: Home, running: Running, source: Source, shards: list[Shard]
 ) -> list[Shard]:
     """The `shards` whose stored scores `source` starts with."""
     runs = {number: (shard.position or 0, shard.stop) for number, shard in enumerate(shards)}

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from streampca.coder import Coder
 from streampca.coordinates import Coordinate, labels_as
 from streampca.files import Place
 from streampca.jobs.applying import Written, write_mapped
 from streampca.ledger import Shard
-from streampca.model import Model
 from streampca.passes import Running, open_passes
 from streampca.resources import Home
 from streampca.source import Source
@@ -24,7 +24,7 @@ from streampca.times import is_time
 
 def create_codes(
     store: Place,
-    model: Model,
+    model: Coder,
     source: Source,
     hashers: Callable[[], Hasher] | None,
     record: Callable[[Digests], tuple[Shard, ...]],
@@ -41,8 +41,7 @@ def create_codes(
     )
     with open_passes(source, home, running) as passes:
         digests = write_mapped(passes, "Encoding", model, encoder, target, hashers)
-    has_units = not model.whiten and model.scale is None
-    target.finish(model.describe_derived("Scores", has_units) | linking(entries, dimensions))
+    target.finish(model.describe_derived("Scores", model.keeps_units) | linking(entries, dimensions))
     replace(codes, shards=record(digests)).write_ledger()
     write_coordinates(store, layout, coordinates, ("scores", "model"), may_grow=True)
     taken = ["scores", "model", *(entry["array"] for entry in entries)]
@@ -72,6 +71,6 @@ def list_origins(source: Source) -> list[dict[str, Any]]:
 
 
 def describe_scores(
-    path: Place, model: Model, total: int, dtype: np.dtype[Any], rows: int, absent: int
+    path: Place, model: Coder, total: int, dtype: np.dtype[Any], rows: int, absent: int
 ) -> Written:
     return Written(path, "scores", (total, model.n_components), dtype.name, model.id, absent, rows)

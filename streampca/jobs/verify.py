@@ -59,9 +59,9 @@ def verify(store: Location, against: Any = None, **options: Unpack[Options]) -> 
 def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running) -> tuple[int, str | None]:
     if kind == "summary":
         return load_summary(path).n_samples, None
-    if kind == "model":
+    if kind in ("model", "autoencoder"):
         model = load(path)
-        for name in DERIVED_ARRAYS:
+        for name in DERIVED_ARRAYS if kind == "model" else ():
             if not np.allclose(read_array(path, name), getattr(model, name), rtol=1e-12, atol=0):
                 raise InputError(f"{path / name} does not agree with the model's variances. Restore it.")
         if "request" in attributes:  # a state's version
@@ -76,8 +76,11 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
     labels = attributes.get("labels", [])
     if kind == "codes":
         codes = read_codes(path)
-        model_path, model_attributes = read_group(path / "model", "model")
-        if _verify(model_path, "model", model_attributes, running)[1] != codes.model_id:
+        model_path, model_attributes = read_group(path / "model", "model", "autoencoder")
+        if (
+            _verify(model_path, model_attributes[KIND_ATTRIBUTE], model_attributes, running)[1]
+            != codes.model_id
+        ):
             raise InputError(f"{model_path} is not the model of these scores. Restore it.")
         if codes.shards is None and "labels" in attributes:
             raise InputError(f"{path / 'scores'} has lost its ledger. Restore it.")

@@ -27,7 +27,9 @@ def write_rows(
     target.create()
     while True:
         start = partial(_Mapper, step, target, hashers)
-        mapped = passes.reduce(label, writing_cost(cost, target), start, sink=_Sink(target))
+        mapped = passes.reduce(
+            label, writing_cost(cost, target.chunk_rows, target.row_bytes), start, sink=_Sink(target)
+        )
         assert mapped is not None
         target.complete(mapped.leftovers)
         if not (passes.is_resumed and target.lacks_chunks()):
@@ -35,14 +37,14 @@ def write_rows(
         passes.forget_checkpoints()  # a purge or a restore has removed what they vouch for
 
 
-def writing_cost(cost: Cost, target: Target) -> Cost:
-    chunk_bytes = target.chunk_rows * target.row_bytes
+def writing_cost(cost: Cost, chunk_rows: int, row_bytes: int) -> Cost:
+    chunk_bytes = chunk_rows * row_bytes
     return replace(
         cost,
-        per_row=cost.per_row + target.row_bytes,
+        per_row=cost.per_row + row_bytes,
         per_thread=cost.per_thread + 4 * chunk_bytes,
         per_result=2 * chunk_bytes,
-        part_rows=max(cost.part_rows, 4 * target.chunk_rows),
+        part_rows=max(cost.part_rows, 4 * chunk_rows),
     )
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,6 +40,8 @@ from streampca.planner import (
     Geometry,
     Sizes,
     choose_sizes,
+    largest_refusal,
+    staging_threads,
 )
 from streampca.remote import RemotePath
 from streampca.resources import Home, Resources, core_limit, memory_limit, spare_disk
@@ -106,8 +108,7 @@ class Passes:
         return None
 
     def scratch_bytes(self, cost: Cost) -> int:
-        if not self.sizes(cost).staged:
-            return 0
+        """What staging would take."""
         return sum(scratch_bytes(array, self._streamed_axis(cost)) for array in self._readable.arrays)
 
     def count_parts(self, cost: Cost) -> int:
@@ -123,8 +124,8 @@ class Passes:
         sink: Sink | None = None,
     ) -> Result | None:
         """Feed each part's tiles to a new accumulator from `start`, and merge what they give."""
-        if size := self.scratch_bytes(cost):
-            self._stage(cost, size)
+        if self.sizes(cost).staged:
+            self.stage(cost)
         while True:
             sizes, checkpoints, saved = self._resume(label, cost, (start, screen))
             parts = self._parts(cost, sizes)
@@ -142,13 +143,24 @@ class Passes:
                 self.count += 1
                 return result
 
-    def peek(self, cost: Cost, start: Callable[[], Accumulator[Result]], rows: int) -> Result | None:
-        """The same for the first few rows only."""
-        if (self.geometry.must_stage or self.geometry.is_lazy) and (size := self.scratch_bytes(cost)):
-            self._stage(cost, size)
-        part = Work((0, 0), list(self._readable.spans(0, rows)), rows)
-        summarise = self._summariser(cost, self.sizes(cost), start, None, None)
-        return self._run(Pass("", summarise, [part], {}, 1), is_shown=False)
+    def read_runs(
+        self, cost: Cost, start: Callable[[], Accumulator[Result]], runs: list[tuple[int, int]]
+    ) -> Result | None:
+        """The same for some short runs of rows, in this order, with no progress and no checkpoints."""
+        if self.geometry.must_stage or (self.geometry.is_lazy and self.sizes(cost).staged):
+            self.stage(cost)
+        parts = [
+            Work((0, first), list(self._readable.spans(first, stop)), stop - first) for first, stop in runs
+        ]
+        sizes = self.sizes(cost)
+        return self._run(
+            Pass("", self._summariser(cost, sizes, start, None, None), parts, {}, sizes.threads), False
+        )
+
+    def check(self, costs: Iterable[Cost]) -> None:
+        """Raises the BudgetError of the one that needs most, if any can't fit."""
+        if error := largest_refusal(self.geometry, costs, self.executor.resources):
+            raise error
 
     def screen(self, gaps: Gaps) -> Screen:
         return Screen(gaps, self.source.sample_weights, self.source.n_samples)
@@ -216,7 +228,10 @@ class Passes:
             log.warning("%s: %d absent chunks were read as the fill value", self.source.label, outcome.absent)
         return outcome.result
 
-    def _stage(self, cost: Cost, size: int) -> None:
+    def stage(self, cost: Cost) -> None:
+        """Copy to scratch space the arrays that can't be read in runs of any length."""
+        if not (size := self.scratch_bytes(cost)):
+            return
         with writing(str(self._home.scratch or tempfile.gettempdir())):
             temporary = tempfile.TemporaryDirectory(prefix="streampca-", dir=self._home.scratch)
         folder = Path(self._cleanup.enter_context(temporary)).absolute()
@@ -227,7 +242,7 @@ class Passes:
             )
         log.info("Copying %s to scratch space in %s", format_bytes(size), folder)
         resources, source = self.executor.resources, self._readable
-        threads = self.sizes(cost).staging_threads
+        threads = staging_threads(self.geometry, cost, resources)
         staging = Staging(
             folder,
             source.layout.sample_axis,

@@ -68,7 +68,11 @@ def gaps_cost(geometry: Geometry) -> Cost:
 
 def take_census(passes: Passes, mask: Gaps, rows: int | None = None) -> Census:
     start, cost = partial(_Counter, passes.source.layout.n_features, mask), gaps_cost(passes.geometry)
-    census = passes.reduce("Finding gaps", cost, start) if rows is None else passes.peek(cost, start, rows)
+    census = (
+        passes.reduce("Finding gaps", cost, start)
+        if rows is None
+        else passes.read_runs(cost, start, [(0, rows)])
+    )
     assert census is not None
     return census
 

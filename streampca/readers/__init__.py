@@ -80,10 +80,11 @@ def open_inputs(items: list[Any], wanted: Wanted) -> list[StoredArray]:
     filled = [array for array in arrays.values() if 0 not in array.shape]
     if table := next((array for array in filled if array.is_table), None):
         log.log(logging.DEBUG if wanted.is_quiet else logging.INFO, "%s", table.columns_used)
-    elif filled and (wanted.columns or wanted.exclude or wanted.id_column):
-        raise InputError(
-            f"--columns, --exclude and --id-column are for tables, but {filled[0].label} is an array."
-        )
+    elif filled and (wanted.columns or wanted.exclude):
+        raise InputError(f"--columns and --exclude are for tables, but {filled[0].label} is an array.")
+    for array in filled if wanted.id_column and not table else ():
+        if wanted.id_column not in (*(array.dimensions or ()), *(each.name for each in array.coordinates)):
+            raise InputError(f"{array.label} has no {wanted.id_column!r} with one value for each sample.")
     return list(arrays.values())
 
 

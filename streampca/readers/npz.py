@@ -1,15 +1,18 @@
 """NumPy's .npz archives."""
 
+import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from streampca.blocks import Array
+from streampca.coordinates import PIECE_ROWS, Coordinate, label_type, sliced
 from streampca.errors import reading, writing
 from streampca.files import Place
 from streampca.readers.chunks import ChunkIndex, chunk_reader
@@ -19,6 +22,7 @@ from streampca.readers.raw import RawArray, open_zip, stored_offset
 from streampca.readers.sparse import describe_sparse
 from streampca.readers.wanted import Wanted
 from streampca.regions import Region
+from streampca.stacking import find_axis
 from streampca.stored import Read, StoredArray
 from streampca.units import MIB
 
@@ -78,7 +82,25 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         name = choose_array(
             str(path), {name: header["shape"] for name, header in headers.items()}, wanted.var
         )
-        return _open_member(path, archive, name, headers[name])
+        array = _open_member(path, archive, name, headers[name])
+        if (key := wanted.id_column) in headers and (shape := headers[key]["shape"]) == (
+            array.shape[find_axis(array, wanted.axis)],
+        ):
+            pieces = partial(_read_labels, path.absolute(), key)
+            ids = Coordinate(
+                key, (find_axis(array, wanted.axis),), shape, label_type(headers[key]["dtype"]), pieces
+            )
+            array = replace(array, coordinates=(ids,))
+        return array
+
+
+def _read_labels(path: Place, name: str, start: int, stop: int) -> Iterator[Array]:
+    with reading(f"{path} ({name})"), open_zip(path) as archive, archive.open(f"{name}.npy") as stream:
+        dtype = read_header(stream)["dtype"]
+        stream.seek(start * dtype.itemsize, io.SEEK_CUR)
+        for first in range(start, stop, PIECE_ROWS):
+            piece = np.frombuffer(stream.read(min(PIECE_ROWS, stop - first) * dtype.itemsize), dtype)
+            yield from sliced(piece, 0, len(piece))
 
 
 def _open_member(path: Place, archive: zipfile.ZipFile, name: str, header: dict[str, Any]) -> StoredArray:

@@ -85,6 +85,8 @@ def _from_anndata(data: Any, label: str, wanted: Wanted) -> StoredArray:
     key, values, columns = _anndata_matrix(data, label, wanted.var or usual)
     indexes = ((axis, each) for axis, each in enumerate((data.obs_names, columns)) if each is not None)
     names = tuple(Coordinate.of(None, (axis,), np.asarray(each, TEXT)) for axis, each in indexes)
+    if wanted.id_column in data.obs:
+        names += (Coordinate.of(wanted.id_column, (0,), data.obs[wanted.id_column]),)
     array = replace(wrap_object(values, label, Wanted()), name=key, coordinates=names)
     if wanted.weights_name in data.obs:
         return replace(array, sample_weights=partial(sliced, data.obs[wanted.weights_name].to_numpy()))

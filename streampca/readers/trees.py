@@ -15,6 +15,7 @@ from streampca.errors import InputError
 from streampca.readers.containers import choose_array
 from streampca.readers.sparse import describe_sparse
 from streampca.readers.wanted import Wanted
+from streampca.stacking import find_axis
 from streampca.stored import StoredArray
 
 # For each of AnnData's matrices, the tables that name its rows and its columns.
@@ -61,22 +62,30 @@ def open_in_tree(tree: Tree, wanted: Wanted) -> StoredArray:
         array: StoredArray = replace(matrix, name=key.rpartition("/")[2] or None)
     else:
         array = tree.array(key)
-    if wanted.weights_name:
-        array = replace(array, sample_weights=_weights(tree, key, wanted.weights_name, array))
+    coordinates: list[Coordinate] = []
     if is_anndata and len(array.shape) == 2 and (tables := axis_tables(key)):
         indexes = ((axis, table and _index(tree, table)) for axis, table in enumerate(tables))
-        names = (
+        coordinates = [
             Coordinate(None, (at,), array.shape[at : at + 1], TEXT, each) for at, each in indexes if each
-        )
-        return replace(array, name=key, coordinates=tuple(names))
-    if not key or not array.dimensions:
-        return array
-    file_attributes = plain_attributes(tree.attributes("") or {})
-    if "streampca_kind" in (tree.attributes("") or {}):  # the rest describe the store
-        file_attributes = (tree.attributes("") or {}).get("file_attributes", {})
-    return replace(
-        array, coordinates=tuple(find_coordinates(tree, key, array)), file_attributes=file_attributes
-    )
+        ]
+        array = replace(array, name=key)
+    elif key and array.dimensions:
+        coordinates, own = list(find_coordinates(tree, key, array)), tree.attributes("") or {}
+        # The rest of the attributes of streampca's stores describe the store.
+        file_attributes = own.get("file_attributes", {}) if "streampca_kind" in own else plain_attributes(own)
+        array = replace(array, file_attributes=file_attributes)
+    for name, option in ((wanted.id_column, "--id-column"), (wanted.weights_name, "--sample-weights")):
+        if name and (column := _sample_column(tree, key, name, array, wanted)) is None:
+            raise InputError(
+                f"{option} {name} names nothing in {tree.label} that has one value for each sample."
+            )
+        if name and column and option == "--sample-weights":
+            array = replace(array, sample_weights=column.pieces)
+        elif (
+            name and column and name not in (*(array.dimensions or ()), *(each.name for each in coordinates))
+        ):
+            coordinates.append(column)
+    return replace(array, coordinates=tuple(coordinates)) if coordinates else array
 
 
 def with_default_fill(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> Mapping[str, Any]:
@@ -156,13 +165,23 @@ def find_coordinates(tree: Tree, key: str, array: StoredArray) -> Iterator[Coord
             yield Coordinate(None if is_index else name, axes, shape, dtype, pieces, stored.attributes)
 
 
-def _weights(tree: Tree, key: str, name: str, array: StoredArray) -> Pieces:
-    if not (own := next(filter(tree.is_array, (_beside(key, name), f"obs/{name}", name)), None)):
-        raise InputError(f"--sample-weights {name} is neither a file nor a variable of {tree.label}.")
+def _sample_column(tree: Tree, key: str, name: str, array: StoredArray, wanted: Wanted) -> Coordinate | None:
+    """An array beside the data, or a column of AnnData's `obs`."""
+    axis = find_axis(array, wanted.axis)
+    shape, own = (
+        array.shape[axis : axis + 1],
+        next(filter(tree.is_array, (_beside(key, name), f"obs/{name}", name)), None),
+    )
+    if own is None:
+        is_group = tree.attributes(f"obs/{name}") is not None
+        return Coordinate(name, (axis,), shape, TEXT, _text_column(tree, f"obs/{name}")) if is_group else None
     stored = tree.array(own)
-    if len(stored.shape) != 1 or stored.shape[0] not in array.shape or stored.dtype.kind not in "uif":
-        raise InputError(f"{stored.label} must hold one number for each sample, to serve as their weights.")
-    return partial(_decoded, stored.coding, tree.pieces(own)) if stored.coding else tree.pieces(own)
+    pieces = partial(_decoded, stored.coding, tree.pieces(own)) if stored.coding else tree.pieces(own)
+    return (
+        Coordinate(name, (axis,), shape, label_type(stored.value_dtype), pieces)
+        if stored.shape == shape
+        else None
+    )
 
 
 def _decoded(coding: Coding, pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
@@ -179,6 +198,10 @@ def _index(tree: Tree, table: str) -> Pieces | None:
     if (column := (tree.attributes(table) or {}).get("_index")) is None:
         return None
     key = f"{table}/{as_text(column)}"
+    return _text_column(tree, key)
+
+
+def _text_column(tree: Tree, key: str) -> Pieces:
     if tree.is_array(f"{key}/codes"):
         count = tree.array(f"{key}/categories").shape[0]
         return partial(_categorical, tree.pieces(f"{key}/codes"), tree.pieces(f"{key}/categories"), count)

@@ -93,9 +93,10 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
             check_format(path, tree.attributes("") or {})
             return open_archive(tree, path)
         # A glob easily catches these, and their matrices look like data.
-        if kind in ("model", "summary", "state") and wanted.var is None:
+        if kind in ("model", "autoencoder", "summary", "state") and wanted.var is None:
             raise InputError(
-                f"{path} is a {kind}, not data. Leave it out of the inputs, or name an array with --var."
+                f"{path} is a{'n' * (kind[0] == 'a')} {kind}, not data. "
+                "Leave it out of the inputs, or name an array with --var."
             )
         return open_in_tree(
             tree, replace(wanted, var="scores") if wanted.var is None and kind == "codes" else wanted

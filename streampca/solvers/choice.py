@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from streampca.errors import BudgetError, InputError
-from streampca.planner import Cost, Geometry, choose_sizes
+from streampca.planner import Cost, Geometry, largest_refusal
 from streampca.resources import Resources
 from streampca.solvers.covariance import Covariance
 from streampca.solvers.gram import Gram
@@ -93,13 +93,7 @@ def choose_solvers(request: Request, geometry: Geometry, resources: Resources) -
 
 def refusal(solver: Solver, request: Request, geometry: Geometry, resources: Resources) -> BudgetError | None:
     """Why `solver` doesn't fit, if it doesn't."""
-    errors = []
-    for cost in solver.costs(request, geometry):
-        try:
-            choose_sizes(geometry, cost, resources)
-        except BudgetError as error:
-            errors.append(error)
-    return max(errors, key=lambda error: error.needed, default=None)
+    return largest_refusal(geometry, solver.costs(request, geometry), resources)
 
 
 def _one_pass(request: Request, n_samples: int, n_features: int) -> list[OnePass]:

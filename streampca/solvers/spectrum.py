@@ -20,6 +20,7 @@ from streampca.planner import Cost
 from streampca.summaries.mean import Mean
 from streampca.summaries.moments import Moments
 
+SOLVERS = ("auto", "covariance", "qr", "gram", "krylov")
 DEFAULT_TOLERANCE = 1e-6
 TOLERANCE_RANGE = (1e-12, 0.1)
 # float64 can't resolve a variance below this share of the largest, so such a variance is reported as 0.
@@ -50,7 +51,7 @@ class Request:
                 f"k is {wanted!r}, but must be a whole number from 1 up, "
                 "or a share of the variance such as 0.95."
             )
-        check_choice("--solver", self.solver, ("auto", "covariance", "qr", "gram", "krylov"))
+        check_choice("--solver", self.solver, SOLVERS)
         check_choice("--missing", self.missing, MISSING_CHOICES)
         check_choice("--ddof", self.ddof, (0, 1))
         if not isinstance(self.max_passes, Integral) or self.max_passes < 2:

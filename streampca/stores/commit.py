@@ -58,6 +58,22 @@ def amend(output: Location, kind: str, inputs: Iterable[Place] = ()) -> Iterator
         yield workshop
 
 
+def check_page(output: Location, overwrite: bool, inputs: Iterable[Place], start: bytes) -> Place:
+    """Where a file may be written. It replaces only one that has this `start`."""
+    label, final = _resolve(output, inputs)
+    with writing(str(label)):
+        if final.exists() and (final.is_dir() or bytes(files.fetch(final, slice(len(start)))) != start):  # type: ignore[arg-type]
+            raise OutputExistsError(
+                f"{label} exists and is not a report, so not even --overwrite replaces it. "
+                "Choose another path."
+            )
+        if final.exists() and not overwrite:
+            raise OutputExistsError(
+                f"{label} exists. Pass --overwrite to replace it, or choose another path."
+            )
+    return final
+
+
 def _resolve(output: Location, inputs: Iterable[Place]) -> tuple[Place, Place]:
     label = locate(output)
     with writing(str(label)):

@@ -11,6 +11,7 @@ from streampca.readers import FORMAT_ATTRIBUTE, FORMAT_VERSION, KIND_ATTRIBUTE, 
 
 KINDS = {
     "model": "a model",
+    "autoencoder": "an autoencoder",
     "codes": "codes",
     "archive": "an archive",
     "decoded": "decoded data",
@@ -44,7 +45,7 @@ def read_group(location: Location, *kinds: str) -> tuple[Place, dict[str, Any]]:
     with reading(str(path / METADATA)):
         if not (attributes := _attributes(path)) and not path.exists():
             raise PathNotFoundError(f"{path} does not exist. Check the path.")
-    wanted = " or ".join(KINDS[kind] for kind in kinds)
+    wanted = " or ".join(KINDS[kind] for kind in kinds if kind != "autoencoder")  # which counts as a model
     if KIND_ATTRIBUTE not in attributes:
         raise InputError(f"{path} is not a finished store that streampca wrote. Pass {wanted}.")
     check_format(path, attributes)

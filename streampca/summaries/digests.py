@@ -50,8 +50,8 @@ class Hasher:
             if not len(kept := np.flatnonzero(positions < self._most_rows)):
                 return
             tile, runs, positions = tile[kept], runs[kept], positions[kept]
-        plain = _mix(self._row_sums(tile))
-        hashes = _mix(plain + _mix(positions.astype(np.uint64)))
+        plain = scramble(self._row_sums(tile))
+        hashes = scramble(plain + scramble(positions.astype(np.uint64)))
         firsts = np.flatnonzero(np.diff(runs, prepend=-1))
         sums = (np.add.reduceat(each, firsts).tolist() for each in (hashes, plain))
         for run, *found in zip(runs[firsts].tolist(), *sums, strict=True):
@@ -62,7 +62,7 @@ class Hasher:
 
     def _row_sums(self, tile: Tile) -> Array:
         if self._keys is None:
-            self._keys = _mix(np.arange(tile.shape[1], dtype=np.uint64)) | np.uint64(1)
+            self._keys = scramble(np.arange(tile.shape[1], dtype=np.uint64)) | np.uint64(1)
         if is_sparse(tile):
             if not tile.has_canonical_format:
                 (tile := tile.copy()).sum_duplicates()
@@ -82,7 +82,7 @@ def _bits(values: Array) -> Array:
     return bits
 
 
-def _mix(values: Array) -> Array:
+def scramble(values: Array) -> Array:
     """SplitMix64's output function."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
