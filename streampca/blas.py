@@ -1,8 +1,10 @@
 """Limiting BLAS's threads, which is process-wide, from calls that may nest or overlap."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -13,13 +15,19 @@ _first_limiter: Any = None
 _libraries: Any = None
 
 
+@lru_cache(1)
+def _find_libraries(n_modules: int) -> Any:
+    """It takes milliseconds, and only an import can load another."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 @contextmanager
 def blas_threads(threads: int) -> Iterator[None]:
     """The lowest limit of the current users holds, and the last to leave restores what was before."""
     global _first_limiter, _libraries
     with _lock:
         if not _limits:
-            _libraries = ThreadpoolController().select(user_api="blas")
+            _libraries = _find_libraries(len(sys.modules))
             _first_limiter = _libraries.limit(limits=threads)
         elif threads < min(_limits):
             _libraries.limit(limits=threads)

@@ -103,15 +103,24 @@ def subtract_row(tile: Array, row: Array, out: Array) -> Array:
     """`out = tile - row` in the precision of `row`, for a contiguous `out`."""
     if out.dtype != row.dtype or not out.flags.c_contiguous:
         return np.subtract(tile, row, out=out, casting="same_kind")
-    if tile.dtype != out.dtype or not tile.flags.c_contiguous:
-        copy_into(out, tile)
-        tile = out
     # NumPy's inner loop runs along one row, so narrow rows are joined into long ones.
-    joined = max(1, 1024 // len(row))
-    whole = len(tile) - len(tile) % joined
-    long_rows = (-1, joined * len(row))
-    np.subtract(tile[:whole].reshape(long_rows), np.tile(row, joined), out=out[:whole].reshape(long_rows))
-    np.subtract(tile[whole:], row, out=out[whole:])
+    joined, is_copied = max(1, 1024 // len(row)), tile.dtype != out.dtype or not tile.flags.c_contiguous
+    long_row = np.tile(row, joined)
+    # What is converted is subtracted from while it is still in cache.
+    step = (
+        joined * max(1, 2**15 // len(long_row))
+        if is_copied and tile.flags.c_contiguous
+        else max(1, len(tile))
+    )
+    for start in range(0, len(tile), step):
+        source, target = tile[start : start + step], out[start : start + step]
+        if is_copied:
+            copy_into(target, source)
+            source = target
+        whole, shape = len(source) - len(source) % joined, (-1, len(long_row))
+        np.subtract(source[:whole].reshape(shape), long_row, out=target[:whole].reshape(shape))
+        if whole < len(source):
+            np.subtract(source[whole:], row, out=target[whole:])
     return out
 
 

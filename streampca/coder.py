@@ -26,7 +26,7 @@ from streampca.packing import digest
 from streampca.projection import Decoder, Encoder, apply_in_tiles
 from streampca.readers.objects import describe_in_memory
 from streampca.readers.wanted import Wanted
-from streampca.resources import core_limit
+from streampca.resources import machine_limits
 from streampca.stacking import check_numbers, feature_names, find_layout, select_features
 from streampca.stored import StoredArray
 
@@ -84,8 +84,7 @@ class Coder:
         return result.hexdigest()[:16]
 
     def arrays(self) -> dict[str, Array]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def settings(self) -> dict[str, Any]:
         """All but the arrays and names, as JSON values."""
@@ -164,7 +163,7 @@ class Coder:
 
 def apply_step(step: Encoder | Decoder, rows: Any) -> Any:
     if not is_instance(rows, "dask.array", "Array"):
-        return apply_in_tiles(step, rows, threads=core_limit() if rows.shape[0] > 4096 else 1)
+        return apply_in_tiles(step, rows, threads=machine_limits()[1] if rows.shape[0] > 4096 else 1)
     rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
     return rows.map_blocks(
         partial(_apply_to_block, step),

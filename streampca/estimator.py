@@ -79,10 +79,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             try:
                 model = self._solve(X)
             except InputError:
-                assert_all_finite(X, estimator_name="PCA", input_name="X")
+                _check_finite(X)
                 raise
             if model.n_samples < X.shape[0] or model.gaps.present is not None:
-                assert_all_finite(X, estimator_name="PCA", input_name="X")
+                _check_finite(X)
         self.__dict__.update(fitted_attributes(model), model_=model, n_samples_seen_=model.n_samples)
         return self
 
@@ -124,25 +124,27 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             with tempfile.TemporaryDirectory() as folder:
                 written = encode(self._current(), X, Path(folder, "codes"), **self._running())
                 return read_array(written.path, "scores").astype(written.dtype)
-        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == self.mean_.shape
-        if not (
-            is_plain
-            and 0 < X.size <= FEW_VALUES
-            and "feature_names_in_" not in vars(self)
-            and np.isfinite(X).all()
-        ):
-            X = self._validate(X, reset=False)
-        dtype = np.float32 if X.dtype == np.float32 else np.float64
-        if X.size > FEW_VALUES or type(X) is not np.ndarray:
-            return apply_step(self._current().encoder(dtype, type(X) is not np.ndarray), as_tile(X))
-        scores = (X - self.mean_) @ self.components_.T
-        if self.whiten:
-            scores *= np.where(self.explained_variance_ > 0, self.explained_variance_, np.inf) ** -0.5
-        return scores.astype(dtype, copy=False)
+        X = self._validate(X, reset=False, ensure_all_finite=False)
+        dtype, is_dense = np.float32 if X.dtype == np.float32 else np.float64, isinstance(X, np.ndarray)
+        try:
+            if is_dense and X.size <= FEW_VALUES:
+                with np.errstate(all="ignore"):
+                    scores = ((X - self.mean_) @ self.components_.T / self._deviations(np.inf)).astype(dtype)
+            else:
+                scores = apply_step(self._current().encoder(dtype, not is_dense), as_tile(X))
+        except InputError:
+            _check_finite(X)
+            raise
+        if not np.isfinite(scores[:, 0]).all():
+            _check_finite(X)
+        return scores
 
     def inverse_transform(self, X: Any) -> Any:
         self._check_fitted()
-        X = X if is_instance(X, "dask.array", "Array") else check_array(X, dtype=[np.float64, np.float32])
+        if not (_is_plain(X, len(self.components_)) or is_instance(X, "dask.array", "Array")):
+            X = check_array(X, dtype=[np.float64, np.float32])
+        if _is_plain(X, len(self.components_)) and len(X) * self.n_features_in_ <= FEW_VALUES:
+            return ((X * self._deviations(0)) @ self.components_ + self.mean_).astype(X.dtype, copy=False)
         return self._current().inverse_transform(X).reshape(X.shape[0], -1)
 
     def get_covariance(self) -> Array:
@@ -247,8 +249,27 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             whiten=bool(self.whiten),
         )
 
-    def _validate(self, X: Any, **options: Any) -> Any:
-        return validate_data(self, X, accept_sparse="csr", dtype="numeric", **options)
+    def _deviations(self, for_zero: float) -> Any:
+        """What whitening divides the scores by."""
+        variances = self.explained_variance_[: len(self.components_)]
+        return np.sqrt(np.where(variances > 0, variances, for_zero)) if self.whiten else 1
+
+    def _validate(
+        self, X: Any, reset: bool, ensure_all_finite: bool = True, ensure_min_samples: int = 1
+    ) -> Any:
+        """scikit-learn's checks take longer than a small job, and a plain array needs few of them."""
+        width = None if reset else self.n_features_in_
+        if (
+            _is_plain(X, width)
+            and len(X) >= ensure_min_samples
+            and (reset or "feature_names_in_" not in vars(self))
+        ):
+            if ensure_all_finite:
+                _check_finite(X)
+            self.n_features_in_ = X.shape[1]
+            return X
+        options = {"ensure_all_finite": ensure_all_finite, "ensure_min_samples": ensure_min_samples}
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype="numeric", **options)
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -288,6 +309,15 @@ class IncrementalPCA(PCA):
             raise InputError("X has 1 sample, but a variance needs 2 or more.")
         self._finish()
         return self
+
+
+def _is_plain(data: Any, width: int | None) -> bool:
+    is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.dtype.char in "fd"
+    return is_matrix and data.size > 0 and width in (None, data.shape[1])
+
+
+def _check_finite(data: Any) -> None:
+    assert_all_finite(data, estimator_name="PCA", input_name="X")
 
 
 def _is_streamed(data: Any) -> bool:

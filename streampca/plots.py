@@ -87,8 +87,19 @@ def reconstructions(
         found = {name: each[row] for name, each in restored.items()}
         residuals = {name: sample - each for name, each in found.items()}
         if not painter.is_image:
-            painter.lines(axes[0], {"Original": sample, **found}, title, has_legend=not row)
+            curves = {"Original": sample, **found}
+            if first.scale is not None:  # features in unlike units would hide each other
+                mean, scale, title = (
+                    first.mean.ravel(),
+                    first.scale.ravel(),
+                    f"{title}, in standard deviations",
+                )
+                curves = {name: (each - mean) / scale for name, each in curves.items()}
+                residuals = {name: each / scale for name, each in residuals.items()}
+            painter.lines(axes[0], curves, title, has_legend=not row)
             painter.lines(axes[1], residuals, "Residual", first_colour=1)
+            for each in axes:
+                each.tick_params(labelbottom=row == len(samples) - 1)
             continue
         reach = max(_reach(each) for each in residuals.values())
         painter.draw(axes[0], sample, title, limits=(limits := _limits(sample)))

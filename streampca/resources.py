@@ -4,8 +4,10 @@ import math
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from streampca.files import Place
@@ -33,6 +35,16 @@ class Home:
     checkpoints: Place | None = None
     is_resumed: bool = False
     is_remote: bool = False
+
+
+def machine_limits() -> tuple[int, int]:
+    """Its memory and its cores, looked up at most once a second."""
+    return _limits_at(int(time.monotonic()))
+
+
+@lru_cache(1)
+def _limits_at(second: int) -> tuple[int, int]:
+    return memory_limit(), core_limit()
 
 
 def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:

@@ -33,6 +33,8 @@ def race(title: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None
     times: list[list[float]] = [[], []]
     while len(times[0]) < 4 or (len(times[0]) < 1000 and sum(map(sum, times)) < 1):
         for job, own in zip((ours, theirs), times, strict=True):
+            if own and own[-1] > 0.01:
+                time.sleep(0.15)  # the other's BLAS threads spin for a while
             began = time.perf_counter()
             job()
             own.append(time.perf_counter() - began)

@@ -170,7 +170,11 @@ def _show_data(
         for title, each in zip(titles, glance.sums, strict=True)
     ]
     page.table(
-        [("Model", "Samples", "Mean squared error", "Largest error", "Variance kept"), *rows], has_header=True
+        [
+            ("Model", "Samples", "Mean squared error", "Largest error", "Variance kept, in the data's units"),
+            *rows,
+        ],
+        has_header=True,
     )
     page.heading("Scores")
     order = np.argsort(glance.points.rows)

@@ -44,7 +44,7 @@ from streampca.planner import (
     staging_threads,
 )
 from streampca.remote import RemotePath
-from streampca.resources import Home, Resources, core_limit, memory_limit, spare_disk
+from streampca.resources import Home, Resources, machine_limits, spare_disk
 from streampca.source import Source
 from streampca.stored import StoredArray
 from streampca.units import format_bytes, parse_memory
@@ -272,9 +272,9 @@ def _bare(array: StoredArray) -> StoredArray:
 def local_resources(memory: int | str | None, workers: int | None) -> Resources:
     if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
         raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
-    limit = memory_limit()
+    limit, cores = machine_limits()
     budget = limit // 2 if memory is None else min(parse_memory(memory), limit)
-    return Resources(budget, int(workers or core_limit()), limit=limit, is_local=True)
+    return Resources(budget, int(workers or cores), limit=limit, is_local=True)
 
 
 @contextmanager

@@ -1,21 +1,22 @@
-"""A small NumPy array as one tile, since planning a pass would take longer than the fit."""
+"""A small NumPy array in one step, since planning a pass would take longer than the fit."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from streampca.blocks import Array
 from streampca.coordinates import Annotations
-from streampca.errors import BadCellError
 from streampca.layout import Layout
 from streampca.missing import Gaps
 from streampca.model import Model
-from streampca.solvers.covariance import Covariance
+from streampca.solvers.covariance import LONGEST_TILE, Covariance
 from streampca.solvers.finish import Provenance, build_model
 from streampca.solvers.spectrum import Request
+from streampca.summaries.mean import Mean
+from streampca.summaries.scatter import Scatter
 
-MOST_VALUES, MOST_FEATURES = 2**21, 256
-TILE_VALUES = 2**16
+MOST_VALUES, MOST_FEATURES = 2**22, 256
+TILE_VALUES = 2**17
 
 
 def solve_at_once(data: Any, request: Request) -> Model | None:
@@ -24,29 +25,30 @@ def solve_at_once(data: Any, request: Request) -> Model | None:
         type(data) is not np.ndarray
         or data.ndim != 2
         or data.dtype.kind not in "buif"
-        or request.solver != "auto"
+        or data.size > MOST_VALUES
     ):
         return None
     n_samples, n_features = data.shape
-    if (
-        not 0 < n_features < min(n_samples, MOST_FEATURES + 1)
-        or data.size > MOST_VALUES
-        or request.missing != "error"
-    ):
+    is_plain = (request.solver, request.missing, request.standardize) == ("auto", "error", False)
+    if not (is_plain and 0 < n_features < min(n_samples, MOST_FEATURES + 1)):
         return None
     request.check_shape("the input", n_samples, n_features)
     solver = Covariance(single=False)
-    accumulator, step = (
-        solver.start(request, n_samples, n_features)(),
-        max(4 * n_features, TILE_VALUES // n_features),
-    )
-    with np.errstate(all="ignore"), suppress(BadCellError):
-        for start in range(0, n_samples, step):
-            accumulator.add(start, data[start : start + step])
-        if (scatter := accumulator.finish()) and (spectrum := solver.solve(scatter, request)):
-            return build_model(
-                spectrum,
-                request,
-                Provenance(Layout((n_features,)), None, Annotations(), solver.name, 1, 0, Gaps()),
-            )
-    return None
+    with np.errstate(all="ignore"):
+        scatter = _uncentred(data)
+        if not np.isfinite(scatter.magnitude.sum()) or not (spectrum := solver.solve(scatter, request)):
+            return None
+    provenance = Provenance(Layout((n_features,)), None, Annotations(), solver.name, 1, 0, Gaps())
+    return build_model(spectrum, request, provenance)
+
+
+def _uncentred(data: Array) -> Scatter:
+    """The mean is taken off last, which saves a copy. The solver's check sees what that costs in digits."""
+    (n_samples, n_features), sums, matrix = data.shape, 0, 0
+    for start in range(
+        0, n_samples, step := min(LONGEST_TILE, max(8 * n_features, TILE_VALUES // n_features))
+    ):
+        tile = data[start : start + step].astype(np.float64, copy=False)
+        sums, matrix = sums + np.ones(len(tile)) @ tile, matrix + tile.T @ tile
+    mean = Mean(n_samples, n_samples, np.divide(sums, n_samples), np.zeros(n_features))
+    return Scatter(mean, matrix - np.outer(sums, mean.origin), np.diagonal(matrix), mean.offset)

@@ -47,9 +47,10 @@ def build_model(spectrum: Spectrum, request: Request, provenance: Provenance) ->
     rank = int(np.count_nonzero(spectrum.values))
     values = spectrum.values[: max(rank, 1)] if request.share else spectrum.values
     vectors = _complete_basis(spectrum.vectors[:rank], len(values))
-    for vector in vectors:
-        sizes = np.abs(vector)
-        vector *= np.sign(vector[np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max())])
+    for start in range(0, len(vectors), step := max(1, 2**16 // vectors.shape[1])):
+        sizes = np.abs(some := vectors[start : start + step])
+        largest = np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True), axis=1)
+        some *= np.sign(some[np.arange(len(some)), largest])[:, None]
     degrees = mean.weight - request.ddof
 
     def spread(values: Any) -> Any:
