@@ -41,6 +41,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     X may also be a path, a glob or a Dask array. docs/estimator.md lists the differences.
     """
 
+    n_features_in_: int
+
     def __init__(
         self,
         n_components: int | float | str | None = None,

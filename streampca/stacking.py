@@ -25,6 +25,7 @@ def stack(
     """Named features are put in the model's order, or the first array's."""
     for array in arrays:
         check_numbers(array.label, array.dtype)
+        array.check_size()
     # An empty file often has no meaningful width.
     arrays = [array for array in arrays if 0 not in array.shape] or arrays[:1]
     find_axis(arrays[0], sample_axis)

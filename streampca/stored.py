@@ -11,6 +11,7 @@ import numpy as np
 from streampca.blocks import Array, Tile
 from streampca.coding import Coding
 from streampca.coordinates import Attributes, Coordinate, Pieces
+from streampca.errors import InputError
 from streampca.files import Place
 from streampca.regions import Region
 from streampca.remote import RemotePath
@@ -18,6 +19,7 @@ from streampca.units import MIB
 
 # Object stores are read in about this much at a time: in one request, or in several at once for small chunks.
 REQUEST_BYTES = 4 * MIB
+MOST_BYTES, MOST_PIECES = 2**56, 2**40  # pieces are chunks, or positions along an axis
 
 # Gives a region's values, which the caller must not change, and the number of absent chunks in it.
 Read = Callable[[Region], tuple[Tile, int]]
@@ -58,6 +60,16 @@ class StoredArray:
     @property
     def value_dtype(self) -> np.dtype[Any]:
         return self.coding.dtype if self.coding else self.dtype
+
+    def check_size(self) -> None:
+        """Absent chunks read as a fill value, so a job on a damaged shape would otherwise never end."""
+        chunks = math.prod(
+            -(-size // step) for size, step in zip(self.shape, self.chunks or self.shape, strict=True) if step
+        )
+        if self.nbytes > MOST_BYTES or max((chunks, *self.shape)) > MOST_PIECES:
+            raise InputError(
+                f"{self.label} claims the shape {self.shape}, which is beyond all storage. Is it damaged?"
+            )
 
     def index(self, axis: int) -> Coordinate | None:
         return next((each for each in self.coordinates if each.name is None and each.axes == (axis,)), None)

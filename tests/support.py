@@ -317,3 +317,16 @@ def files_in(place):
 def upload(path, bucket):
     fsspec.filesystem("s3").put(str(path), str(bucket / path.name), recursive=True)
     return bucket / path.name
+
+
+def format_2_cube():
+    """Behind some of the stores in format-2.zip."""
+    day, lat, lon = np.ogrid[:30, :40, :48]
+    values = np.sin(lat / 7 + day**2) * np.cos(lon / (5 + day % 7)) + (lat * lon * day % 11) / 2000
+    values[:, :4, :6] = np.nan
+    coordinates = {
+        "time": pd.date_range("2020-01-01", periods=30),
+        "lat": lat.ravel() * 2.0,
+        "lon": lon.ravel(),
+    }
+    return xr.DataArray(values.round(4), coordinates, name="sst", attrs={"units": "K"})

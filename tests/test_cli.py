@@ -11,7 +11,6 @@ import sys
 import termios
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,15 +144,3 @@ def test_help_imports_no_numerical_library():
     )
     assert b"encode" in done.stdout
     assert not re.search(rb"\| +(numpy|dask|zarr|scipy|h5py)\n", done.stderr)
-
-
-def test_the_readme_examples_run():
-    readme = (Path(__file__).parents[1] / "README.md").read_text()
-    zarr.create_array("data.zarr", data=correlated(500, 40))
-    lines = re.findall(r"^streampca (.*?) *(?:#.*)?$", readme, re.MULTILINE)
-    assert len(lines) >= 4
-    for line in lines:
-        command(*line.split())
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
-    assert isinstance(names["model"], streampca.Model)

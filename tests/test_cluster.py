@@ -5,6 +5,7 @@ import os
 import signal
 
 import dask.array as da
+import numpy as np
 import pytest
 from distributed import Client, Event, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose
@@ -14,6 +15,7 @@ from support import (
     assert_promise,
     command,
     correlated,
+    dense_svd,
     read,
     read_anywhere,
     upload,
@@ -73,6 +75,23 @@ def test_wide_and_sparse_data(cluster, route, form, tmp_path):
     data = DATA.T * (abs(DATA.T - DATA.mean(axis=0)[:, None]) > 0.4)
     source = csc_array(data) if form == "csc" else INPUTS[form](tmp_path, data)
     assert_promise(streampca.fit(source, 3, solver=route, scheduler=cluster), data)
+
+
+def test_masks_weights_archives_and_reports(cluster, tmp_path):
+    data, counts = np.tile(DATA, (3, 1)), np.arange(3 * len(DATA)) % 3
+    data[:, 0] = np.nan
+    source = INPUTS["zarr 3"](tmp_path, data)
+    with Client(cluster):
+        model = streampca.fit(source, 3, sample_weights=counts)
+        result = streampca.compress(source, tmp_path / "archive", max_error=0.01)
+        streampca.decompress(tmp_path / "archive", tmp_path / "restored")
+        assert streampca.verify(tmp_path / "archive", against=source).max_error == pytest.approx(
+            result.max_error
+        )
+        assert_allclose(streampca.open(tmp_path / "archive")[::999].compute(), data[::999], atol=0.01)
+        assert streampca.report(model, source, tmp_path / "report.html").figures == 5
+    assert_allclose(model.explained_variance, dense_svd(np.repeat(data[:, 1:], counts, axis=0))[0][:3])
+    assert_allclose(read(tmp_path / "restored", "data"), data, atol=0.01)
 
 
 def test_a_persisted_dask_array(cluster):

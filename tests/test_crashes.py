@@ -63,7 +63,8 @@ def contents(store):
     streampca.verify(store)
     facts = streampca.info(store)
     array = read_anywhere(store, facts["array"]).tobytes() if "array" in facts else None
-    return facts["model_id"], array, facts.get("inputs"), facts.get("versions")
+    array = streampca.open(store).compute().tobytes() if facts["kind"] == "archive" else array
+    return facts.get("model_id"), array, facts.get("inputs"), facts.get("versions")
 
 
 def cells(folder, name, rows):
@@ -74,12 +75,24 @@ def cells(folder, name, rows):
 
 
 @pytest.fixture(
-    params=["fit", "fit again", "encode", "decode", "first append", "append", "first update", "update"]
+    params=[
+        "fit",
+        "fit again",
+        "encode",
+        "decode",
+        "first append",
+        "append",
+        "first update",
+        "update",
+        "compress",
+    ]
 )
 def job(request, tmp_path, monkeypatch):
     """What is there before, and the call that dies."""
     monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 3)
     monkeypatch.setattr("streampca.solvers.covariance.tile_rows", lambda width: 16)
+    monkeypatch.setattr("streampca.codec.sample.CHUNK_VALUES", 150)
+    monkeypatch.setattr("streampca.stores.archives.SHARD_VALUES", 300)
     old, new = cells(tmp_path, "old.h5ad", np.s_[:50]), cells(tmp_path, "new.h5ad", np.s_[50:])
     many, model = write_npy(tmp_path, np.tile(DATA, (4, 1))), streampca.fit(DATA, 1)
     codes = streampca.encode(model, DATA[:70], tmp_path / "codes.zarr").path
@@ -95,6 +108,7 @@ def job(request, tmp_path, monkeypatch):
         "fit again": (model.save, lambda output: streampca.fit(many, 2, output, overwrite=True, **RUNNING)),
         "encode": (None, lambda output: streampca.encode(model, [old, new], output, **RUNNING)),
         "decode": (None, lambda output: streampca.decode(codes, output, **RUNNING)),
+        "compress": (None, lambda output: streampca.compress([old, new], output, max_error=0.1, **RUNNING)),
         "first append": (None, append),
         "append": (lambda output: append(output, old), append),
         "first update": (None, update),
@@ -155,6 +169,19 @@ def skipped(function, *arguments, **options):
 @pytest.fixture
 def source(tmp_path):
     return write_npy(tmp_path, correlated(4000, 4))
+
+
+def test_compression_carries_on_from_its_checkpoints(source, outputs, monkeypatch):
+    monkeypatch.setattr("streampca.codec.sample.CHUNK_VALUES", 400)
+    monkeypatch.setattr("streampca.stores.archives.SHARD_VALUES", 800)
+    interrupt(streampca.compress, source, outputs / "archive", during="Compressing", rmse=0.01)
+    shares, resumed = skipped(streampca.compress, source, outputs / "archive", rmse=0.01)
+    assert shares[0] == 1
+    assert shares[1] > 0.3
+    assert resumed.rmse == pytest.approx(streampca.verify(outputs / "archive", against=source).rmse)
+    interrupt(streampca.decompress, outputs / "archive", outputs / "restored")
+    assert skipped(streampca.decompress, outputs / "archive", outputs / "restored")[0][0] > 0.3
+    assert_array_equal(read_anywhere(outputs / "restored", "data"), streampca.open(outputs / "archive"))
 
 
 def test_each_job_carries_on_from_its_checkpoints(source, outputs):

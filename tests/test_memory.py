@@ -119,3 +119,20 @@ def test_quotes_hold_for_tables_and_masks(write, shape, tmp_path):
     data = np.random.default_rng(0).random(shape, "f4") + 1
     data[:, ::3] = 0
     assert_quotes_hold(tmp_path, write(tmp_path, data), "-k", 3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((400_000, 100), "f4"), ((40, 1000, 1000), "f4"), ((600, 200, 200), "f8")]
+)
+def test_archives_and_reports_stay_under_the_quoted_budget(shape, dtype, tmp_path):
+    random = np.random.default_rng(0)
+    source = write_npy(tmp_path, random.standard_normal(shape, dtype).cumsum(axis=-1))
+    command("fit", source, "-k", 3, "--tolerance", 0.1, "-o", tmp_path / "model")
+    for arguments in (
+        ("compress", source, "--max-error", "0.1%", "-o", tmp_path / "archive"),
+        ("decompress", tmp_path / "archive", "-o", tmp_path / "restored"),
+        ("report", tmp_path / "model", source, "-o", tmp_path / "report.html"),
+    ):
+        amount = re.search(r"--memory (\d+)MB", command(*arguments, "--memory", "120MB", status=2).stderr)[1]
+        assert peak(*arguments, "--memory", f"{amount}MB") < int(amount) * 1e6, arguments[0]
+    assert peak("compress", source, "--rmse", 1, "-o", tmp_path / "other", "--memory", "512MB") < 512e6

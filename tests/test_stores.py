@@ -13,7 +13,7 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_promise, correlated, flip_bit, read, snapshot, write_npy, write_zarr
+from support import assert_promise, correlated, flip_bit, format_2_cube, read, snapshot, write_npy, write_zarr
 
 import streampca
 from streampca import InputError
@@ -173,6 +173,27 @@ def test_format_2_still_opens_and_grows(tmp_path):
         streampca.merge([tmp_path / "summary", streampca.summarize(data[40:])]),
     ):
         assert_promise(whole, data)
+
+
+def test_format_2_keeps_its_archives_masks_and_networks(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "data" / "format-2.zip", tmp_path)
+    cube = format_2_cube()
+    for name, data in (("archive", cube), ("rmse archive", cube), ("exact archive", cube[:2])):
+        streampca.verify(tmp_path / name, against=data)
+        xr.testing.assert_allclose(
+            xr.open_dataset(tmp_path / name, engine="streampca")["sst"], data, atol=0.5
+        )
+    cube = cube[:, 2:8, 3:9]
+    expected = streampca.fit(cube, 2, weights="coslat", sample_weights=np.arange(30) % 3 + 1).transform(cube)
+    for model in (
+        streampca.load(tmp_path / "sea model"),
+        streampca.merge(tmp_path / "sea summary", 2, weights="coslat"),
+    ):
+        assert_allclose(model.transform(cube), expected, atol=1e-6)
+    error = streampca.evaluate(
+        tmp_path / "network", (np.arange(120.0).reshape(40, 3) ** 2 % 97) / 8
+    ).mean_squared_error
+    assert error == pytest.approx(4.76053, rel=1e-5)
 
 
 def test_the_wrong_kind_of_store(model, tmp_path):

@@ -87,10 +87,11 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
     with open_files(path, root, is_folder) as fetch:
         tree = ZarrTree(path, is_folder, root, fetch)
         kind = (tree.attributes("") or {}).get(KIND_ATTRIBUTE)
+        if kind:
+            check_format(path, tree.attributes("") or {})
         if kind == "archive" and is_folder and wanted.var not in ("chunks", "recipe"):
             from streampca.readers.archive import open_archive
 
-            check_format(path, tree.attributes("") or {})
             return open_archive(tree, path)
         # A glob easily catches these, and their matrices look like data.
         if kind in ("model", "autoencoder", "summary", "state") and wanted.var is None:

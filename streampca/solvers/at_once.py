@@ -44,11 +44,13 @@ def solve_at_once(data: Any, request: Request) -> Model | None:
 
 def _uncentred(data: Array) -> Scatter:
     """The mean is taken off last, which saves a copy. The solver's check sees what that costs in digits."""
-    (n_samples, n_features), sums, matrix = data.shape, 0, 0
+    n_samples, n_features = data.shape
+    sums, matrix = np.zeros(n_features), np.zeros((n_features, n_features))
     for start in range(
         0, n_samples, step := min(LONGEST_TILE, max(8 * n_features, TILE_VALUES // n_features))
     ):
         tile = data[start : start + step].astype(np.float64, copy=False)
-        sums, matrix = sums + np.ones(len(tile)) @ tile, matrix + tile.T @ tile
-    mean = Mean(n_samples, n_samples, np.divide(sums, n_samples), np.zeros(n_features))
+        sums += np.ones(len(tile)) @ tile
+        matrix += tile.T @ tile
+    mean = Mean(n_samples, n_samples, sums / n_samples, np.zeros(n_features))
     return Scatter(mean, matrix - np.outer(sums, mean.origin), np.diagonal(matrix), mean.offset)

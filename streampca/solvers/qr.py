@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.blocks import DOUBLE_ROUNDING
 from streampca.planner import Cost, Geometry
-from streampca.solvers.covariance import tile_rows
+from streampca.solvers.covariance import NUMPY_FEATURES, tile_rows
 from streampca.solvers.one_pass import OnePass
 from streampca.solvers.spectrum import DEFAULT_TOLERANCE, RESOLUTION, Request, Spectrum, check_total
 
@@ -61,7 +61,9 @@ class QR(OnePass):
             upper *= factors
         total = check_total(float(np.einsum("ij,ij->", upper, upper)))
         try:
-            _, singular, vectors = svd(upper, check_finite=False)
+            # The idle threads of NumPy's BLAS would slow SciPy's down for longer than a small SVD takes.
+            is_small = len(upper) <= NUMPY_FEATURES
+            _, singular, vectors = np.linalg.svd(upper) if is_small else svd(upper, check_finite=False)
         except np.linalg.LinAlgError:  # divide and conquer fails to converge on rare matrices
             _, singular, vectors = svd(upper, check_finite=False, lapack_driver="gesvd")
         values = singular[: request.most_components(count, len(upper))] ** 2

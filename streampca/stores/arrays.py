@@ -189,6 +189,8 @@ def _merged(left: Any, right: Any) -> Any:
 def read_array(group: Place, name: str) -> Array:
     array = open_path(group / name)
     with array.open() as read:
+        if array.nbytes > CHUNK_BYTES:  # a damaged shape then fails here, before any memory is taken
+            read(tuple(slice(size - 1, size) for size in array.shape))
         return np.asarray(read(whole(array.shape))[0], np.float64)
 
 
