@@ -16,7 +16,7 @@ def ratios(settings: argparse.Namespace) -> None:
     if settings.data is None:
         print("ratios: skipped, since --data is not given\n")
     else:
-        print(python(*PEER[1:], "ratios", settings.data, settings.folder / "ratios"), flush=True)
+        print(python(*PEER[1:], "ratios", settings.data, settings.folder / "ratios"), end="", flush=True)
 
 
 def speed(settings: argparse.Namespace) -> None:
@@ -38,7 +38,7 @@ def speed(settings: argparse.Namespace) -> None:
         facts = first.runs[0].result
         sizes = f"ratios {facts['ratio']:.1f} and {source.stat().st_size / theirs.stat().st_size:.1f}"
         show(
-            f"--max-error 0.1% of {source.parent.name}: k = {facts['n_components']}, {sizes}",
+            f"compress --max-error 0.1%, {source.parent.name}: k = {facts['n_components']}, {sizes}",
             entries,
         )
         entries = [
@@ -50,5 +50,5 @@ def speed(settings: argparse.Namespace) -> None:
             Entry("SZ3", [*PEER, "decompress", theirs, restored], before=partial(remove, restored)),
         ]
         alternate(entries, settings.repeats)
-        show(f"decompressing {source.parent.name}", entries)
+        show(f"decompress, {source.parent.name}", entries)
         remove(restored)

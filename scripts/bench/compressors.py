@@ -22,8 +22,8 @@ FILTERS = {
 }
 CHUNK_BYTES = 16 * 2**20
 BISECTIONS = 9
-# SPERR takes minutes on all of MNIST, and its ratio is far behind.
-MOST_VALUES = {"SPERR": 2**23}
+# A search for an RMS error takes many tries, so it runs on the first rows of larger data.
+SEARCHED_VALUES = 2**22
 
 
 def real_arrays(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
@@ -45,13 +45,11 @@ def real_arrays(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
 
 def by_peer(name: str, data: np.ndarray, bound: float, path: Path) -> tuple[float, np.ndarray]:
     """The file's bytes, and the errors. It takes floats in one chunk, with the mean for land."""
-    share = min(1, MOST_VALUES.get(name, math.inf) / data.size)
-    data = data[: round(share * len(data))]
     values = np.where(np.isnan(data), np.nanmean(data), data).astype(np.result_type(data.dtype, "f4"))
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=values, chunks=values.shape, **FILTERS[name](bound))
     with h5py.File(path) as file:
-        return path.stat().st_size / share, (file["x"][...] - data.astype("f8"))[~np.isnan(data)]
+        return path.stat().st_size, (file["x"][...] - data.astype("f8"))[~np.isnan(data)]
 
 
 def at_rmse(name: str, data: np.ndarray, rmse: float, path: Path) -> float:
@@ -71,15 +69,19 @@ def ratios(folder: Path, scratch: Path) -> None:
 
     scratch.mkdir(parents=True, exist_ok=True)
     gains: dict[str, list[float]] = {"max_error": [], "rmse": []}
-    print(f"{'':<28}{'k':>5}{'streampca':>11}", *(f"{name:>8}" for name in FILTERS), "  over the best")
+    print(
+        "| Data | Bound | k | Ratio |",
+        *(f"{name} |" for name in FILTERS),
+        "Over the best |\n" + "|---" * 8 + "|",
+    )
     for title, data in real_arrays(folder):
         span = float(np.nanmax(data)) - float(np.nanmin(data))
         for kind, share in (("max_error", 0.01), ("max_error", 0.001), ("rmse", 0.01), ("rmse", 0.001)):
             options: Any = {kind: share * span}
             ours = streampca.compress(data, scratch / "archive", overwrite=True, **options)
             streampca.verify(scratch / "archive", against=data)
-            if kind == "rmse":  # on up to 8M values, since each takes many tries
-                some = data[: 2**23 * len(data) // data.size]
+            if kind == "rmse":
+                some = data[: SEARCHED_VALUES * len(data) // data.size]
                 sizes = [
                     at_rmse(name, some, share * span, scratch / "peer.h5") * len(data) / len(some)
                     for name in FILTERS
@@ -87,14 +89,15 @@ def ratios(folder: Path, scratch: Path) -> None:
             else:
                 sizes = [by_peer(name, data, share * span, scratch / "peer.h5")[0] for name in FILTERS]
             gains[kind].append(min(sizes) / ours.bytes)
+            found = " | ".join(f"{data.nbytes / size:.3g}" for size in (ours.bytes, *sizes))
+            bound = f"--{kind.replace('_', '-')} {100 * share:g}%"
             print(
-                f"{f'{title}, {kind} {share:.1%}':<32}{ours.n_components:>4}{ours.ratio:>9.2f}",
-                *(f"{data.nbytes / size:>8.2f}" for size in sizes),
-                f"{gains[kind][-1]:>10.2f}",
-                flush=True,
+                f"| {title} | {bound} | {ours.n_components} | {found} | {gains[kind][-1]:.2f}× |", flush=True
             )
     for kind, values in gains.items():
-        print(f"{kind}: geometric mean {np.exp(np.mean(np.log(values))):.2f}, least {min(values):.2f}")
+        print(
+            f"| Geometric mean | --{kind.replace('_', '-')} | | | | | | {np.exp(np.mean(np.log(values))):.2f}× |"
+        )
 
 
 def compress(source: Path, bound: float, output: Path) -> None:

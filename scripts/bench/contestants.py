@@ -34,7 +34,7 @@ def open_array(path: Path) -> Any:
 def batch_rows(array: Any, size: int) -> int:
     """About `size` bytes of whole chunks."""
     chunk = getattr(array, "chunks", (1,))[0]
-    return max(1, size // (4 * array.shape[1] * chunk)) * chunk
+    return max(1, size // (array.dtype.itemsize * array.shape[1] * chunk)) * chunk
 
 
 def open_dask(path: Path) -> Any:
@@ -116,9 +116,16 @@ def sklearn_pca(path: Path, output: Path, solver: str = "auto") -> Job:
     import numpy as np
     from sklearn.decomposition import PCA
 
-    array = open_array(path)
-    pca = PCA(N_COMPONENTS, svd_solver=solver, copy=False, random_state=0)
-    return lambda: pca.fit(np.load(path) if path.suffix == ".npy" else array[...]).explained_variance_
+    array = None if path.suffix == ".npy" else open_array(path)
+
+    def job() -> Any:
+        pieces = [array[...]] if array is not None else list(map(np.load, path.parent.glob(path.name)))
+        rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        rows = rows if rows.itemsize > 2 else rows.astype(np.float32)  # it would take float64
+        pca = PCA(min(N_COMPONENTS, rows.shape[1]), svd_solver=solver, copy=False, random_state=0)
+        return pca.fit(rows).explained_variance_
+
+    return job
 
 
 def incremental_pca(path: Path, output: Path) -> Job:
@@ -147,7 +154,7 @@ def dask_cov(path: Path, output: Path) -> Job:
     from scipy.linalg import eigh
 
     data = open_dask(path)
-    top = (data.shape[1] - N_COMPONENTS, data.shape[1] - 1)
+    top = (max(0, data.shape[1] - N_COMPONENTS), data.shape[1] - 1)
     return lambda: eigh(da.cov(data, rowvar=False).compute(), subset_by_index=top)[0][::-1]
 
 

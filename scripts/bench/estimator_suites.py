@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from bench.timing import python, table_row
+from bench.timing import python
 
 FITS = [
     (1000, 50, "f8", 10),
@@ -26,7 +26,7 @@ BATCHES = [(100_000, 50, 200), (100_000, 128, 1000), (50_000, 784, 5000)]
 
 
 def estimator(settings: argparse.Namespace) -> None:
-    print(python("-m", "bench.estimator_suites"), flush=True)
+    print(python("-m", "bench.estimator_suites"), end="", flush=True)
 
 
 def race(title: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
@@ -39,10 +39,7 @@ def race(title: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None
             job()
             own.append(time.perf_counter() - began)
     first, second = (statistics.median(each[1:]) for each in times)
-    print(
-        table_row(f"{title:<42}", f"{1e3 * first:.3g}", f"{1e3 * second:.3g}", f"{second / first:.2f}"),
-        flush=True,
-    )
+    print(f"| {title} | {1e3 * first:.3g} | {second / first:.2f}× |", flush=True)
 
 
 def main() -> None:
@@ -64,7 +61,7 @@ def main() -> None:
             pca.partial_fit(data[start : start + size])
         return pca.components_
 
-    print(table_row(" " * 42, "ms", "peer's ms", "ratio"))
+    print("| Case | Milliseconds | scikit-learn |\n|---|---|---|")
     for *shape, dtype, k in FITS:
         data = rows(*shape, dtype)
         race(

@@ -15,6 +15,8 @@ STREAMPCA = Path(sys.executable).with_name("streampca")
 # A peer that trails by this factor after one run can't change a ranking, so it runs no more.
 CONTENDER = 1.5
 
+_heading: list[str] = []  # of the current table, until its first row
+
 
 def fit_entry(name: str, path: Path, *options: str, k: int = N_COMPONENTS) -> Entry:
     model = path.with_name("model.zarr")
@@ -65,6 +67,23 @@ def alternate(entries: list[Entry], rounds: int) -> None:
             entry.run()
 
 
+def begin_table(suite: str) -> None:
+    print(f"\n### {suite}\n", flush=True)
+    _heading[:] = ["| Case | Seconds | Peak MB | Error | Others |", "|---|---|---|---|---|"]
+
+
 def show(title: str, entries: list[Entry]) -> None:
+    """One row, for the first entry against the others."""
     heading = table_row("", "seconds", "no imports", "ratio", "peak MB", "error", "passes", "runs")
-    print(title, heading, *(entry.describe(entries[0]) for entry in entries), "", sep="\n", flush=True)
+    details = (entry.describe(entries[0]) for entry in entries)
+    print(title, heading, *details, "", sep="\n", file=sys.stderr, flush=True)
+    first, *others = entries
+    error = "" if first.error is None else f"{first.error:.0e}"
+    ratios = ", ".join(each.compare(first) for each in sorted(others, key=lambda each: each.seconds))
+    print(
+        *_heading,
+        f"| {title} | {first.seconds:.3g} | {first.peak_bytes / 1e6:.0f} | {error} | {ratios} |",
+        sep="\n",
+        flush=True,
+    )
+    _heading.clear()

@@ -34,9 +34,10 @@ def checkpoints(settings: argparse.Namespace) -> None:
         ]
         warm(path)
         alternate(entries, settings.repeats)
-        show(f"{job}, width {width}, {path.name}", entries)
-        print(
-            "  share of the threads' time:", *(f"{run.result['share']:.2%}" for run in entries[1].runs), "\n"
+        share = max(run.result["share"] for run in entries[1].runs)
+        show(
+            f"{job}, width {width}, {path.name}; checkpoints take {share:.2%} of the threads' time",
+            entries[::-1],
         )
         remove(output)
 
@@ -51,7 +52,7 @@ def updates(settings: argparse.Namespace) -> None:
         undo = partial(shutil.rmtree, folder / "state" / "versions" / "2", ignore_errors=True)
         entries.append(Entry(f"after {count} shards", command, before=undo))
     alternate(entries, 2 * settings.repeats - 1)
-    show("update with one new shard of 128 MiB", entries)
+    show("update with one new shard of 128 MiB, after 1 shard", entries)
 
 
 def cluster(settings: argparse.Namespace) -> None:
@@ -69,7 +70,7 @@ def cluster(settings: argparse.Namespace) -> None:
             warm(path)
             alternate(ours + peers, 1)
             alternate([*ours, min(peers, key=lambda peer: peer.seconds)], settings.repeats - 1)
-            show(f"fit on single-thread workers, width {width}, {path.name}", ours + peers)
+            show(f"fit on two single-thread workers, width {width}, {path.name}", ours + peers)
 
 
 def object_storage(settings: argparse.Namespace) -> None:
@@ -90,7 +91,10 @@ def object_storage(settings: argparse.Namespace) -> None:
             entries.append(Entry(name, [*prefix, *command], entries[0].error_of))
         alternate(entries, settings.repeats)
     chunks = sum(file.is_file() for file in (path / "c").rglob("*"))
-    show(f"fit, width 768, {chunks} chunks, whose delays add up to {chunks * S3_DELAY:.1f} s", entries)
+    show(
+        f"fit from disk, width 768, {chunks} chunks, whose delays add up to {chunks * S3_DELAY:.1f} s",
+        entries,
+    )
 
 
 @contextmanager

@@ -36,20 +36,14 @@ LAYOUTS = {
 }
 
 
-def square(settings: argparse.Namespace) -> None:
+def shapes(settings: argparse.Namespace) -> None:
     path = inputs(settings, "dense", 20_000, 20_000) / "data.npy"
     race(settings, path, ["scikit-learn randomized", "scikit-learn ARPACK"])
-
-
-def wide(settings: argparse.Namespace) -> None:
     race(
         settings,
         inputs(settings, "dense", 500, 400_000) / "data.npy",
         ["dask svd", "xeofs", "dask svd_compressed"],
     )
-
-
-def sparse(settings: argparse.Namespace) -> None:
     peers = ["scikit-learn sparse ARPACK", "scanpy"]
     # These two form a features × features matrix.
     narrow_peers = ["scikit-learn sparse eigh", "scanpy on Dask"]
@@ -62,7 +56,8 @@ def layouts(settings: argparse.Namespace) -> None:
         folder = inputs(settings, "dense", *shape)
         if entries := [fit_entry(name, rechunked(folder, chunks)) for name, chunks in usual.items()]:
             alternate(entries, settings.repeats)
-            show(f"layouts of {folder.name}", sorted(entries, key=lambda entry: entry.seconds))
+            entries.sort(key=lambda entry: entry.seconds)
+            show(f"{folder.name} by {entries[0].name}", entries)
         for name, chunks in tiny.items():
             path = rechunked(folder, chunks)
             entries = [
@@ -84,7 +79,8 @@ def wide_memory(settings: argparse.Namespace) -> None:
             Entry("decode", [STREAMPCA, "decode", codes, *budget, "-o", restored]),
         ]
         alternate(entries, 1)
-        show(f"--memory 1GB, k=20, {folder.name} in chunks of {chunks}", entries)
+        for entry in entries:
+            show(f"{entry.name} under --memory 1GB, k = 20, {folder.name} in chunks of {chunks}", [entry])
         remove(codes)
         remove(restored)
 

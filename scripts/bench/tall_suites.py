@@ -23,11 +23,11 @@ from bench.timing import ENVIRONMENT, Entry, python
 
 def startup(settings: argparse.Namespace) -> None:
     entries = [
-        Entry("import numpy", [sys.executable, "-c", "import numpy"]),
         Entry("streampca --help", [STREAMPCA, "--help"]),
+        Entry("import numpy", [sys.executable, "-c", "import numpy"]),
     ]
     alternate(entries, 5 * settings.repeats)
-    show("start-up", entries)
+    show("streampca --help", entries)
 
 
 def fit(settings: argparse.Namespace) -> None:
@@ -36,15 +36,19 @@ def fit(settings: argparse.Namespace) -> None:
         for path in (folder / f"data.{suffix}" for suffix in settings.formats):
             ours, exact = (
                 fit_entry("streampca fit", path),
-                fit_entry("streampca fit --solver qr", path, "--solver", "qr"),
+                fit_entry("--solver qr", path, "--solver", "qr"),
             )
             peer = partial(contestant, path=path, error_of=partial(variance_error, folder))
             floor, loop = peer("floor"), peer("NumPy loop")
-            first = [ours, peer("streampca.fit()"), exact, floor, loop]
+            first = [ours, exact, floor, loop]
             # Up to 1000 features, scikit-learn's default is its eigh solver.
             names = ["scikit-learn", *["scikit-learn eigh"] * (width > 1000), "dask cov", "dask-ml"]
             peers = [peer(name) for name in names]
-            slow = [peer("IncrementalPCA"), peer("dask-ml full")] if settings.patience else []
+            slow = (
+                [peer("IncrementalPCA"), peer("dask-ml full")]
+                if settings.patience and path.suffix == ".zarr"
+                else []
+            )
             warm(path)
             alternate(first + peers, 1)
             fastest = min(entry.seconds for entry in peers)
@@ -55,7 +59,7 @@ def fit(settings: argparse.Namespace) -> None:
                 # The goals are 10 times the default fit and, for dask-ml, 6 times the QR solver.
                 scaled_qr = exact.seconds * 6 / 10 if entry.name == "dask-ml full" else 0
                 entry.run(limit=settings.patience * max(ours.seconds, scaled_qr))
-            show(f"fit, width {width}, {path.name}", first + peers + slow)
+            show(f"width {width}, {path.name}", first + peers + slow)
 
 
 def encode_and_decode(settings: argparse.Namespace) -> None:
@@ -90,7 +94,7 @@ def encode_and_decode(settings: argparse.Namespace) -> None:
 def memory(settings: argparse.Namespace) -> None:
     """Twice the usual size and a tenth of that, under one small budget."""
     budget = ["--memory", "400MB"]
-    for width in settings.widths:
+    for width in settings.widths[1:2]:
         folders = [inputs(settings, width, settings.gib * factor) for factor in (0.2, 2)]
         for suffix in settings.formats:
             fits, encodes = [], []
@@ -100,9 +104,9 @@ def memory(settings: argparse.Namespace) -> None:
                 fits.append(fit_entry(f"fit {size}", path, *budget))
                 encodes.append(writer(f"encode {size}", "encode", command, folder / "codes.zarr"))
                 warm(path)
-            alternate(fits + encodes, settings.repeats)
-            for entries in (fits, encodes):
-                show(f"--memory 400MB, width {width}, data.{suffix}", entries)
+            alternate(fits + encodes, 1)
+            for entry in fits + encodes:
+                show(f"{entry.name} under --memory 400MB, width {width}, data.{suffix}", [entry])
         for folder in folders:
             remove(folder / "codes.zarr")
 

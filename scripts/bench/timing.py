@@ -52,6 +52,15 @@ class Entry:
     def seconds(self) -> float:
         return statistics.median(run.seconds for run in self.runs)
 
+    @property
+    def peak_bytes(self) -> int:
+        return max(run.peak_bytes for run in self.runs)
+
+    def compare(self, baseline: "Entry") -> str:
+        """With its error, where that breaks streampca's promise."""
+        error = f" ({self.error:.0e})" if self.error and self.error > 1e-6 else ""
+        return f"{self.name} {'>' * self.runs[0].stopped}{self.seconds / baseline.seconds:.2f}×{error}"
+
     def describe(self, baseline: "Entry") -> str:
         bound = ">" if self.runs[0].stopped else ""
         work = [run.result["work_seconds"] for run in self.runs if "work_seconds" in run.result]
@@ -59,7 +68,7 @@ class Entry:
             f"{bound}{self.seconds:.2f}",
             f"{statistics.median(work):.2f}" if work else "",
             f"{bound}{self.seconds / baseline.seconds:.2f}",
-            f"{max(run.peak_bytes for run in self.runs) / 1e6:.0f}",
+            f"{self.peak_bytes / 1e6:.0f}",
             "" if self.error is None else f"{self.error:.0e}",
             str(self.runs[0].result.get("passes", "")),
             str(len(self.runs)),
