@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from streampca.agreement import Described
 from streampca.blocks import (
     Array,
     Tile,
@@ -18,7 +19,7 @@ from streampca.blocks import (
     is_instance,
     is_sparse,
 )
-from streampca.coordinates import Annotations, Attributes, check_grid
+from streampca.coordinates import Annotations, Attributes
 from streampca.errors import InputError
 from streampca.layout import Layout, describe_features
 from streampca.missing import Gaps
@@ -134,10 +135,12 @@ class Coder:
                 f"{label} has {describe_features(shape)}, but the model has {describe_features(own)}. "
                 "Check the input and --sample-axis."
             )
-        layout.check_order(label, self.layout, "the model")
-        if array.coordinates and self.annotations.coordinates:
-            grid = layout.name_all(array.feature_coordinates(layout.sample_axis))
-            check_grid(label, grid.items(), "the model", self.layout.name_all(self.annotations.coordinates))
+        if array.dimensions or array.attributes:
+            Described(
+                label, layout, array.feature_coordinates(layout.sample_axis), array.attributes
+            ).check_against(
+                Described("the model", self.layout, self.annotations.coordinates, self.annotations.attributes)
+            )
 
     def describe_derived(self, title: str, has_units: bool) -> Attributes:
         """The attributes of an array that is made from the data, such as the scores."""

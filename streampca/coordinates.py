@@ -25,8 +25,6 @@ STORAGE_ATTRIBUTES = (
     *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "encoding-type"),
     "encoding-version",
 )
-# Two grids are the same where they differ by no more than float32's rounding.
-GRID_ROUNDING = 2.0**-22
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,15 +128,19 @@ def labels_as(dtype: np.dtype[Any], coordinate: Coordinate | None) -> Pieces:
 
 def _labels_as(dtype: np.dtype[Any], pieces: Pieces | None, start: int, stop: int) -> Iterator[Array]:
     if pieces is None:
-        return sliced(np.broadcast_to("" if dtype == TEXT else dtype.type(np.nan), stop), start, stop)
-    return (
-        piece if piece.dtype == dtype else (piece.astype(str) if dtype == TEXT else piece).astype(dtype)
-        for piece in pieces(start, stop)
-    )
+        yield from sliced(np.broadcast_to("" if dtype == TEXT else dtype.type(np.nan), stop), start, stop)
+        return
+    for piece in pieces(start, stop):
+        labels = (piece.astype(str) if dtype == TEXT != piece.dtype else piece).astype(dtype, copy=False)
+        if dtype.kind in "ui" and len(wrong := piece[labels != piece]):
+            raise InputError(
+                f"The label {wrong[0]} doesn't fit the {dtype} of those before it. Choose another output."
+            )
+        yield labels
 
 
 def as_text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else "" if value is None else str(value)
 
 
 def plain_attributes(attributes: Mapping[str, Any]) -> Attributes:
@@ -163,35 +165,3 @@ def plain_attributes(attributes: Mapping[str, Any]) -> Attributes:
         if isinstance(name, str) and not name.startswith(("_", "streampca_"))
         if (value := plain(attributes[name])) is not None
     }
-
-
-def check_grid(
-    label: str,
-    coordinates: Iterable[tuple[str, Coordinate]],
-    other_label: str,
-    others: Mapping[str, Coordinate],
-) -> None:
-    """Features are matched by position, so refuse named coordinates that show them to be out of place."""
-    for name, coordinate in coordinates:
-        if not coordinate.shape or (other := others.get(name)) is None or other.shape != coordinate.shape:
-            continue
-        own, theirs = coordinate.read().ravel(), other.read().ravel()
-        if not (differs := _differs(own, theirs)).any():
-            continue
-        if coordinate.is_text == other.is_text and not _differs(np.sort(own), np.sort(theirs)).any():
-            raise InputError(
-                f"{label} has its {name} labels in another order than {other_label}. "
-                "Put both in the same order."
-            )
-        at = int(np.argmax(differs))
-        raise InputError(
-            f"{label} is on another grid than {other_label}: {name} {at} is {own[at]} in one and "
-            f"{theirs[at]} in the other. Regrid one of them, or check --sample-axis."
-        )
-
-
-def _differs(own: Array, theirs: Array) -> Array:
-    if TEXT in (own.dtype, theirs.dtype) or "f" not in (own.dtype.kind, theirs.dtype.kind):
-        return own != theirs
-    allowed = GRID_ROUNDING * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max()
-    return ~np.isclose(own, theirs, rtol=0, atol=allowed, equal_nan=True)

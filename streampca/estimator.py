@@ -127,6 +127,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                 written = encode(self._current(), X, Path(folder, "codes"), **self._running())
                 return read_array(written.path, "scores").astype(written.dtype)
         X = self._validate(X, reset=False, ensure_all_finite=False)
+        if self.model_.gaps.present is not None:
+            return self._current().transform(X)
         dtype, is_dense = np.float32 if X.dtype == np.float32 else np.float64, isinstance(X, np.ndarray)
         try:
             if is_dense and X.size <= FEW_VALUES:
@@ -233,10 +235,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def _resume(self) -> Growing:
         if "_growing" in vars(self) or not self.__sklearn_is_fitted__():
             return vars(self).get("_growing") or Growing(self.n_features_in_)
-        if self.model_.n_components < min(self.model_.n_samples - 1, self.n_features_in_):
+        if not Growing.can_follow(self.model_):
             raise InputError(
-                "fit has kept too few components to go on from exactly. Use partial_fit for the first batch "
-                "too, or streampca.IncrementalPCA."
+                "fit has kept too few components or digits to go on from exactly. Use partial_fit for the "
+                "first batch too, or streampca.IncrementalPCA."
             )
         return Growing.after(self.model_)
 
@@ -249,6 +251,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             mean=self.mean_.reshape(shape),
             explained_variance=self.explained_variance_[: len(self.components_)],
             whiten=bool(self.whiten),
+            feature_names=tuple(self.feature_names_in_) if "feature_names_in_" in vars(self) else None,
         )
 
     def _deviations(self, for_zero: float) -> Any:
@@ -288,6 +291,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _full_rank_variances(self) -> tuple[Array, float]:
         self._check_fitted()
+        if self.model_.gaps.present is not None:
+            raise InputError("The model has masked features, which have no likelihood.")
         variances = np.maximum(self.explained_variance_, self.noise_variance_)
         is_whole = len(variances) == self.n_features_in_
         if not (variances.all() and (is_whole or self.noise_variance_)):

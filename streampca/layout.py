@@ -12,7 +12,7 @@ import numpy as np
 from streampca.blocks import Array
 from streampca.coordinates import TEXT, Coordinate
 from streampca.errors import InputError
-from streampca.regions import with_item, without_item
+from streampca.regions import with_item
 
 # Of the stores' own dimensions and members.
 RESERVED_NAMES = ("component", "components", "mean", "scores")
@@ -65,18 +65,6 @@ class Layout:
     def name_all(self, coordinates: Iterable[Coordinate]) -> dict[str, Coordinate]:
         dimensions = self.dimension_names()
         return {each.name or dimensions[each.axes[0]]: each for each in coordinates}
-
-    def check_order(self, label: str, other: "Layout", other_label: str) -> None:
-        """Features are matched by position, so refuse those whose names show that they are out of place."""
-        names, others = (without_item(each.dimensions or (), each.sample_axis) for each in (self, other))
-        is_turned = sorted(names) == sorted(others) or sorted(self.dimensions or ()) == sorted(
-            other.dimensions or ()
-        )
-        if names != others and is_turned:
-            raise InputError(
-                f"{label} has features along {names}, but {other_label} has them along {others}. "
-                "Check --sample-axis, or put both in the same order."
-            )
 
     def name_feature(self, feature: int) -> str:
         position = tuple(map(int, np.unravel_index(feature, self.feature_shape)))

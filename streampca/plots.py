@@ -13,6 +13,7 @@ from streampca.blocks import Array, as_dense
 from streampca.coder import Coder
 from streampca.layout import is_numbered
 from streampca.model import Model
+from streampca.regions import without_item
 
 SHARES = (0.9, 0.95, 0.99)
 WIDTH = 11  # inches
@@ -101,8 +102,8 @@ def reconstructions(
             for each in axes:
                 each.tick_params(labelbottom=row == len(samples) - 1)
             continue
-        reach = max(_reach(each) for each in residuals.values())
-        painter.draw(axes[0], sample, title, limits=(limits := _limits(sample)))
+        reach = max(_reach(painter.shown(each)) for each in residuals.values())
+        painter.draw(axes[0], sample, title, limits=(limits := _limits(painter.shown(sample))))
         for at, name in enumerate(found):
             painter.draw(axes[1 + at], found[name], name * (not row), limits=limits)
             painter.draw(
@@ -203,6 +204,16 @@ class _Painter:
             and dimensions[1].startswith(("lat", "y"))
         )
 
+        own = without_item(model.layout.dimension_names(), axis)
+        self._slice = ", ".join(f"first {own[at]}" for at in long if at not in self._axes)
+
+    def shown(self, values: Array) -> Array:
+        key = (
+            self._step(at) if at in self._axes else slice(None) if self._is_colour else 0
+            for at in range(len(self._shape))
+        )
+        return values.reshape(self._shape)[tuple(key)]
+
     def grid(
         self, count: int, columns: int | None = None, is_compact: bool = False
     ) -> tuple[Figure, list[Any]]:
@@ -219,6 +230,8 @@ class _Painter:
         grid = list(figure.subplots(rows, columns, squeeze=False).flat)
         for axes in grid[count:]:
             axes.remove()
+        if self._slice:
+            figure.suptitle(f"At the {self._slice}", fontsize=9, parse_math=False)
         self._is_compact = is_compact
         return figure, grid
 
@@ -234,8 +247,9 @@ class _Painter:
         axes.set_title(title, fontsize=8, parse_math=False)
         axes.tick_params(labelsize=7)
         if self.is_image:
-            limits = limits or ((-_reach(values), _reach(values)) if is_signed else _limits(values))
-            drawn = self._image(axes, values.reshape(self._shape), is_signed, limits)
+            shown = self.shown(values)
+            limits = limits or ((-_reach(shown), _reach(shown)) if is_signed else _limits(shown))
+            drawn = self._image(axes, shown, is_signed, limits)
             if has_bar and self._ticks:
                 axes.figure.colorbar(drawn).ax.tick_params(labelsize=7)
         elif self._names:
@@ -279,12 +293,11 @@ class _Painter:
         if has_legend:
             _as_text(axes.legend(fontsize=7).get_texts())
 
-    def _image(self, axes: Any, values: Array, is_signed: bool, limits: tuple[float, float]) -> Any:
-        steps = {at: slice(None, None, 1 + self._shape[at] // MOST_PIXELS) for at in self._axes}
-        picture = values[
-            tuple(steps.get(at, slice(None) if self._is_colour else 0) for at in range(values.ndim))
-        ]
-        ticks = [each[step] for each, step in zip(self._ticks, steps.values(), strict=False)]
+    def _step(self, axis: int) -> slice:
+        return slice(None, None, 1 + self._shape[axis] // MOST_PIXELS)
+
+    def _image(self, axes: Any, picture: Array, is_signed: bool, limits: tuple[float, float]) -> Any:
+        ticks = [each[self._step(at)] for each, at in zip(self._ticks, self._axes, strict=False)]
         if self._is_turned:
             picture, ticks = picture.swapaxes(0, 1), ticks[::-1]
         colours = colormaps["RdBu_r" if is_signed else "viridis" if ticks else "gray_r"].with_extremes(

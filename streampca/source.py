@@ -17,7 +17,7 @@ from streampca.files import Place
 from streampca.layout import Layout, is_numbered
 from streampca.regions import Region, Shape, narrowed, whole, with_item, without_item
 from streampca.stored import StoredArray
-from streampca.times import in_units_of
+from streampca.times import in_units_of, is_time
 
 log = logging.getLogger("streampca")
 
@@ -103,7 +103,13 @@ class Source:
         for name in dict.fromkeys(name for each in found for name in each):
             first = next(each[name] for each in found if name in each)
             own = [in_units_of(each[name], first.attributes) if name in each else None for each in found]
-            dtype = np.result_type(*{each.dtype for each in own if each})
+            dtype = np.result_type(*(dtypes := {each.dtype for each in own if each}))
+            if (
+                dtype.kind == "f"
+                and not is_time(first.attributes)
+                and any(each.kind != "f" and each.itemsize == 8 for each in dtypes)
+            ):
+                dtype = TEXT  # which keeps all their digits
             if dtype != TEXT and not all(own):
                 log.warning(
                     "Not all inputs have comparable %s labels, so these are left out", name or "sample"

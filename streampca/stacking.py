@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.coordinates import check_grid
+from streampca.agreement import Described
 from streampca.errors import InputError
 from streampca.layout import Layout, describe_features, is_numbered, match_names
 from streampca.regions import without_item
@@ -44,15 +44,17 @@ def stack(
     source = Source(tuple(arrays), layout := find_layout(arrays[0], sample_axis), wanted)
     for array in arrays[1:]:
         other = find_layout(array, sample_axis)
+        if array.is_table and first.is_table and array.name and first.name and array.name != first.name:
+            raise InputError(f"{array.label} and {first.label} are different columns. Choose one with --var.")
         if other.feature_shape != layout.feature_shape:
             raise InputError(
                 f"{array.label} has {describe_features(other.feature_shape)}, but {first.label} has "
                 f"{describe_features(layout.feature_shape)}. All inputs must have the same features."
             )
-        other.check_order(array.label, layout, first.label)
-        grid = other.name_all(array.feature_coordinates(other.sample_axis))
-        check_grid(array.label, grid.items(), first.label, layout.name_all(source.annotations.coordinates))
-        _check_units(array, first)
+        coordinates = array.feature_coordinates(other.sample_axis)
+        Described(array.label, other, coordinates, array.attributes).check_against(
+            Described(first.label, layout, source.annotations.coordinates, first.attributes)
+        )
     return source
 
 
@@ -93,13 +95,6 @@ def find_axis(array: StoredArray, wanted: int | str) -> int:
 def check_numbers(label: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "buif":
         raise InputError(f"{label} has dtype {dtype}, but PCA needs real numbers (bool, integer or float).")
-
-
-def _check_units(array: StoredArray, first: StoredArray) -> None:
-    """Only a warning, since one unit has many spellings."""
-    units = [each.attributes.get("units") for each in (array, first)]
-    if all(units) and units[0] != units[1]:
-        log.warning("%s is in %s, but %s is in %s", array.label, units[0], first.label, units[1])
 
 
 def _in_coordinate_order(arrays: list[StoredArray], sample_axis: int | str) -> list[StoredArray]:

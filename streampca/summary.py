@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streampca.agreement import Described
 from streampca.blocks import Array
-from streampca.coordinates import Annotations, check_grid
+from streampca.coordinates import Annotations
 from streampca.errors import InputError
 from streampca.layout import Layout, describe_features
 from streampca.ledger import Shard, check_disjoint
 from streampca.packing import digest
+from streampca.readers.trees import is_other_matrix
 
 if TYPE_CHECKING:
     from streampca.summaries.factor import Factor
@@ -151,11 +153,20 @@ def check_compatible(name: str, part: Summary, other_name: str, other: Summary) 
     elif part.missing != other.missing:
         difference = f"it has --missing {part.missing} and the other {other.missing}"
     elif part.feature_names != other.feature_names:
-        difference = "their features have other names, or another order"
+        difference = (
+            "their features have other names or another order, which only --shard over all files evens out"
+        )
+    elif (
+        any(map(is_other_matrix, matrices := (part.layout.name, other.layout.name)))
+        and len(set(matrices) - {None}) > 1
+    ):
+        difference = "it is of {} and the other of {}".format(*matrices)
     else:
-        part.layout.check_order(name, other.layout, other_name)
-        own, theirs = (each.layout.name_all(each.annotations.coordinates) for each in (part, other))
-        check_grid(name, own.items(), other_name, theirs)
+        own, theirs = (
+            Described(label, each.layout, each.annotations.coordinates, each.annotations.attributes)
+            for label, each in ((name, part), (other_name, other))
+        )
+        own.check_against(theirs)
         return
     raise InputError(f"{name} does not go with {other_name}: {difference}. Summarize both alike.")
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array, is_instance
-from streampca.coordinates import PIECE_ROWS, Annotations, Coordinate, Pieces, check_grid, label_type, sliced
+from streampca.agreement import check_labels
+from streampca.blocks import Array, as_numpy, is_instance
+from streampca.coordinates import PIECE_ROWS, Annotations, Coordinate, Pieces, label_type, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place, locate
 from streampca.layout import Layout, match_names
@@ -45,23 +46,24 @@ def feature_weights(
         np.concatenate(list(_read_blocks(array, 0, array.shape[0])), dtype=np.float64),
         array.dimensions or (),
     )
-    dimensions = layout.dimension_names()
-    features = without_item(dimensions, layout.sample_axis)
-    if (
-        own
-        and set(own) <= set(features)
-        and values.shape == tuple(layout.shape(0)[dimensions.index(each)] for each in own)
+    dimensions, features = (
+        layout.dimension_names(),
+        without_item(tuple(range(len(layout.shape(0)))), layout.sample_axis),
+    )
+    is_named = bool(own) and set(own) <= {dimensions[axis] for axis in features}
+    axes = tuple(map(dimensions.index, own)) if is_named else features
+    if values.ndim == len(axes) and all(
+        size in (1, layout.shape(0)[axis]) for size, axis in zip(values.shape, axes, strict=True)
     ):
-        grid = [(each.name or own[each.axes[0]], each) for each in array.coordinates]
-        known = layout.name_all(annotations.coordinates)
-        if names:
-            known[features[0]] = Coordinate.of(None, (1,), names)
-        check_grid("--weights", grid, "the input", known)
-        values = _spread(values, tuple(map(dimensions.index, own)), layout)
-    elif values.ndim == len(features) and all(
-        size in (1, full) for size, full in zip(values.shape, layout.feature_shape, strict=True)
-    ):
-        values = np.broadcast_to(values, layout.feature_shape)
+        indexes = {
+            each.axes[0]: each
+            for each in (*annotations.coordinates, *layout.names_index(names))
+            if each.name is None
+        }
+        for at, axis in enumerate(axes):
+            if (index := array.index(at)) and axis in indexes:
+                check_labels("--weights", dimensions[axis], index, "the input", indexes[axis])
+        values = _spread(values, axes, layout)
     elif values.size != layout.n_features or values.size not in values.shape:
         raise InputError(
             f"--weights has shape {values.shape}, but the features have {layout.feature_shape}. "
@@ -90,6 +92,7 @@ def with_sample_weights(source: Source, weights: Any) -> tuple[Source, Any]:
             raise InputError(f"--sample-weights {name} is neither a file nor a column of {bare.label}.")
         own, key, paths = [array.sample_weights for array in source.arrays], name, list[Place]()
     else:
+        _check_index(weights, source)
         vector, paths = open_vector(weights, "--sample-weights", count := source.n_samples)
         own = [partial(chained, ((vector.pieces, range(start, count)),)) for start in source.starts[:-1]]
         key = "" if vector.is_text else "".join(map(digest, vector.pieces(0, count)))
@@ -110,12 +113,24 @@ def open_vector(given: Any, option: str, count: int) -> tuple[Coordinate, list[P
         runs = tuple((partial(_read_pieces, array), range(array.shape[0])) for array in arrays if array.shape)
         vector = Coordinate(None, (0,), (count,), label_type(arrays[0].value_dtype), partial(chained, runs))
     else:
-        shape, vector = np.shape(values := np.asarray(given)), Coordinate.of(None, (0,), values.reshape(-1))
+        shape, vector = np.shape(values := as_numpy(given)), Coordinate.of(None, (0,), values.reshape(-1))
     if shape not in ((count,), (count, 1)):
         raise InputError(
             f"{option} has shape {shape}, but the inputs have {count} samples. Give one for each."
         )
     return vector, [path for array in arrays for path in array.paths] if is_path else []
+
+
+def _check_index(weights: Any, source: Source) -> None:
+    """A Series whose index is the samples' labels must have them in the samples' order."""
+    if is_instance(weights, "pandas", "Series") and len(weights) == source.n_samples:
+        index = Coordinate.of(None, (0,), weights.index.to_flat_index())
+        labels = [
+            each for each in source.sample_coordinates if each.name in (None, "index", weights.index.name)
+        ]
+        own = labels[0] if labels else Coordinate.of(None, (0,), np.arange(source.n_samples))
+        if own.dtype == index.dtype and np.array_equal(np.sort(own.read()), np.sort(index.read())):
+            check_labels("--sample-weights", "sample", index, "the input", own)
 
 
 def paths_of(weights: Any) -> list[Place]:
@@ -138,9 +153,12 @@ def _read_pieces(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
 
 def _checked(label: str, pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
     for piece in pieces(start, stop):
-        if piece.dtype.kind == "O":
-            raise InputError(f"{label}: --sample-weights names text, not numbers.")
-        piece = piece.astype(np.float64, copy=False)
+        try:
+            piece = (np.where(piece == "", "nan", piece) if piece.dtype == object else piece).astype(
+                np.float64
+            )
+        except (ValueError, TypeError):
+            raise InputError(f"{label}: --sample-weights names text, not numbers.") from None
         if len(bad := np.flatnonzero(~(np.isfinite(piece) & (piece >= 0)))):
             raise InputError(
                 f"{label}: row {start + bad[0]} has the weight {piece[bad[0]]:g}. "
@@ -154,7 +172,7 @@ def _spread(values: Array, axes: tuple[int, ...], layout: Layout) -> Array:
     """From some of the data's axes to all its features."""
     shape = layout.shape(1)
     ordered = values.transpose(np.argsort(axes)).reshape(
-        [size if at in axes else 1 for at, size in enumerate(shape)]
+        [values.shape[axes.index(at)] if at in axes else 1 for at in range(len(shape))]
     )
     return np.broadcast_to(ordered, shape).reshape(layout.feature_shape)
 

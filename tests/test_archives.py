@@ -99,6 +99,10 @@ def test_the_bound_holds(case, is_rmse, tmp_path_factory):
         result.max_error == pytest.approx(float(min(max(errors, default=0), 10**308)), rel=1e-6, abs=1e-300)
         or max(errors) > 10**307
     )
+    if len(finite := data[np.isfinite(data)]):
+        assert (
+            finite.min() <= found[np.isfinite(data)].min() <= found[np.isfinite(data)].max() <= finite.max()
+        )
     if not bound:
         assert found.tobytes() == data.astype(found.dtype).tobytes()
 
@@ -127,6 +131,14 @@ def test_choices_follow_the_data(tmp_path):
     assert found["modes"].ratio > 40
     assert found["noise"].ratio > 0.95 * 32 / np.log2(13)
     assert found["zeros"].bytes == sum(map(len, filter(None, snapshot(tmp_path / "zeros").values()))) < 2000
+
+
+def test_a_share_of_a_range_that_float64_cannot_tell(tmp_path):
+    data = 2**62 + np.random.default_rng(0).integers(500, 1600, (500, 10))
+    assert streampca.compress(data, tmp_path / "archive", max_error="30%").bound == 0.3 * np.ptp(data)
+    assert abs(restored(tmp_path / "archive") - data).max() <= 0.3 * np.ptp(data)
+    with pytest.raises(IndexError):
+        xr.open_dataset(tmp_path / "archive", engine="streampca")["data"][500].load()
 
 
 def test_outliers_and_gaps_cost_little(tmp_path):

@@ -168,3 +168,18 @@ def test_a_masked_model_has_an_affine_map_only():
     assert_allclose(np.nan_to_num(data) @ matrix.T + offset, model.transform(data))
     with pytest.raises(InputError, match="affine"):
         model.to_sklearn()
+
+
+@pytest.mark.parametrize("offset", [30.4, 300.4, 2964.4])
+def test_repeated_values_far_from_zero(offset):
+    data = (np.random.default_rng(86).random((400_000, 2)) < 0.5) + offset
+    assert_promise(PCA(1).fit(data).model_, data)
+
+
+def test_files_are_matched_by_name_and_masks_hold(tmp_path):
+    frame = pd.DataFrame(DATA).add_prefix("f")
+    frame.iloc[:, ::-1].to_parquet(path := tmp_path / "reversed.parquet")
+    for pca in (PCA(2).fit(frame), IncrementalPCA(2).fit(frame)):
+        assert_allclose(pca.transform(path), pca.transform(frame), atol=1e-12)
+    pca = PCA(2).fit(path := write_npy(tmp_path, np.where(np.arange(12) == 3, np.nan, DATA)))
+    assert_allclose(pca.transform(DATA), pca.transform(path))

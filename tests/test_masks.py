@@ -1,5 +1,6 @@
 """Masked features, empty rows and weights, through every solver."""
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -188,3 +189,33 @@ def test_sample_weights_from_files_and_columns(tmp_path):
 def test_bad_weights(options, message):
     with pytest.raises(InputError, match=message):
         streampca.fit(correlated(20, 9).reshape(20, 3, 3), 2, **options)
+
+
+def test_parts_and_updates_must_be_of_one_matrix_and_weighed_alike(tmp_path):
+    cells = anndata.AnnData(data := correlated(40, 3), layers={"counts": data * 9})
+    cells.obs["n"] = pd.array([1, 2] * 20, "Int64")
+    cells.obs["age"] = pd.array([None, 0] * 20, "Int64")
+    cells.write_h5ad(path := tmp_path / "cells.h5ad")
+    parts = [
+        streampca.summarize(path, shard=(0, 2), sample_weights="n"),
+        streampca.summarize(path, shard=(1, 2)),
+    ]
+    with pytest.raises(InputError, match="different job arrays"):
+        streampca.merge(parts, 2)
+    with pytest.raises(InputError, match="of layers/counts and the other of X"):
+        streampca.summarize(path).merge(streampca.summarize(path, var="counts"))
+    streampca.update(tmp_path / "state", path, 2, sample_weights="n")
+    assert streampca.load(tmp_path / "state").total_weight == 60
+    with pytest.raises(InputError, match="with --sample-weights n"):
+        streampca.update(tmp_path / "state", path, 2)
+    streampca.encode(tmp_path / "state", path, tmp_path / "codes", id_column="age")
+    assert list(read(tmp_path / "codes", "age")[:2]) == ["", "0"]
+
+
+def test_labelled_weights_are_never_taken_out_of_order():
+    frame = pd.DataFrame(correlated(20, 3), columns=list("abc"))
+    weights = pd.Series([3.0, 2, 1], list("cba"))
+    assert list(streampca.fit(frame, 2, weights=weights).weights) == [1, 2, 3]
+    for options in ({"weights": weights.to_xarray()}, {"sample_weights": frame.a.abs()[::-1]}):
+        with pytest.raises(InputError, match="another order"):
+            streampca.fit(frame, 2, **options)

@@ -166,6 +166,8 @@ def test_grids_must_be_the_same(tmp_path):
     for other, message in [
         (data.assign_coords(lon=data.lon + 0.05), "another grid.*lon 0 is"),
         (data.isel(lat=slice(None, None, -1)), "lat labels in another order"),
+        (data.roll(lon=2, roll_coords=True).rename(lon="longitude"), "longitude labels in another order"),
+        (data.assign(t=data["t"].assign_attrs(units="degC")), "is in degC, but .* is in K"),
     ]:
         other.to_netcdf(path := tmp_path / "b.nc")
         for job in (
@@ -175,7 +177,12 @@ def test_grids_must_be_the_same(tmp_path):
         ):
             with pytest.raises(InputError, match=message):
                 job()
-    assert streampca.evaluate(model, data.assign_coords(lon=data.lon.astype("f4"))).n_samples == 36
+    assert (
+        streampca.evaluate(
+            model, data["t"].assign_coords(lon=data.lon.astype("f4")).assign_attrs(units="Kelvin")
+        ).n_samples
+        == 36
+    )
 
 
 def test_area_weights_are_finite_at_the_poles(solver, tmp_path):
@@ -189,8 +196,9 @@ def test_area_weights_are_finite_at_the_poles(solver, tmp_path):
         assert_allclose(model.explained_variance, expected[:11], rtol=1e-6)
     restored = data.copy(data=model.inverse_transform(model.transform(data)))
     xr.testing.assert_allclose(restored, data.where(abs(data.lat) < 90, data.mean("time")))
-    with pytest.raises(InputError, match="another order"):
-        streampca.fit(path, 2, weights=area[::-1], sample_axis="time")
+    for flipped in (area[::-1], area[::-1].rename(lat="y").expand_dims("x")):
+        with pytest.raises(InputError, match="another order"):
+            streampca.fit(path, 2, weights=flipped, sample_axis="time")
 
 
 def test_weights_apply_at_a_merge_and_an_update(tmp_path):
@@ -216,3 +224,30 @@ def test_stacked_dimensions_and_other_calendars():
     data = cube()["t"].convert_calendar("noleap").stack(cell=("lat", "lon"))
     expected = streampca.fit(cube(), 3, weights="coslat").explained_variance
     assert_allclose(streampca.fit(data, 3, weights="coslat").explained_variance, expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"fletcher32": True}])
+def test_a_variable_that_ends_before_its_times_do(options, tmp_path):
+    data = correlated(10, 3)
+    with netCDF4.Dataset(tmp_path / "data.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 3)
+        file.createVariable("time", "f8", "time")[:] = np.arange(17)
+        file.createVariable("crs", "S1").setncattr("pole", 39.25)
+        variable = file.createVariable("v", "f8", ("time", "x"), chunksizes=(4, 3), **options)
+        variable[:10], variable.grid_mapping = data, "crs"
+    streampca.compress(tmp_path / "data.nc", tmp_path / "archive", max_error=0)
+    found = xr.open_dataset(tmp_path / "archive", engine="streampca")["v"]
+    assert_array_equal(found, np.pad(data, ((0, 7), (0, 0)), constant_values=np.nan))
+    assert (len(found.time), found.crs.attrs) == (17, {"pole": 39.25})
+
+
+def test_files_of_one_time_step_each(solver, tmp_path):
+    data = cube(12).drop_vars("season")
+    for day in range(12):
+        data.isel(time=day).to_netcdf(tmp_path / f"{11 - day}.nc")
+    with pytest.raises(InputError, match="--sample-axis time"):
+        streampca.fit(tmp_path / "*.nc", 2)
+    model = streampca.fit(tmp_path / "*.nc", 11, sample_axis="time", solver=solver)
+    streampca.encode(model, tmp_path / "*.nc", tmp_path / "codes")
+    xr.testing.assert_allclose(xr.open_dataset(tmp_path / "codes", engine="streampca"), data)

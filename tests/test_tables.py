@@ -62,6 +62,10 @@ NAMED = {
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "all quoted": FRAME.to_csv(index=False, quoting=1),
     "delimiter at each end": CLEAN.replace("\n", ",\n"),
+    "delimiter after the data only": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "delimiter after the header only": f"{HEADER},\n{BODY}",
+    "pandas index, twice": FRAME.reset_index(names="Unnamed: 0").to_csv(),
+    "two pandas indexes": FRAME.set_index([np.arange(60), np.arange(60) % 2]).to_csv(),
     "pandas index": FRAME.to_csv(),
     "R row names": FRAME.to_csv(index_label=False),
     "text with quotes and line ends": FRAME.assign(note=["x"] * 59 + ['a "b",\nc']).to_csv(index=False),
@@ -110,6 +114,19 @@ def test_what_is_ambiguous_takes_an_option(tmp_path):
     assert_promise(streampca.fit(path, decimal=","), counts / 1000)
 
 
+@pytest.mark.parametrize(
+    ("text", "decimal", "expected"),
+    [
+        ("w\n1,5\n2,25\n4,75\n", ",", [1.5, 2.25, 4.75]),
+        ("a;n\n1.200;x\n950;y\n2.400,5;z\n", ",", [1200, 950, 2400.5]),
+        ('a\n"1,200.5"\n950\n2.5\n', ".", [1200.5, 950, 2.5]),
+        (pd.Series([1.5, 2.5, 4.5]).to_csv(), None, [1.5, 2.5, 4.5]),
+    ],
+)
+def test_one_column(text, decimal, expected, tmp_path):
+    assert_promise(streampca.fit(saved(tmp_path, text), decimal=decimal), np.array(expected)[:, None])
+
+
 @pytest.mark.parametrize("row", [1, 30, 60])
 @pytest.mark.parametrize("cell", ["oops", "12%", '"1,5"', "-"])
 def test_a_stray_cell_is_named(row, cell, tmp_path):
@@ -135,6 +152,10 @@ def test_a_stray_cell_is_named(row, cell, tmp_path):
         (("é" + CLEAN).encode("latin-1"), "not UTF-8"),
         ("name,town\nx,y\nz,w\n", "no column of numbers"),
         (HEADER + "\n", "0 values"),
+        (FRAME.rename(index={59: "Total"}).to_csv(), "row named Total"),
+        ("w\n1,5\n2,25\n4,75\n", "one column with decimal commas"),
+        ("a;b\n1.200;3\n950;5\n2.400;4\n", "decimals or thousands"),
+        (FRAME.to_string(index=False), "runs of spaces"),
         ("a,a\n1,2\n3,5\n", "several columns named 'a'"),
     ],
     ids=lambda value: str(value)[:30],
@@ -284,3 +305,31 @@ def test_a_missing_extra_is_named(write, module, extra, tmp_path):
     code = f"import sys; sys.modules['{module}'] = None; from streampca.cli import main; main()"
     arguments = [sys.executable, "-c", code, "plan", write(tmp_path, DATA), "-k", "2"]
     assert f"streampca's {extra} extra" in subprocess.run(arguments, capture_output=True, text=True).stderr
+
+
+def test_ids_keep_all_their_digits_whatever_their_dtypes(tmp_path):
+    ids = [np.arange(20), np.arange(20, dtype="u8") + 2**63, np.arange(40, 60)]
+    frames = [FRAME[:20].assign(doc=ids[0]), FRAME[20:40].assign(DOC=ids[1]), FRAME[40:].rename_axis("doc")]
+    paths = [stored_as("parquet", frame, tmp_path, f"{at}.parquet") for at, frame in enumerate(frames)]
+    streampca.encode(model := streampca.fit(paths, 2, id_column="doc"), paths, tmp_path / "codes")
+    assert list(read(tmp_path / "codes", "doc")) == [str(each) for run in ids for each in run]
+    streampca.encode(model, paths[0], tmp_path / "appended", append=True)
+    with pytest.raises(InputError, match=f"label {2**63} doesn't fit"):
+        streampca.encode(model, paths[:2], tmp_path / "appended", append=True)
+    assert streampca.verify(tmp_path / "appended").rows == 20
+
+
+def test_shards_of_lists_must_be_one_column_and_count_once(tmp_path):
+    def shard(name, rows, column="v"):
+        pq.write_table(pa.table({column: pa.array(list(rows), pa.list_(pa.float64()))}), tmp_path / name)
+        return tmp_path / name
+
+    first, second, other = shard("a", DATA[:35]), shard("b", DATA[35:]), shard("other", DATA + 1, "w")
+    streampca.update(state := tmp_path / "state", [first, shard("nulls", [None, []]), second], 2)
+    assert_promise(streampca.load(state), DATA)
+    with pytest.raises(InputError, match="different columns"):
+        streampca.fit([first, other])
+    with pytest.raises(InputError, match="no list column 'v'"):
+        streampca.update(state, other, 2)
+    with pytest.raises(InputError, match="joins shards that were taken in"):
+        streampca.update(state, shard("compacted", DATA), 2)

@@ -95,9 +95,8 @@ def ratios(folder: Path, scratch: Path) -> None:
                 f"| {title} | {bound} | {ours.n_components} | {found} | {gains[kind][-1]:.2f}× |", flush=True
             )
     for kind, values in gains.items():
-        print(
-            f"| Geometric mean | --{kind.replace('_', '-')} | | | | | | {np.exp(np.mean(np.log(values))):.2f}× |"
-        )
+        mean = np.exp(np.mean(np.log(values)))
+        print(f"| Geometric mean | --{kind.replace('_', '-')} | | | | | | {mean:.2f}× |")
 
 
 def compress(source: Path, bound: float, output: Path) -> None:

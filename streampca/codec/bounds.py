@@ -39,7 +39,8 @@ class Bound:
         """In the data's units."""
         if not self.is_share:
             return self
-        value = min(self.value * (high / 2 - low / 2) * 2, float(np.finfo(float).max))
+        half = (high - low) / 2 if isinstance(low, int) else high / 2 - low / 2
+        value = min(self.value * half * 2, float(np.finfo(float).max))
         return Bound(value, self.is_rmse and value > 0)
 
     def holds(self, values: Array, restored: Array) -> Array:

@@ -71,13 +71,15 @@ class Fitter:
             min(high + reach, origin + LARGEST_INTEGER * step),
         )
         mask = np.logical_and.reduce([np.isnan(each).all(axis=0) for each in rows])
-        ends = sample.low, sample.high
-        if dtype.kind != "f" and dtype.itemsize == 8:  # float64 may round them past what the dtype holds
-            ends = sample.low, min(sample.high, float(np.nextafter(float(np.iinfo(dtype).max), 0)))
+        # Rounded inwards, since float64 holds only some large integers.
+        low, high = float(sample.low), float(sample.high)
+        low = math.nextafter(low, math.inf) if low < sample.low else low
+        high = math.nextafter(high, -math.inf) if high > sample.high else high
+        step = step if low <= high else 0
         self.plain = Recipe(
             dtype=dtype,
-            low=ends[0],
-            high=ends[1],
+            low=low,
+            high=high,
             step=step,
             origin=origin,
             residuals=Arrangement(shape),

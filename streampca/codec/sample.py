@@ -62,12 +62,12 @@ class Survey:
 
     wanted: Array
     dtype: np.dtype[Any] | None = field(default=None, compare=False)
-    low: float = math.inf  # of the finite values
+    low: float = math.inf  # of the finite values; integers stay exact
     high: float = -math.inf
     pieces: list[Array] = field(default_factory=list)
 
     def add(self, first_row: int, tile: Array) -> None:
-        low, high = (float(each.reduce(tile, axis=None)) for each in (np.fmin, np.fmax))
+        low, high = (each.reduce(tile, axis=None).item() for each in (np.fmin, np.fmax))
         if not (math.isfinite(low) and math.isfinite(high)):
             finite = tile[np.isfinite(tile)]
             low, high = float(finite.min(initial=math.inf)), float(finite.max(initial=-math.inf))

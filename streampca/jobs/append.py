@@ -25,7 +25,7 @@ from streampca.stores.codes import Codes, read_codes
 from streampca.stores.groups import is_ours, read_document, read_group
 from streampca.stores.labels import append_labels, open_labels, resize_labels
 from streampca.stores.workshop import Workshop
-from streampca.times import in_units_of
+from streampca.times import in_units_of, is_time
 
 log = logging.getLogger("streampca")
 
@@ -105,8 +105,12 @@ def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
         if not (fits or stored.is_text):
             raise InputError(
                 f"{codes.path} labels its rows with numbers as {entry['array']!r}, but {source.label} has no "
-                "such numbers. Add them, or choose another output."
+                "such number for every row. Add them, or choose another output."
             )
+        if new and new.name is None and is_time(stored.attributes) and stored.shape[0]:
+            first, last = (stored.read(row, row + 1)[0] for row in (0, codes.n_samples - 1))
+            if first <= new.read(0, 1)[0] <= last:
+                log.warning("%s starts within the times that %s holds already", source.label, codes.path)
         if not new and not stored.is_text:
             log.warning("%s has no %s that can be compared with those stored", source.label, entry["array"])
         found.append(labels_as(stored.dtype, new))

@@ -46,6 +46,8 @@ class LazyArray:
             [each if isinstance(each, slice) else np.ravel(each) for each in key],
         )
         wanted = keys.pop(axis)
+        if not isinstance(wanted, slice) and ((wanted >= self.n_samples) | (wanted < -self.n_samples)).any():
+            raise IndexError(f"an index is out of bounds for {self.n_samples} samples")
         rows = (
             np.arange(*wanted.indices(self.n_samples))
             if isinstance(wanted, slice)

@@ -32,6 +32,7 @@ def as_before(
     return replace(
         wanted,
         usual_axis=layout.sample_axis,
+        usual_dimension=layout.dimensions[layout.sample_axis] if layout.dimensions else None,
         usual_var=layout.name,
         usual_columns=names,
         usual_id=annotations.id_column,

@@ -197,9 +197,16 @@ def _show_data(
 
 
 def _list_worst(source: Source, worst: Kept) -> list[list[Any]]:
-    labels = [each for each in source.sample_coordinates if each.is_text][:2]
+    labels = [each for each in source.sample_coordinates if each.is_text or each.name is None][:2]
     columns = [_pick(each, worst.rows) for each in labels]
-    table: list[list[Any]] = [["Row", "Place", *(each.name or "Name" for each in labels), "RMS error"]]
+    table: list[list[Any]] = [
+        [
+            "Row",
+            "Place",
+            *(str(each.attributes.get("units") or each.name or "Name") for each in labels),
+            "RMS error",
+        ]
+    ]
     for row, key, *names in zip(worst.rows.tolist(), worst.keys, *columns, strict=True):
         array, inner = source.locate(row)
         table.append([row, f"{array.label}, row {inner}", *names, f"{math.sqrt(key):.6g}"])

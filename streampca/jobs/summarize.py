@@ -21,7 +21,7 @@ from streampca.packing import digest
 from streampca.passes import Running, local_resources, open_passes
 from streampca.passes.masks import around_gaps
 from streampca.passes.screening import Screen, Screener
-from streampca.planner import Geometry, choose_sizes
+from streampca.planner import Geometry, choose_sizes, refusal
 from streampca.readers import list_inputs, open_source
 from streampca.resources import Home, Resources
 from streampca.solvers.finish import Provenance, build_model, without_masked
@@ -57,7 +57,12 @@ def summarize(
     if shard is not None:
         index, count = _parse_shard(shard)
         share = Share(
-            digest([(array.member, array.shape, stamp) for array, stamp in stamps.items()]), count, (index,)
+            digest(
+                [(array.member, array.shape, stamp) for array, stamp in stamps.items()],
+                *[weighing] * bool(weighing),
+            ),
+            count,
+            (index,),
         )
         source, shares = source.shard(index, count), (share,)  # type: ignore[assignment]
     with nullcontext() if output is None else publish(output, overwrite, paths, key) as draft:
@@ -190,8 +195,9 @@ def check_width(n_features: int, resources: Resources) -> None:
     try:
         choose_sizes(geometry, QR().costs(Request(), geometry)[0], resources)
     except BudgetError as error:
+        reason = refusal(f"{n_features} features", error.needed, resources)
         raise BudgetError(
-            f"A summary is a features × features matrix. {error} Or use fit, with --scheduler for a cluster: "
+            f"A summary is a features × features matrix. {reason} Or use fit, on a cluster if need be: "
             "its gram and krylov solvers need no such matrix.",
             error.needed,
         ) from None

@@ -18,7 +18,7 @@ from streampca.remote import RemotePath
 from streampca.resources import Home
 from streampca.source import Source
 from streampca.stored import StoredArray
-from streampca.summaries.digests import add
+from streampca.summaries.digests import MODULUS, add
 
 log = logging.getLogger("streampca")
 
@@ -163,7 +163,7 @@ def _take_digests(source: Source, inputs: list[_Input], ledger: Sequence[Shard],
         if cuts := [
             rows for rows in lengths[each.head] if known < rows < each.rows and rows not in each.totals
         ]:
-            wanted.append((each, 0, cuts))
+            wanted.append((each, 0, [*cuts, *(rows + 1 for rows in cuts)]))
     read(wanted)
 
 
@@ -190,7 +190,7 @@ def _count_seen(inputs: list[_Input], fresh: list[Shard], ledger: Sequence[Shard
     """How many leading rows of each input are in the ledger, or in a shorter input."""
     known = {(shard.stop, shard.digest) for shard in ledger if not shard.is_blank}
     leads = {shard.lead: shard.label for shard in ledger}
-    counts = [0] * len(inputs)
+    counts, heads = [0] * len(inputs), {shard.head: shard.label for shard in ledger if not shard.is_blank}
     for position in sorted(range(len(inputs)), key=lambda position: inputs[position].rows):
         each, shard, last = inputs[position], fresh[position], inputs[position].last
         # One row in common is no sign of a continuation.
@@ -217,6 +217,13 @@ def _count_seen(inputs: list[_Input], fresh: list[Shard], ledger: Sequence[Shard
                 f"{shard.label} starts with the same {LEAD_ROWS} rows as {leads[shard.lead]}, but is cut "
                 "short or changed, so rows would count twice. Leave it out, or remove the rows they share."
             )
+        if not is_continued and 0 < count < each.rows and count + 1 in each.totals:
+            following = (each.totals[count + 1][1] - each.totals[count][1]) % MODULUS
+            if following != each.head and following in heads:
+                raise InputError(
+                    f"{shard.label} joins shards that were taken in, such as {heads[following]}, so rows "
+                    "would count twice. Leave it out, and pass new rows in files of their own."
+                )
         leads.setdefault(shard.lead, shard.label)
         if not shard.is_blank:
             known.add((shard.stop, shard.digest))

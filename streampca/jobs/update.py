@@ -84,6 +84,9 @@ def update(
         if old:
             wanted = as_before(wanted, old.layout, old.feature_names, old.annotations)
             request = weigh(request, weights, old)
+            if (before := read_group(last, "model")[1]["request"].get("sample_weights")) != sample_weights:
+                option = f"--sample-weights {before}" if before else "no --sample-weights"
+                raise InputError(f"The state {state} took in its rows with {option}. Pass the same.")
 
         def as_source(arrays: list[StoredArray]) -> Source:
             source, _ = with_sample_weights(stack(arrays, wanted.axis, wanted.usual_columns), sample_weights)
@@ -101,7 +104,7 @@ def update(
         if (
             unseen.source is None
             and previous
-            and read_group(last, "model")[1]["request"] == _settings(request, align)
+            and read_group(last, "model")[1]["request"] == _settings(request, align, sample_weights)
         ):
             workshop.begin(None)
             if unseen.shards != ledger:
@@ -127,7 +130,7 @@ def update(
         files.make_folder(path / "summary")
         write_summary(summary, path / "summary")
         attributes = write_model_arrays(model, path) | {
-            "request": _settings(request, align),
+            "request": _settings(request, align, sample_weights),
             "drift": change and asdict(change),
         }
         workshop.check_lock()
@@ -144,11 +147,12 @@ def prune(state: Location, keep: int) -> Pruned:
         return Pruned(str(path), remove_versions(workshop.final, keep))
 
 
-def _settings(request: Request, align: bool) -> dict[str, Any]:
+def _settings(request: Request, align: bool, sample_weights: str | None) -> dict[str, Any]:
     """As JSON values."""
     settings = {name: value for name, value in asdict(request).items() if name != "weights"}
     count = request.n_components and (request.share or int(request.n_components))
     weights = {} if request.weights is None else {"weights": digest(request.weights)}
+    weights |= {"sample_weights": sample_weights} if sample_weights else {}
     return settings | weights | {"n_components": repr(count), "align": bool(align)}
 
 

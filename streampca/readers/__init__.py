@@ -15,6 +15,7 @@ from streampca.errors import InputError, PathNotFoundError, reading
 from streampca.files import Place, locate, overlapped
 from streampca.readers.objects import wrap_object
 from streampca.readers.raw import open_zip
+from streampca.readers.snapshots import as_wanted, check_not_snapshots
 from streampca.readers.wanted import Wanted
 from streampca.remote import RemotePath
 from streampca.source import Source
@@ -68,9 +69,11 @@ def open_inputs(items: list[Any], wanted: Wanted) -> list[StoredArray]:
 
     def open_one(position: int) -> StoredArray:
         if isinstance(item := items[position], Place):
-            array = open_path(item, wanted)
+            array = as_wanted(open_path(item, wanted), wanted)
             return replace(array, origin=item.resolve(), member=array.label.removeprefix(str(item)))
-        return wrap_object(item, "the input" if len(items) == 1 else f"input {position}", wanted)
+        return as_wanted(
+            wrap_object(item, "the input" if len(items) == 1 else f"input {position}", wanted), wanted
+        )
 
     is_remote = any(isinstance(item, RemotePath) for item in items)
     arrays: dict[Any, StoredArray] = {}
@@ -78,6 +81,8 @@ def open_inputs(items: list[Any], wanted: Wanted) -> list[StoredArray]:
         if arrays.setdefault(_identity(array), array) is not array:
             log.warning("%s is given more than once; its rows count once", array.label)
     filled = [array for array in arrays.values() if 0 not in array.shape]
+    if len(filled) > 1 and wanted.sample_axis is None and not wanted.usual_dimension:
+        check_not_snapshots(filled)
     if table := next((array for array in filled if array.is_table), None):
         log.log(logging.DEBUG if wanted.is_quiet else logging.INFO, "%s", table.columns_used)
     elif filled and (wanted.columns or wanted.exclude):

@@ -63,7 +63,7 @@ class BatchedArray(StoredArray):
             return partial(_read_column, bare, keys[name] if keys else name, dtype)
 
         if name := chosen.id_column:
-            ids = Coordinate(name, (0,), self.shape[:1], id_type, pieces(name, id_type))
+            ids = Coordinate(chosen.id_name, (0,), self.shape[:1], id_type, pieces(name, id_type))
             array = replace(array, coordinates=(*self.coordinates, ids))
         if name := chosen.weights_column:
             array = replace(array, sample_weights=pieces(name, np.dtype(np.float64)))

@@ -22,6 +22,7 @@ class Chosen:
     features: tuple[str, ...]
     is_list: bool  # then the one column holds all the features
     id_column: str | None
+    id_name: str | None  # as the user or the model spells it
     weights_column: str | None
     description: str
 
@@ -61,6 +62,11 @@ def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) 
         features = [wanted.usual_var]
     elif usual and set(usual) <= set(numbers):
         features = usual
+    elif lists and wanted.usual_var and not usual:
+        raise InputError(
+            f"{label} has no list column {wanted.usual_var!r}, which the model was fitted on. "
+            f"To use another, pass --var: {_listing(lists)}."
+        )
     elif len(lists) > 1:
         raise InputError(f"{label} holds several list columns. Choose one with --var: {_listing(lists)}.")
     else:
@@ -74,7 +80,10 @@ def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) 
     counts = Counter(names)
     if repeated := [name for name in (*features, id_column, weights) if name and counts[name] > 1]:
         raise InputError(f"{label} has several columns named {repeated[0]!r}. Rename or --exclude them.")
-    used = set(features)
+    spellings = (
+        each for each in (wanted.id_column, wanted.usual_id) if each and respell([each], names) == [id_column]
+    )
+    used, id_name = set(features), next(spellings, id_column)
     unused = [name for name in names if name not in used and name not in (id_column, weights)]
     subject = "the list column" if is_list else f"{len(features)} column{'s' * (len(features) > 1)}:"
     description = f"Using {subject} {_listing(features)}"
@@ -82,7 +91,7 @@ def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) 
         description += f"; leaving out {_listing(unused)}"
     if not (is_list or wanted.columns or usual) and (ids := list(filter(_is_like_an_id, features))):
         description += f". If {ids[0]!r} is no feature, pass it to --id-column or --exclude"
-    return Chosen(tuple(features), is_list, id_column, weights, description)
+    return Chosen(tuple(features), is_list, id_column, id_name, weights, description)
 
 
 def _is_like_an_id(name: str) -> bool:

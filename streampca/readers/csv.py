@@ -32,6 +32,8 @@ BUFFER_BYTES = 8 * MIB
 SCAN_BYTES = 512 * KIB
 VECTOR_ROWS = 2048  # DuckDB's unit of work
 MOST_THREADS = 4
+LAST_LINES = 6
+SUMMARY_ROW = re.compile(rb'"?((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[,;\t|]', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class CsvArray(BatchedArray):
             return InputError(
                 f"{place}, column {title!r} holds {cell[2][:40]!r}, which is not a number. Correct it, "
                 "empty the cell and pass --missing, or leave the column out with --exclude."
+                + " If that line is a header, pass --header."
+                * (self.titles[0] == "0")
             )
         if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
             amount = counts[2] if int(counts[2]) < int(counts[1]) else "more"
@@ -108,6 +112,8 @@ class CsvArray(BatchedArray):
                 f"{place} has {amount} cells, but the table has {counts[1]} columns. "
                 "Correct or remove that line."
             )
+        if "invalid state" in message:
+            return InputError(f"{place} mixes kinds of line ends, or has a stray quote. Save it again.")
         if "unicode" in message.lower():
             return _not_text(place)
         cause = [each for each in message.splitlines() if not each.startswith("Original Line")][bool(line)]
@@ -124,12 +130,25 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
     )
     dialect = _sniff(file)
     dialect["delim"] = best_delimiter(lines, *dialect.values())
-    head = Head.of(label, first_rows := split_rows(lines, *dialect.values()), wanted.header, wanted.decimal)
+    if wanted.decimal == dialect["delim"] == "," and not any('"' in line for line in lines):
+        dialect["delim"] = ";"  # so there is one column
+    head = Head.of(
+        label,
+        first_rows := split_rows(lines, *dialect.values()),
+        dialect["delim"],
+        wanted.header,
+        wanted.decimal,
+    )
     if head is None:
         return StoredArray(label=label, shape=(0, 0), dtype=np.dtype(np.float64), paths=(file.place,))
     titles = [name or str(at) for at, name in enumerate(head.names or [""] * len(head.kinds))]
-    titles[0] = "index" if head.kinds[0] == "index" and "index" not in titles else titles[0]
+    if head.names and not head.names[0] and "index" not in titles:
+        titles[0] = "index"
     chosen = choose_columns(label, list(zip(titles, head.kinds, strict=True)), wanted)
+    if others := sum(map(any, first_rows[: head.skipped])) - bool(head.names):
+        chosen = replace(
+            chosen, description=f"{chosen.description}. Skipping {others} lines of text above the data"
+        )
     keys, numbers = (
         {title: f"c{at}" for at, title in enumerate(titles)},
         {*chosen.features, chosen.weights_column},
@@ -151,7 +170,7 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         "decimal_separator": head.decimal,
         "buffer_size": BUFFER_BYTES,
         "max_line_size": LONGEST_LINE,
-        **({"thousands": ","} if head.has_groups and wanted.decimal else {}),
+        **({"thousands": head.thousands} if head.thousands else {}),
         **({"null_padding": True, "parallel": False} if stubs else {}),
     }
     array = CsvArray(
@@ -218,6 +237,7 @@ def _scan(file: CsvFile, head: Head, delimiter: str, quote: str) -> tuple[int | 
         for _ in range(head.skipped):
             line = stream.readline(LONGEST_LINE)
             is_plain &= not line.count(quote.encode()) % 2 and b"\r" not in line.removesuffix(b"\r\n")
+        last: list[bytes] = []
         block = bytearray(SCAN_BYTES + LONGEST_LINE + 1)
         while size := stream.readinto(memoryview(block)[:SCAN_BYTES]):  # type: ignore[attr-defined]
             rest = (
@@ -239,6 +259,13 @@ def _scan(file: CsvFile, head: Head, delimiter: str, quote: str) -> tuple[int | 
                 rows -= not line
                 if line and not line.strip(blank) and len(cells := line.decode().split(delimiter)) < width:
                     stubs.update(cells)
+            last = [*last, *bytes(block[starts[-min(len(starts), LAST_LINES)] : size]).splitlines()][
+                -LAST_LINES:
+            ]
+    if total := next(filter(None, map(SUMMARY_ROW.match, last)), None):
+        raise InputError(
+            f"{file.place} ends with a row named {total[1].decode()}, which is no sample. Remove it."
+        )
     return rows if is_plain and not stubs else None, sorted(islice(stubs, 100))
 
 

@@ -19,7 +19,6 @@ NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 # A number with a currency, a unit or grouped digits, which must be refused rather than taken for text.
 DRESSED_NUMBER = re.compile(r"[(<>~$€£¥+−-]{0,2} ?\d+([.,' \xa0\u202f]\d+)*(\)| ?[%$€£¥]| [^\W\d]{1,3})?-?")
 DATE_OR_ADDRESS = re.compile(r"\d{1,4}\.\d{1,2}\.\d{1,4}|\d+(\.\d{1,3}){3}")
-GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # A first row of so many numbers in order is more likely years or wavelengths than data.
 LEAST_ORDERED = 10
 
@@ -33,10 +32,12 @@ class Head:
     kinds: list[Kind]
     flags: list[bool]  # whether each column holds true and false
     decimal: str
-    has_groups: bool  # of thousands, as in 1,234
+    thousands: str | None
 
     @classmethod
-    def of(cls, label: str, rows: list[Row], header: bool | None, decimal: str | None) -> "Head | None":
+    def of(
+        cls, label: str, rows: list[Row], delimiter: str, header: bool | None, decimal: str | None
+    ) -> "Head | None":
         """None where there is no row."""
         if not (filled := [row for row in rows if any(row)]):
             return None
@@ -46,24 +47,45 @@ class Head:
             at for at, cells in enumerate(_columns(body, width)) if any(cells) and _holds_numbers(cells)
         ]
         at, start = _find_header(label, rows, width, numeric, header)
-        # R leaves the column of row names out of its header.
-        names = None if at is None else [""] * (width - len(rows[at])) + rows[at]
         columns = _columns(rows[start:], width)
+        names = None if at is None else _fit_header(rows[at], width, has_last_column=any(columns[-1]))
         kinds: list[Kind] = [
             # A delimiter at the end of each line leaves a column without a name or a value.
             "number" if _holds_numbers(cells) and (any(cells) or (names and names[at])) else "other"
             for at, cells in enumerate(columns)
         ]
-        if names:
-            names[0] = names[0].removeprefix("#").strip()
-            kinds[0] = "index" if names[0] in ("", "Unnamed: 0") and width > 1 else kinds[0]
-        values = [
-            cell for kind, cells in zip(kinds, columns, strict=True) if kind == "number" for cell in cells
-        ]
-        decimal = decimal or _find_decimal(label, values)
+        for at, name in enumerate(names or ()):
+            is_unnamed = re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) or not any((names or [])[: at + 1])
+            kinds[at] = "index" if is_unnamed and width > 1 else kinds[at]
+        numbers = [cells for kind, cells in zip(kinds, columns, strict=True) if kind == "number"]
+        _check_split(label, rows[: start + 1], columns, names is not None or header is not None, delimiter)
         flags = [any(map(_is_flag, each)) and not any(map(NUMBER.fullmatch, each)) for each in columns]
-        return cls(
-            start, names, kinds, flags, decimal, decimal == "." and any(map(GROUPED.fullmatch, values))
+        marks = (
+            _check_marks(numbers, decimal) if decimal else (_find_decimal(label, numbers, delimiter), None)
+        )
+        return cls(start, names, kinds, flags, *marks)
+
+
+def _fit_header(row: Row, width: int, has_last_column: bool) -> Row:
+    """R leaves its row names out of the header, and some writers end only some lines with a delimiter."""
+    blanks = [""] * (width - len(row))
+    names = blanks + row if has_last_column else row + blanks
+    return [names[0].removeprefix("#").strip(), *names[1:width]]
+
+
+def _check_split(
+    label: str, lead: list[Row], columns: list[tuple[str, ...]], is_settled: bool, delimiter: str
+) -> None:
+    """`lead` ends with the first row of data."""
+    if delimiter == " " and not all(map(all, columns[:-1])) and any(map(any, columns)):
+        raise InputError(f"{label} is aligned with runs of spaces. Save it with commas or tabs.")
+    is_pair = len(columns) == 2 and all(
+        cell.lstrip("-").isdecimal() for each in columns for cell in each if cell
+    )
+    if is_pair and delimiter == "," and not is_settled and len(lead) > 1 and len(lead[-2]) == 1:
+        raise InputError(
+            f"{label} may be one column with decimal commas, or two without a header. "
+            "Pass --decimal , or --no-header."
         )
 
 
@@ -86,7 +108,7 @@ def _find_header(
         return 2 * values >= len(numeric) and values > words and (len(row) == width or values > 1)
 
     def could_name(row: Row) -> bool:
-        has_width = len(row) == width or len(row) == width - 1 > 1
+        has_width = (len(row) >= width and not any(row[width:])) or len(row) == width - 1 > 1
         return has_width and count(row)[1] > count(row)[0] and (2 * sum(map(bool, row)) > width or not row[0])
 
     first = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
@@ -159,6 +181,8 @@ def _is_numeric_header(label: str, rows: list[Row], numeric: list[int]) -> bool:
         return is_even or is_monotonic or values == [0, 1]
 
     first, *others = rows
+    if len(first) > 1 and first == ["", *map(str, range(len(first) - 1))]:  # as pandas names them
+        return True
     if not others or not is_ordered(numbers(first)) or any(is_ordered(numbers(row)) for row in others[:2]):
         return False
     is_whole = [all(row[at].isdecimal() for at in numeric[1:] if at < len(row)) for row in rows]
@@ -172,13 +196,34 @@ def _is_numeric_header(label: str, rows: list[Row], numeric: list[int]) -> bool:
     )
 
 
-def _find_decimal(label: str, cells: list[str]) -> str:
-    commas = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
-    if not commas or len(commas) < sum("." in cell for cell in cells):
-        return "."
-    if all(map(GROUPED.fullmatch, commas)):
+def _is_grouped(cell: str, mark: str) -> bool:
+    """Whether `mark` may part thousands in it, as in 1,234 or 1.234,5."""
+    other = "," if mark == "." else r"\."
+    return bool(re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+({other}\d*)?", cell))
+
+
+def _check_marks(columns: list[tuple[str, ...]], decimal: str) -> tuple[str, str | None]:
+    """With the mark for thousands, if the numbers have one and use it for nothing else."""
+    mark = "," if decimal == "." else "."
+    marked = [cell for cells in columns for cell in cells if mark in cell]
+    return decimal, mark if marked and all(_is_grouped(cell, mark) for cell in marked) else None
+
+
+def _find_decimal(label: str, columns: list[tuple[str, ...]], delimiter: str) -> str:
+    commas, points = (
+        [cell for cells in columns for cell in cells if mark in cell and NUMBER.fullmatch(cell)]
+        for mark in ",."
+    )
+    mark, marked = (",", commas) if commas and len(commas) >= len(points) else (".", points)
+    # Where semicolons are used, a point parts thousands. With three decimals, every cell would have them.
+    is_mixed = any(any("." in cell for cell in cells) and any(map(str.isdecimal, cells)) for cells in columns)
+    if (
+        marked
+        and all(_is_grouped(cell, mark) for cell in marked)
+        and (mark == "," or (delimiter == ";" and is_mixed))
+    ):
         raise InputError(
-            f"{label} has numbers such as {commas[0]}, whose comma may mark decimals or thousands. "
+            f"{label} has numbers such as {marked[0]}, whose mark may stand for decimals or thousands. "
             "Pass --decimal , or --decimal ."
         )
-    return ","
+    return mark

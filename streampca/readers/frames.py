@@ -33,7 +33,7 @@ def from_frame(frame: Any, label: str, wanted: Wanted) -> StoredArray:
     array = SlicedArray(**chosen.fields(label), shape=values.shape, dtype=values.dtype, values=values)
     labels = []
     if chosen.id_column:
-        labels.append(Coordinate.of(chosen.id_column, (0,), frame.iloc[:, positions[chosen.id_column]]))
+        labels.append(Coordinate.of(chosen.id_name, (0,), frame.iloc[:, positions[chosen.id_column]]))
     if not frame.index.equals(pd.RangeIndex(len(frame))):
         # Row numbers that a filter has left are no order to sort frames by, so they are not an index.
         index = frame.index.to_flat_index()

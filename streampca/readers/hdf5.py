@@ -21,7 +21,7 @@ from streampca.readers.hdf5_virtual import count_absent, find_sources
 from streampca.readers.raw import RawArray
 from streampca.readers.trees import UNWRITTEN, open_in_tree, sparse_form, sparse_shape, with_default_fill
 from streampca.readers.wanted import Wanted
-from streampca.regions import Region, within
+from streampca.regions import Region, extent, within
 from streampca.stored import Read, StoredArray
 
 
@@ -73,17 +73,19 @@ class Hdf5Array(StoredArray):
     def _read_chunks(self, dataset: h5py.Dataset) -> Read:
         chunks, filters, itemsize = dataset.chunks, _filters(dataset), self.dtype.itemsize
         size = int(np.prod(chunks)) * itemsize
-        is_direct = _decodes_directly(dataset)
+        is_direct, written = _decodes_directly(dataset), dataset.shape[0]
 
         def load(index: ChunkIndex, region: Region) -> Array | None:
             corner = tuple(at * step for at, step in zip(index, chunks, strict=True))
-            if not (stored := self._read_stored(dataset, corner)):
+            if corner[0] >= written or not (stored := self._read_stored(dataset, corner)):
                 return None
             skipped, data = stored
             del stored
             if not is_direct:
                 del data
-                return dataset[within(tuple(map(slice, corner, corner)), region)]
+                piece = dataset[within(tuple(map(slice, corner, corner)), region)]
+                lacking = [(0, size - found) for size, found in zip(extent(region), piece.shape, strict=True)]
+                return np.pad(piece, lacking, constant_values=dataset.fillvalue) if lacking[0][1] else piece
             for position in reversed(range(len(filters))):
                 if not skipped >> position & 1:
                     data = DECODERS[filters[position]](data, size, itemsize)
@@ -194,7 +196,7 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...]
     fields: dict[str, Any] = {
         "label": label,
         "name": dataset.name.rpartition("/")[2],
-        "shape": dataset.shape or (),
+        "shape": _shape(dataset),
         "dtype": dataset.dtype,
         "dimensions": _dimensions(dataset),
         **describe_attributes(dataset),
@@ -215,6 +217,19 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...]
     is_by_chunks = dataset.chunks and chunks
     absent = 0 if is_by_chunks else count_absent(dataset) + sum(source.absent for source in sources)
     return Hdf5Array(key=dataset.name, chunks=chunks, absent=absent, **fields)
+
+
+def _shape(dataset: h5py.Dataset) -> tuple[int, ...]:
+    """A NetCDF variable is as long as its unlimited dimension, even if its last rows were never written."""
+    if not (
+        dataset.shape
+        and dataset.maxshape[0] is None
+        and "DIMENSION_LIST" in dataset.attrs
+        and len(dataset.dims[0])
+    ):
+        return dataset.shape or ()
+    is_netcdf = "_Netcdf4Dimid" in (scale := dataset.dims[0][0]).attrs
+    return (max(len(dataset), len(scale) * is_netcdf), *dataset.shape[1:])
 
 
 def _dimensions(dataset: h5py.Dataset) -> tuple[str, ...] | None:

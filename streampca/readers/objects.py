@@ -211,7 +211,7 @@ def _from_xarray(array: Any, label: str) -> StoredArray:
         coding=Coding.of(array.attrs, array.dtype),
         attributes=plain_attributes(array.attrs),
         coordinates=tuple(
-            each for each in coordinates if each and (len(each.shape) == 1 or not each.is_text)
+            each for each in coordinates if each and (len(each.shape) <= 1 or not each.is_text)
         ),
     )
 

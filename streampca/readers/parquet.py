@@ -1,17 +1,19 @@
 """Parquet files, through pyarrow: numeric columns, or one column of lists."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streampca.blocks import float_type
-from streampca.coordinates import TEXT
+from streampca.blocks import Array, float_type
+from streampca.coordinates import PIECE_ROWS, TEXT, Coordinate
 from streampca.errors import import_extra
 from streampca.files import Place
 from streampca.readers.batches import BatchedArray
@@ -21,6 +23,8 @@ from streampca.stored import REQUEST_BYTES, StoredArray
 from streampca.units import KIB, MIB
 
 pa, parquet = (import_extra(name, "parquet", "Parquet files") for name in ("pyarrow", "pyarrow.parquet"))
+
+log = logging.getLogger("streampca")
 
 # A column that is being read holds a page and a dictionary, each about 1 MiB, compressed and not.
 MOST_COLUMN_BYTES = 4 * MIB
@@ -77,7 +81,10 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
             )
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         kinds = [(each.name, _kind(each.type, each.name in index)) for each in schema]
-        chosen = choose_columns(str(path), kinds, wanted)
+        # pandas keeps only the ends of an index that counts.
+        counted = next((each for each in index if isinstance(each, dict) and each.get("name")), None)
+        is_asked = counted and wanted.id_column in (None, counted["name"])
+        chosen = choose_columns(str(path), kinds, replace(wanted, id_column=None) if is_asked else wanted)
         groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
         leaves = {file.schema.column(at).path: at for at in range(metadata.num_columns)}
 
@@ -104,7 +111,20 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
     )
     unit = max(1, width) if chosen.is_list else 1
     rows = min(max(group.num_rows for group in groups), max(1, CHUNK_VALUES // unit))
+    if (
+        counted
+        and is_asked
+        and not chosen.id_column
+        and len(ids := range(counted["start"], counted["stop"], counted["step"])) == metadata.num_rows
+    ):
+        labels = Coordinate(str(counted["name"]), (0,), (len(ids),), np.dtype(np.int64), partial(_count, ids))
+        array = replace(array, coordinates=(*array.coordinates, labels))
     return replace(array, chunks=(rows, unit)).with_labels(chosen, id_type)
+
+
+def _count(ids: range, start: int, stop: int) -> Iterator[Array]:
+    for first in range(start, stop, PIECE_ROWS):
+        yield ids.start + ids.step * np.arange(first, min(stop, first + PIECE_ROWS))
 
 
 @contextmanager
@@ -151,4 +171,5 @@ def _list_length(file: Any, name: str, kind: Any) -> int:
     for batch in file.iter_batches(16, columns=[name], use_threads=False):
         if length := next((len(row) for row in batch.column(0) if row.is_valid and len(row)), 0):
             return length
-    raise ValueError(f"column {name!r} has no value in any row")
+    log.warning("A file whose column %r has no value in any row is left out", name)
+    return 0

@@ -158,7 +158,7 @@ def find_coordinates(tree: Tree, key: str, array: StoredArray) -> Iterator[Coord
         axes = tuple(dimensions.index(each) for each in names if each in dimensions)
         dtype = label_type(stored.value_dtype)
         if shape == tuple(array.shape[axis] for axis in axes) and (
-            len(shape) == 1 or stored.dtype.kind in "uif"
+            len(shape) <= 1 or stored.dtype.kind in "uif"
         ):
             is_index = name in dimensions and axes == (dimensions.index(name),)
             pieces = partial(_decoded, stored.coding, pieces) if stored.coding else pieces
@@ -206,7 +206,13 @@ def _text_column(tree: Tree, key: str) -> Pieces:
         count = tree.array(f"{key}/categories").shape[0]
         return partial(_categorical, tree.pieces(f"{key}/codes"), tree.pieces(f"{key}/categories"), count)
     # Text that may be missing is a group of values and a mask.
-    return partial(_as_names, tree.pieces(key if tree.is_array(key) else f"{key}/values"))
+    names = partial(_as_names, tree.pieces(key if tree.is_array(key) else f"{key}/values"))
+    return partial(_blanked, names, tree.pieces(f"{key}/mask")) if tree.is_array(f"{key}/mask") else names
+
+
+def _blanked(names: Pieces, mask: Pieces, start: int, stop: int) -> Iterator[Array]:
+    pairs = zip(names(start, stop), mask(start, stop), strict=True)
+    return (np.where(is_missing, "", piece) for piece, is_missing in pairs)
 
 
 def _as_names(pieces: Pieces, start: int, stop: int) -> Iterator[Array]:

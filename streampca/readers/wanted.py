@@ -31,6 +31,7 @@ class Wanted:
     weights_name: str | None = None  # the column or variable that holds the samples' weights
     # What a model was fitted on, which is taken in place of the defaults where an input has it.
     usual_axis: int = 0
+    usual_dimension: str | None = None
     usual_var: str | None = None
     usual_columns: tuple[str, ...] | None = None
     usual_id: str | None = None

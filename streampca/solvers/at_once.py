@@ -17,6 +17,8 @@ from streampca.summaries.scatter import Scatter
 
 MOST_VALUES, MOST_FEATURES = 2**22, 256
 TILE_VALUES = 2**17
+# Terms of one sign and size round alike, so sums of up to LONGEST_TILE err by far more than centred ones.
+ROUNDING_GROWTH = 256
 
 
 def solve_at_once(data: Any, request: Request) -> Model | None:
@@ -53,4 +55,6 @@ def _uncentred(data: Array) -> Scatter:
         sums += np.ones(len(tile)) @ tile
         matrix += tile.T @ tile
     mean = Mean(n_samples, n_samples, sums / n_samples, np.zeros(n_features))
-    return Scatter(mean, matrix - np.outer(sums, mean.origin), np.diagonal(matrix), mean.offset)
+    return Scatter(
+        mean, matrix - np.outer(sums, mean.origin), ROUNDING_GROWTH * np.diagonal(matrix), mean.offset
+    )

@@ -11,6 +11,8 @@ from streampca.summaries.factor import Factor
 from streampca.summaries.mean import Mean
 from streampca.summary import merge_factors
 
+MOST_OFFSET = 1e9  # in standard deviations
+
 
 class Growing:
     """Rows wait until they fill a tile, or outnumber the features, since they take less room till then."""
@@ -22,9 +24,15 @@ class Growing:
         self._waiting: list[Array] = []
         self._n_waiting = 0
 
+    @staticmethod
+    def can_follow(model: Model) -> bool:
+        """It must have all its components, and a mean whose rounding is small beside the least of them."""
+        least = model.explained_variance[model.explained_variance > 0].min(initial=np.inf)
+        is_precise = np.linalg.norm(model.mean) < MOST_OFFSET * np.sqrt(least)
+        return bool(is_precise and model.n_components >= min(model.n_samples - 1, model.n_features))
+
     @classmethod
     def after(cls, model: Model) -> "Growing":
-        """`model` must have all its components."""
         rows = np.zeros((model.n_features, model.n_features))
         rows[: model.n_components] = model.singular_values[:, None] * model.components.reshape(
             model.n_components, -1

@@ -1,0 +1,95 @@
+"""Features are matched by position, so two data sets must agree on what their positions and values mean."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.blocks import Array
+from streampca.coordinates import TEXT, Attributes, Coordinate
+from streampca.errors import InputError
+from streampca.layout import Layout
+from streampca.regions import without_item
+
+# Two grids are the same where they differ by no more than float32's rounding.
+GRID_ROUNDING = 2.0**-22
+SPELLINGS = {
+    r"degrees?|deg": "",
+    r"kelvins?": "k",
+    r"celsius": "c",
+    r"percent": "%",
+    r"met(er|re)s?": "m",
+    r"/ *([a-z]+)[*^]*(\d?)": lambda match: f"{match[1]}-{match[2] or 1}",
+    r"[\s*^_.°]": "",
+}
+
+
+@dataclass(frozen=True)
+class Described:
+    label: str
+    layout: Layout
+    coordinates: Iterable[Coordinate]  # of the features
+    attributes: Attributes
+
+    def check_against(self, other: "Described") -> None:
+        self._check_dimensions(other)
+        own, theirs = self._grid(), other._grid()
+        for key in (key for key in own if key in theirs):
+            check_labels(self.label, *own[key], other.label, theirs[key][1])
+        units = [each.attributes.get("units") for each in (self, other)]
+        if all(units) and _normalised(units[0]) != _normalised(units[1]):
+            raise InputError(
+                f"{self.label} is in {units[0]}, but {other.label} is in {units[1]}. Convert one of them or, "
+                "if both mean the same, give them the same units attribute."
+            )
+
+    def _check_dimensions(self, other: "Described") -> None:
+        layouts = (self.layout, other.layout)
+        names, others = (without_item(each.dimensions or (), each.sample_axis) for each in layouts)
+        every, other_every = (sorted(each.dimensions or ()) for each in layouts)
+        if names != others and (sorted(names) == sorted(others) or every == other_every):
+            raise InputError(
+                f"{self.label} has features along {names}, but {other.label} has them along {others}. "
+                "Check --sample-axis, or put both in the same order."
+            )
+
+    def _grid(self) -> dict[str | int, tuple[str, Coordinate]]:
+        """An index goes by its place among the features' axes, since files call it lat or latitude."""
+        axis = self.layout.sample_axis
+        return {
+            each.name or each.axes[0] - (each.axes[0] > axis): (name, each)
+            for name, each in self.layout.name_all(self.coordinates).items()
+        }
+
+
+def check_labels(label: str, name: str, coordinate: Coordinate, other_label: str, other: Coordinate) -> None:
+    if not coordinate.shape or other.shape != coordinate.shape:
+        return
+    own, theirs = coordinate.read().ravel(), other.read().ravel()
+    if not (differs := _differs(own, theirs)).any():
+        return
+    if coordinate.is_text == other.is_text and not _differs(np.sort(own), np.sort(theirs)).any():
+        raise InputError(
+            f"{label} has its {name} labels in another order than {other_label}. Put both in the same order."
+        )
+    at = int(np.argmax(differs))
+    raise InputError(
+        f"{label} is on another grid than {other_label}: {name} {at} is {own[at]} in one and "
+        f"{theirs[at]} in the other. Regrid one of them, or check --sample-axis."
+    )
+
+
+def _differs(own: Array, theirs: Array) -> Array:
+    if TEXT in (own.dtype, theirs.dtype) or "f" not in (own.dtype.kind, theirs.dtype.kind):
+        return own != theirs
+    allowed = GRID_ROUNDING * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max()
+    return ~np.isclose(own, theirs, rtol=0, atol=allowed, equal_nan=True)
+
+
+def _normalised(units: object) -> str:
+    """The usual spellings of a unit come out the same: K and kelvin, m/s and m s**-1."""
+    text = str(units).lower()
+    for pattern, replacement in SPELLINGS.items():
+        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+    return text
