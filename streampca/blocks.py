@@ -14,6 +14,8 @@ Tile = Any  # samples × features: an Array, or a SciPy CSR or CSC array
 # The relative error of one rounding.
 SINGLE_ROUNDING = 2.0**-24
 DOUBLE_ROUNDING = 2.0**-53
+# Sums of integers below these are exact, in any order.
+SINGLE_EXACT, DOUBLE_EXACT = 2.0**24, 2.0**53
 # Products of values with such standard deviations stay well within float32's range.
 SINGLE_DEVIATIONS = (1e-12, 1e12)
 

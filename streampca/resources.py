@@ -13,6 +13,8 @@ from pathlib import Path
 from streampca.files import Place
 from streampca.units import MIB
 
+SLURM_LIMITS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -39,11 +41,11 @@ class Home:
 
 def machine_limits() -> tuple[int, int]:
     """Its memory and its cores, looked up at most once a second."""
-    return _limits_at(int(time.monotonic()))
+    return _limits_at(int(time.monotonic()), tuple(map(os.environ.get, SLURM_LIMITS)))
 
 
 @lru_cache(1)
-def _limits_at(second: int) -> tuple[int, int]:
+def _limits_at(second: int, allocation: tuple[str | None, ...]) -> tuple[int, int]:
     return memory_limit(), core_limit()
 
 

@@ -96,7 +96,8 @@ def test_the_bound_holds(case, is_rmse, tmp_path_factory):
     else:
         assert max(errors, default=0) <= Fraction(bound)
     assert (
-        result.max_error == pytest.approx(float(min(max(errors, default=0), 10**308)), rel=1e-6, abs=1e-300)
+        result.max_error
+        == pytest.approx(float(min(max(errors, default=0), 10**308)), rel=1e-6, abs=max(bound, 1) * 1e-300)
         or max(errors) > 10**307
     )
     if len(finite := data[np.isfinite(data)]):

@@ -79,13 +79,13 @@ def test_whatever_the_check_accepts_is_within_the_tolerance(kind, options):
                 scatter, Request(k, tolerance=tolerance, **options)
             ):
                 assert spectrum.values / (len(data) - 1) == pytest.approx(exact[:k], rel=tolerance, abs=0)
-    assert_promise(streampca.fit(data, 16, **options), data, **options)
+    assert_promise(streampca.fit(data, 16, workers=2, **options), data, **options)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
 def test_ordinary_data_take_float32_in_one_pass(dtype):
     data = (2000 * awkward("plain")).astype(dtype)
-    model = streampca.fit(data, 2)
+    model = streampca.fit(data, 2, workers=2)
     error = np.abs(model.explained_variance / dense_svd(data)[0][:2] - 1).max()
     assert 1e-12 < error < 1e-7
     assert model.passes == 1
@@ -100,7 +100,7 @@ def test_a_steep_spectrum_is_foreseen_and_takes_one_pass():
 
 @pytest.mark.parametrize("kind", ["binary", "sparse", "one-hot", "large offset", "repeated rows"])
 def test_coarse_values_take_one_pass(kind):
-    assert streampca.fit(awkward(kind), 8).passes == 1
+    assert streampca.fit(awkward(kind), 8, workers=2).passes == 1
 
 
 def test_a_misleading_start_costs_a_pass_not_accuracy(monkeypatch):
@@ -129,3 +129,13 @@ def test_nan_is_still_named():
     data[30_001, 5] = np.nan
     with pytest.raises(streampca.InputError, match="row 30001, feature 5 is missing"):
         streampca.fit(data, 8)
+
+
+@pytest.mark.parametrize("solver", ["auto", "qr"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", ">i2", "?"])
+def test_small_integers_multiply_exactly(dtype, solver):
+    data = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 20, (30_000, 40)).astype(dtype)
+    if dtype != "?":  # a sample of the rows misses these, whose squares add up to far more than 2²⁴
+        data[1::2, 3], data[1::64, 4] = np.iinfo(dtype).max, np.iinfo(dtype).min
+    found = streampca.fit(data, 5, solver=solver, workers=2).explained_variance
+    assert found == pytest.approx(dense_svd(data)[0][:5], rel=1e-9 if dtype == ">i2" else 1e-13)

@@ -155,7 +155,7 @@ def test_a_stray_cell_is_named(row, cell, tmp_path):
         (FRAME.rename(index={59: "Total"}).to_csv(), "row named Total"),
         ("w\n1,5\n2,25\n4,75\n", "one column with decimal commas"),
         ("a;b\n1.200;3\n950;5\n2.400;4\n", "decimals or thousands"),
-        (FRAME.to_string(index=False), "runs of spaces"),
+        ("    a     b\n 1.50 20.00\n12.50  1.00\n 4.50 40.00\n", "runs of spaces"),
         ("a,a\n1,2\n3,5\n", "several columns named 'a'"),
     ],
     ids=lambda value: str(value)[:30],

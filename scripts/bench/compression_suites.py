@@ -22,9 +22,9 @@ def ratios(settings: argparse.Namespace) -> None:
 def speed(settings: argparse.Namespace) -> None:
     cube = settings.folder.absolute() / "fields" / "data.npy"
     if not cube.exists():
-        python("-m", "bench.file_inputs", cube, int(settings.gib * GIB))
+        python("-m", "bench.file_inputs", cube, 2 * GIB)
     budget = ["--memory", "512MB", "--json"]
-    for source in (cube, inputs(settings, 768, settings.gib) / "data.npy"):
+    for source in (cube, inputs(settings, 768, 2) / "data.npy"):
         ours, theirs, restored = (source.with_name(name) for name in ("archive.zarr", "sz3.h5", "restored"))
         warm(source)
         first = Entry(

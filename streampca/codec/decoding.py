@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import SINGLE_EXACT, Array
 from streampca.codec.recipe import Recipe
 from streampca.codec.sections import split, unpack_exact
 from streampca.regions import Region, boxes
 
 STRIP_VALUES = 2**16  # stays in cache between the steps
 LEAST_STRIP_WIDTH = 1024
-# Sums of integers below these are exact, in any order.
-SINGLE_EXACT, DOUBLE_EXACT = 2.0**24, 2.0**53
 
 
 @dataclass(frozen=True)

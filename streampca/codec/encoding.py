@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array, float_type
+from streampca.blocks import DOUBLE_EXACT, Array, float_type
 from streampca.codec.bounds import Bound, Errors
-from streampca.codec.decoding import DOUBLE_EXACT, LEAST_STRIP_WIDTH, STRIP_VALUES, ChunkDecoder
+from streampca.codec.decoding import LEAST_STRIP_WIDTH, STRIP_VALUES, ChunkDecoder
 from streampca.codec.recipe import Recipe
 from streampca.codec.sections import join, pack_exact
 

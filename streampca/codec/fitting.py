@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import SINGLE_EXACT, Array
 from streampca.codec.arranging import Arrangement
 from streampca.codec.bounds import Bound
-from streampca.codec.decoding import SINGLE_EXACT
 from streampca.codec.encoding import LARGEST_INTEGER, ChunkEncoder
 from streampca.codec.patches import Patches
 from streampca.codec.recipe import Recipe

@@ -43,7 +43,8 @@ class CsvFile:
 
     @contextmanager
     def bytes(self) -> Iterator[IO[bytes]]:
-        with self.place.open("rb") as file:
+        is_local = isinstance(self.place, Path)
+        with self.place.open("rb") if is_local else io.BufferedReader(self.place.open("rb"), MIB) as file:  # type: ignore[type-var]
             yield gzip.GzipFile(fileobj=file) if self.is_gzip else file  # type: ignore[misc]
 
     @contextmanager

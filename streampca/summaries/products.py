@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.blocks import SINGLE_ROUNDING, Array, Scratch, float_type, subtract_row, worst_cell
+from streampca.blocks import (
+    SINGLE_EXACT,
+    SINGLE_ROUNDING,
+    Array,
+    Scratch,
+    float_type,
+    subtract_row,
+    worst_cell,
+)
 from streampca.summaries.mean import SAMPLE_ROWS, sample_rows, total_weight
 
 # Sums over this many rows at a time stay within a rounding or two, even in float32.
@@ -15,6 +23,8 @@ SPIKE_RATIO = 4096
 SPIKY_FEATURES = 8
 # Sums of squares in this range neither overflow float32 nor lose digits to underflow.
 SINGLE_RANGE = (1e-22, 1e36)
+# With fewer, summing exact pieces costs more than float32 saves.
+LEAST_INTEGER_FEATURES, LEAST_INTEGER_ROWS = 32, 256
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,13 @@ class Multiplier:
     def __init__(self) -> None:
         self.rows = Scratch()
         self.cross = Scratch()
+        self._single_cross = Scratch()
         self._last_variance: Array | float = 0.0
 
     def in_double(self, first_row: int, tile: Array, weights: Array | None = None) -> Products:
+        """With float64's accuracy."""
+        if weights is None and (exact := self._in_integers(tile)):
+            return exact
         shift, shifted = self.shift(tile, weights)
         sums = (np.ones(len(tile)) if weights is None else weights) @ shifted
         if weights is not None:
@@ -87,6 +101,29 @@ class Multiplier:
         rounding = (cross.diagonal() - squares) ** 2 + (SINGLE_ROUNDING * squares) ** 2
         sums = group_sums.sum(axis=0, dtype=np.float64)
         return Products(count, count, shift.astype(np.float64), sums, squares, cross, rounding)
+
+    def _in_integers(self, tile: Array) -> Products | None:
+        """Products of small integers are exact in float32, as long as no sum of squares reaches 2²⁴."""
+        count, n_features = tile.shape
+        if tile.dtype.kind == "f" or tile.dtype.itemsize > 2 or n_features < LEAST_INTEGER_FEATURES:
+            return None
+        centre, deviations = sample_rows(tile)
+        step = int(SINGLE_EXACT / 1.2 / max(1, np.mean(deviations**2, axis=0).max()))
+        if step < min(count, LEAST_INTEGER_ROWS):
+            return None
+        shift = np.rint(centre)
+        shifted = subtract_row(
+            tile, shift.astype(np.float32), self.rows.take((count, n_features), np.float32)
+        )
+        sums, cross = np.zeros(n_features), self.cross.take((n_features, n_features), np.float64)
+        for at, rows in enumerate(np.array_split(shifted, -(-count // step))):
+            found = np.matmul(rows.T, rows, out=self._single_cross.take((n_features, n_features), np.float32))
+            if found.diagonal().max() >= SINGLE_EXACT:
+                rows = rows.astype(np.float64)
+                found = rows.T @ rows
+            np.add(cross, found, out=cross) if at else np.copyto(cross, found)
+            sums += np.ones(len(rows), rows.dtype) @ rows
+        return Products(count, count, shift, sums, cross.diagonal().copy(), cross)
 
     def _dithered_shift(self, first_row: int, tile: Array) -> Array:
         """Repeated values and twin features round alike, so errors add up. A random shift parts them."""

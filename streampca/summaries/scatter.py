@@ -84,7 +84,9 @@ class ScatterAccumulator:
         self._count = 0
 
     def add(self, first_row: int, tile: Array, weights: Array | None = None) -> None:
-        if self._allow and not self._count and weights is None:
+        if (
+            self._allow and not self._count and weights is None and tile.dtype.itemsize > 1
+        ):  # bytes multiply exactly
             self._allowance = self._allow(tile)
         self._count += len(tile)
         if self._allowance > USUAL_TILE_ERROR * len(tile) ** 0.5:
