@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +58,10 @@ class Gaps:
         expanded = np.full((*values.shape[:-1], len(self.present)), np.nan, values.dtype)
         expanded[..., self.features] = values
         return expanded
+
+    def shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
+        """Expanded, with the last axis in the features' `shape`. None stays None."""
+        return None if values is None else self.expand(values).reshape(values.shape[:-1] + shape)
 
     def mend(self, first_row: int, tile: Tile) -> tuple[Tile, Positions]:
         """The rows to compute with, without masked features, and their positions in `tile`.

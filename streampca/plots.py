@@ -1,6 +1,5 @@
 """The report's figures, as functions that give a matplotlib Figure."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,14 +10,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from streampca.blocks import Array, as_dense
 from streampca.coder import Coder
-from streampca.layout import is_numbered
 from streampca.model import Model
-from streampca.regions import without_item
+from streampca.painting import WIDTH, Painter, keep_literal, largest_size, shorten, value_range
 
 SHARES = (0.9, 0.95, 0.99)
-WIDTH = 11  # inches
-MOST_BARS, MOST_CLASSES, MOST_PIXELS, LONGEST_NAME = 16, 20, 400, 28
-MISSING_COLOUR = "#b8b0a0"
+MOST_CLASSES = 20
 
 
 def components_for(model: Model, share: float) -> int | None:
@@ -51,7 +47,7 @@ def spectrum(model: Model) -> Figure:
 
 def components(model: Model, count: int = 12) -> Figure:
     """The mean and the leading components: as images or maps, or else as loadings."""
-    painter, count = _Painter(model), min(count, model.n_components)
+    painter, count = Painter(model), min(count, model.n_components)
     figure, grid = painter.grid(count + 1)
     painter.draw(grid[0], model.mean, "Mean", has_bar=True)
     for at in range(count):
@@ -76,7 +72,7 @@ def reconstructions(
         models = {f"k = {count}": models.truncated(count) for count in counts if count <= most}
     elif isinstance(models, Coder):
         models = {"Decoded": models}
-    painter = _Painter(first := next(iter(models.values())))
+    painter = Painter(first := next(iter(models.values())))
     samples = as_dense(samples).reshape(samples.shape[0], first.n_features).astype(np.float64)
     restored = {name: _restore(model, samples) for name, model in models.items()}
     if painter.is_image:
@@ -102,8 +98,8 @@ def reconstructions(
             for each in axes:
                 each.tick_params(labelbottom=row == len(samples) - 1)
             continue
-        reach = max(_reach(painter.shown(each)) for each in residuals.values())
-        painter.draw(axes[0], sample, title, limits=(limits := _limits(painter.shown(sample))))
+        reach = max(largest_size(painter.shown(each)) for each in residuals.values())
+        painter.draw(axes[0], sample, title, limits=(limits := value_range(painter.shown(sample))))
         for at, name in enumerate(found):
             painter.draw(axes[1 + at], found[name], name * (not row), limits=limits)
             painter.draw(
@@ -147,8 +143,10 @@ def scores(found: Array | Mapping[str, Array], labels: Any = None) -> Figure:
         figure.colorbar(drawn)
     elif labels is not None:
         marks = [axes.scatter([], [], color=colours[at]) for at in shown]
-        _as_text(
-            figure.legend(marks, [_short(classes[at]) for at in shown], loc="outside right upper").get_texts()
+        keep_literal(
+            figure.legend(
+                marks, [shorten(classes[at]) for at in shown], loc="outside right upper"
+            ).get_texts()
         )
     return figure
 
@@ -156,158 +154,3 @@ def scores(found: Array | Mapping[str, Array], labels: Any = None) -> Figure:
 def _restore(model: Coder, rows: Array) -> Array:
     decoded = model.inverse_transform(model.transform(rows, sample_axis=0))
     return np.moveaxis(decoded, model.layout.sample_axis, 0).reshape(rows.shape)
-
-
-def _short(name: Any) -> str:
-    text = " ".join(str(name).split())
-    return text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 1] + "…"
-
-
-def _as_text(texts: Any) -> None:
-    """matplotlib would take what stands between dollar signs for a formula."""
-    for text in texts:
-        text.set_parse_math(False)
-
-
-def _limits(values: Array) -> tuple[float, float]:
-    finite = values[np.isfinite(values)]
-    return (float(finite.min()), float(finite.max())) if len(finite) else (0, 1)
-
-
-def _reach(values: Array) -> float:
-    return max(map(abs, _limits(values))) or 1
-
-
-class _Painter:
-    """Draws one value for each of a model's features."""
-
-    def __init__(self, model: Coder) -> None:
-        shape, axis = model.layout.feature_shape, model.layout.sample_axis
-        self._shape, names = shape, model.feature_names
-        self._names = None if not names or is_numbered(names) else names
-        self._is_colour = len(shape) == 3 and shape[2] == 3 and min(shape[:2]) > 3
-        long = [at for at, size in enumerate(shape[: 2 if self._is_colour else None]) if size > 1]
-        # Of more axes, the two longest are shown, at the first position of the others.
-        self._axes = sorted(sorted(long, key=lambda at: -shape[at])[:2])
-        self.is_image = len(self._axes) == 2
-        indexes = {
-            each.axes[0]: each
-            for each in model.annotations.coordinates
-            if each.name is None and not each.is_text
-        }
-        found = [indexes.get(at + (at >= axis)) for at in self._axes]
-        self._ticks = [each.read() for each in found if each] if all(found) else []
-        dimensions = [model.layout.dimension_names()[at + (at >= axis)].lower() for at in self._axes]
-        self._is_turned = (
-            self.is_image
-            and dimensions[0].startswith(("lon", "x"))
-            and dimensions[1].startswith(("lat", "y"))
-        )
-
-        own = without_item(model.layout.dimension_names(), axis)
-        self._slice = ", ".join(f"first {own[at]}" for at in long if at not in self._axes)
-
-    def shown(self, values: Array) -> Array:
-        key = (
-            self._step(at) if at in self._axes else slice(None) if self._is_colour else 0
-            for at in range(len(self._shape))
-        )
-        return values.reshape(self._shape)[tuple(key)]
-
-    def grid(
-        self, count: int, columns: int | None = None, is_compact: bool = False
-    ) -> tuple[Figure, list[Any]]:
-        height = 0.7 if self._names and not columns else 0.4
-        if self.is_image:
-            height, width = (self._shape[at] for at in self._axes[:: -1 if self._is_turned else 1])
-            height = float(np.clip(height / width, 0.3, 1.5))
-        columns = columns or min(count, 3 if not self.is_image or height < 0.6 else 4 if self._ticks else 7)
-        rows, side = math.ceil(count / columns), min(WIDTH / columns, 5.5)
-        figure = Figure(
-            (side * columns, rows * (side * height + (0.15 if is_compact else 0.3)) + 0.2),
-            layout="constrained",
-        )
-        grid = list(figure.subplots(rows, columns, squeeze=False).flat)
-        for axes in grid[count:]:
-            axes.remove()
-        if self._slice:
-            figure.suptitle(f"At the {self._slice}", fontsize=9, parse_math=False)
-        self._is_compact = is_compact
-        return figure, grid
-
-    def draw(
-        self,
-        axes: Any,
-        values: Array,
-        title: str,
-        is_signed: bool = False,
-        limits: Any = None,
-        has_bar: bool = False,
-    ) -> None:
-        axes.set_title(title, fontsize=8, parse_math=False)
-        axes.tick_params(labelsize=7)
-        if self.is_image:
-            shown = self.shown(values)
-            limits = limits or ((-_reach(shown), _reach(shown)) if is_signed else _limits(shown))
-            drawn = self._image(axes, shown, is_signed, limits)
-            if has_bar and self._ticks:
-                axes.figure.colorbar(drawn).ax.tick_params(labelsize=7)
-        elif self._names:
-            values = values.reshape(-1)
-            shown = np.argsort(-np.nan_to_num(np.abs(values)), kind="stable")[:MOST_BARS]
-            shown = np.sort(shown) if len(values) <= MOST_BARS else shown
-            axes.barh(
-                -np.arange(len(shown)),
-                values[shown],
-                color=np.where(values[shown] < 0, "C0", "C3") if is_signed else "grey",
-            )
-            axes.set_yticks(
-                -np.arange(len(shown)), [_short(self._names[at]) for at in shown], parse_math=False
-            )
-        else:
-            self.lines(axes, {"": values.reshape(-1)}, title)
-
-    def lines(
-        self, axes: Any, curves: dict[str, Array], title: str, has_legend: bool = False, first_colour: int = 0
-    ) -> None:
-        length = len(next(iter(curves.values())))
-        every, is_named = 1 + length // (8 * MOST_PIXELS), self._names and length <= 2 * MOST_BARS
-        places = (self._ticks[0] if self._ticks else np.arange(length))[::every]
-        for at, (name, values) in enumerate(curves.items(), first_colour):
-            axes.plot(
-                places,
-                values[::every],
-                "o" if is_named else "-",
-                ms=4,
-                lw=0.8,
-                alpha=0.8,
-                color=f"C{at}",
-                label=name,
-            )
-        if is_named:
-            axes.set_xticks(
-                places, list(map(_short, self._names or ())), rotation=45, ha="right", parse_math=False
-            )
-        axes.set_title(title, fontsize=8, parse_math=False)
-        axes.tick_params(labelsize=7)
-        if has_legend:
-            _as_text(axes.legend(fontsize=7).get_texts())
-
-    def _step(self, axis: int) -> slice:
-        return slice(None, None, 1 + self._shape[axis] // MOST_PIXELS)
-
-    def _image(self, axes: Any, picture: Array, is_signed: bool, limits: tuple[float, float]) -> Any:
-        ticks = [each[self._step(at)] for each, at in zip(self._ticks, self._axes, strict=False)]
-        if self._is_turned:
-            picture, ticks = picture.swapaxes(0, 1), ticks[::-1]
-        colours = colormaps["RdBu_r" if is_signed else "viridis" if ticks else "gray_r"].with_extremes(
-            bad=MISSING_COLOUR
-        )
-        if self._is_compact or not ticks:
-            axes.set(xticks=[], yticks=[])
-        if self._is_colour:
-            return axes.imshow(np.nan_to_num((picture - limits[0]) / (limits[1] - limits[0] or 1)).clip(0, 1))
-        style = {"cmap": colours, "vmin": limits[0], "vmax": limits[1]}
-        if ticks and all(len(set(np.sign(np.diff(each.astype(float))))) == 1 for each in ticks):
-            return axes.pcolormesh(ticks[1], ticks[0], picture, shading="nearest", **style)
-        return axes.imshow(picture, aspect="auto" if ticks else "equal", interpolation="nearest", **style)

@@ -1,27 +1,21 @@
-"""From what users pass as weights to one for each feature, or for each sample."""
+"""From what users pass as weights to one for each feature."""
 
-import glob
 import os
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streampca.agreement import check_labels
-from streampca.blocks import Array, as_numpy, is_instance
-from streampca.coordinates import PIECE_ROWS, Annotations, Coordinate, Pieces, label_type, sliced
-from streampca.errors import InputError, reading
-from streampca.files import Place, locate
+from streampca.blocks import Array, is_instance
+from streampca.coordinates import Annotations, Coordinate
+from streampca.errors import InputError
+from streampca.files import Place
 from streampca.layout import Layout, match_names
-from streampca.packing import digest
 from streampca.readers import list_inputs, open_inputs
 from streampca.readers.wanted import Wanted
-from streampca.regions import narrowed, whole, without_item
-from streampca.source import Source, chained
+from streampca.regions import without_item
 from streampca.stacking import check_numbers
-from streampca.stored import StoredArray
+from streampca.vectors import read_blocks
 
 LATITUDE_NAMES = ("lat", "latitude", "nav_lat", "xlat")
 
@@ -43,7 +37,7 @@ def feature_weights(
     if others or not array.shape:
         raise InputError("--weights must be coslat, or one array.")
     values, own = (
-        np.concatenate(list(_read_blocks(array, 0, array.shape[0])), dtype=np.float64),
+        np.concatenate(list(read_blocks(array, 0, array.shape[0])), dtype=np.float64),
         array.dimensions or (),
     )
     dimensions, features = (
@@ -75,97 +69,10 @@ def feature_weights(
     return values
 
 
-def column_name(weights: Any) -> str | None:
-    """`weights`, if it names a column or variable of each input and not a file."""
-    if not isinstance(weights, str) or glob.has_magic(weights):
-        return None
-    with reading(str(path := locate(weights))):
-        return None if path.exists() else weights
-
-
-def with_sample_weights(source: Source, weights: Any) -> tuple[Source, Any]:
-    """With what tells these weights from others, for a job's key. `source` must have all its arrays' rows."""
-    if weights is None:
-        return source, None
-    if name := column_name(weights):
-        if bare := next((array for array in source.arrays if not array.sample_weights), None):
-            raise InputError(f"--sample-weights {name} is neither a file nor a column of {bare.label}.")
-        own, key, paths = [array.sample_weights for array in source.arrays], name, list[Place]()
-    else:
-        _check_index(weights, source)
-        vector, paths = open_vector(weights, "--sample-weights", count := source.n_samples)
-        own = [partial(chained, ((vector.pieces, range(start, count)),)) for start in source.starts[:-1]]
-        key = "" if vector.is_text else "".join(map(digest, vector.pieces(0, count)))
-    checked = [
-        replace(array, sample_weights=partial(_checked, array.label, pieces))
-        for array, pieces in zip(source.arrays, own, strict=True)
-        if pieces
-    ]
-    return replace(source, arrays=tuple(checked), other_paths=tuple(paths)), key
-
-
-def open_vector(given: Any, option: str, count: int) -> tuple[Coordinate, list[Place]]:
-    """One value for each of `count` samples, from an array or from files, with those files."""
-    is_path = isinstance(given, str | os.PathLike)
-    if is_path:
-        arrays = open_inputs(list_inputs(given), Wanted(is_quiet=True))
-        shape = (sum(array.shape[0] for array in arrays if array.shape), *arrays[0].shape[1:])
-        runs = tuple((partial(_read_pieces, array), range(array.shape[0])) for array in arrays if array.shape)
-        vector = Coordinate(None, (0,), (count,), label_type(arrays[0].value_dtype), partial(chained, runs))
-    else:
-        shape, vector = np.shape(values := as_numpy(given)), Coordinate.of(None, (0,), values.reshape(-1))
-    if shape not in ((count,), (count, 1)):
-        raise InputError(
-            f"{option} has shape {shape}, but the inputs have {count} samples. Give one for each."
-        )
-    return vector, [path for array in arrays for path in array.paths] if is_path else []
-
-
-def _check_index(weights: Any, source: Source) -> None:
-    """A Series whose index is the samples' labels must have them in the samples' order."""
-    if is_instance(weights, "pandas", "Series") and len(weights) == source.n_samples:
-        index = Coordinate.of(None, (0,), weights.index.to_flat_index())
-        labels = [
-            each for each in source.sample_coordinates if each.name in (None, "index", weights.index.name)
-        ]
-        own = labels[0] if labels else Coordinate.of(None, (0,), np.arange(source.n_samples))
-        if own.dtype == index.dtype and np.array_equal(np.sort(own.read()), np.sort(index.read())):
-            check_labels("--sample-weights", "sample", index, "the input", own)
-
-
 def paths_of(weights: Any) -> list[Place]:
     """The files that --weights names, which no output may replace."""
     is_path = isinstance(weights, os.PathLike) or (isinstance(weights, str) and weights.lower() != "coslat")
     return [path.absolute() for path in list_inputs(weights)] if is_path else []
-
-
-def _read_blocks(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
-    with array.computed().open() as read:
-        for first in range(start, stop, PIECE_ROWS):
-            values, _ = read(narrowed(whole(array.shape), 0, first, min(stop, first + PIECE_ROWS)))
-            yield array.coding.decode(values) if array.coding else values
-
-
-def _read_pieces(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
-    for block in _read_blocks(array, start, stop):
-        yield from sliced(block.reshape(-1), 0, block.size)
-
-
-def _checked(label: str, pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
-    for piece in pieces(start, stop):
-        try:
-            piece = (np.where(piece == "", "nan", piece) if piece.dtype == object else piece).astype(
-                np.float64
-            )
-        except (ValueError, TypeError):
-            raise InputError(f"{label}: --sample-weights names text, not numbers.") from None
-        if len(bad := np.flatnonzero(~(np.isfinite(piece) & (piece >= 0)))):
-            raise InputError(
-                f"{label}: row {start + bad[0]} has the weight {piece[bad[0]]:g}. "
-                "--sample-weights must be finite and 0 or more."
-            )
-        yield piece
-        start += len(piece)
 
 
 def _spread(values: Array, axes: tuple[int, ...], layout: Layout) -> Array:

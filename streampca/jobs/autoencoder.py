@@ -109,10 +109,7 @@ def _train(
         passes.executor.resources.threads,
         partial(progress or (lambda *_: None), "Training"),
     )
-
-    def spread_out(values: Any) -> Any:
-        return None if values is None else gaps.expand(values).reshape(source.layout.feature_shape)
-
+    spread_out = partial(gaps.shaped, shape=source.layout.feature_shape)
     return Autoencoder(
         layers=trained.layers,
         spread=spread,

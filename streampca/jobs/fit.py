@@ -20,7 +20,8 @@ from streampca.source import Source
 from streampca.stores.commit import publish
 from streampca.stores.models import load, write_model
 from streampca.summary import Summary
-from streampca.weights import feature_weights, paths_of, with_sample_weights
+from streampca.vectors import with_sample_weights
+from streampca.weights import feature_weights, paths_of
 
 
 @dataclass(frozen=True)

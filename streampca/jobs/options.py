@@ -7,7 +7,7 @@ from streampca.coordinates import Annotations
 from streampca.layout import Layout
 from streampca.passes import Running, local_resources
 from streampca.readers.wanted import Reading, Wanted
-from streampca.weights import column_name
+from streampca.vectors import column_name
 
 
 class Options(Reading, Running, total=False):

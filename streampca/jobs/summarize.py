@@ -33,7 +33,8 @@ from streampca.stores.models import write_model
 from streampca.stores.summaries import load_outline, load_summary, write_summary
 from streampca.summaries.digests import Digests, Hasher
 from streampca.summary import Share, Summary, combine, merge_factors
-from streampca.weights import feature_weights, paths_of, with_sample_weights
+from streampca.vectors import with_sample_weights
+from streampca.weights import feature_weights, paths_of
 
 
 def summarize(

@@ -32,7 +32,7 @@ from streampca.stores.states import (
 )
 from streampca.stores.summaries import load_summary, write_summary
 from streampca.summary import Summary, check_compatible, joint_mask
-from streampca.weights import with_sample_weights
+from streampca.vectors import with_sample_weights
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From any solver's spectrum to a Model: the one place that settles signs, rank and ratios."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -52,12 +52,7 @@ def build_model(spectrum: Spectrum, request: Request, provenance: Provenance) ->
         largest = np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True), axis=1)
         some *= np.sign(some[np.arange(len(some)), largest])[:, None]
     degrees = mean.weight - request.ddof
-
-    def spread(values: Any) -> Any:
-        return (
-            None if values is None else gaps.expand(values).reshape(values.shape[:-1] + layout.feature_shape)
-        )
-
+    spread = partial(gaps.shaped, shape=layout.feature_shape)
     return Model(
         components=spread(vectors),
         mean=spread(mean.value if request.center else np.zeros_like(mean.origin)),
