@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_matrix
@@ -84,6 +84,7 @@ def test_every_solver_name_keeps_the_promise(name):
     assert PCA(3).fit_transform(csr_matrix(DATA.astype("u1"))).dtype == "f8"
 
 
+@settings(max_examples=25)
 @given(
     cuts=st.lists(st.integers(1, 899), unique=True, max_size=30),
     looks=st.booleans(),

@@ -103,12 +103,11 @@ def test_area_weighted_components_are_those_of_xeofs(solver):
     path = real_file("ostia_monthly.nc")
     data = xr.open_dataset(path)["surface_temperature"].astype("f8").reset_coords(drop=True)
     data["latitude"] = data["latitude"].astype("f8")
-    reference = xeofs.single.EOF(
-        5, use_coslat=True, solver="full", solver_kwargs={"full_matrices": False}
-    ).fit(data, "time")
+    # With this many modes its randomized solver spans all 54 samples, so it is exact.
+    reference = xeofs.single.EOF(50, use_coslat=True, solver="randomized").fit(data, "time")
     model = streampca.fit(path, 5, weights="coslat", solver=solver)
-    assert_allclose(model.explained_variance, reference.explained_variance(), rtol=1e-6)
-    cosines = np.nansum(model.components * reference.components().values, axis=(1, 2))
+    assert_allclose(model.explained_variance, reference.explained_variance()[:5], rtol=1e-6)
+    cosines = np.nansum(model.components * reference.components().values[:5], axis=(1, 2))
     assert_allclose(np.abs(cosines), 1, atol=1e-6)
 
 

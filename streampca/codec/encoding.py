@@ -19,7 +19,8 @@ LARGEST_INTEGER = 2**26
 # With this share of values stored exactly, storing all of them so may be smaller.
 MANY_EXCEPTIONS = 0.1
 MOST_TRIES = 12
-CLOSE_ENOUGH = 0.993  # of the allowed root-mean-square error
+LARGEST_FACTOR = 4
+AIM, CLOSE_ENOUGH = 0.997, 0.993  # of the allowed root-mean-square error
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,9 @@ class ChunkEncoder:
                     best.error > CLOSE_ENOUGH or too_coarse < 1.005 * best.scale or best.scale > 100
                 ):
                     break
-                slope = (
-                    math.log(found.error / last.error) / math.log(scale / last.scale)
-                    if last and last.error and found.error
-                    else 1
-                )
-                scale *= float(np.clip((0.997 / (found.error or 1e-9)) ** (1 / max(slope, 0.1)), 0.25, 4))
+                scale *= _next_factor(found, last)
                 if best and not best.scale < scale < too_coarse:
-                    scale = math.sqrt(best.scale * min(too_coarse, 4 * best.scale))
+                    scale = math.sqrt(best.scale * min(too_coarse, LARGEST_FACTOR * best.scale))
                 last = found
             return best
 
@@ -187,3 +183,14 @@ class ChunkEncoder:
         weights: Any = self._decoder.single_weights if is_single else self._decoder.double_weights
         gram = (weights @ weights.T).astype(np.float64)
         return weights, np.linalg.inv(gram + np.diag(1e-6 * gram.diagonal() + 1e-9))
+
+
+def _next_factor(found: Quantised, last: Quantised | None) -> float:
+    """On the scale, by a secant step through the logarithms of the last two tries."""
+    if not found.error:
+        return LARGEST_FACTOR
+    slope = 1.0
+    if last and last.error and last.scale != found.scale:
+        slope = (math.log(found.error) - math.log(last.error)) / math.log(found.scale / last.scale)
+    change, most = (math.log(AIM) - math.log(found.error)) / max(slope, 0.1), math.log(LARGEST_FACTOR)
+    return math.exp(min(most, max(-most, change)))
