@@ -99,6 +99,7 @@ def test_the_sea_surface_keeps_its_land_and_its_coordinates(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("solver", ["gram", "krylov"])
 def test_area_weighted_components_are_those_of_xeofs(solver):
     path = real_file("ostia_monthly.nc")
     data = xr.open_dataset(path)["surface_temperature"].astype("f8").reset_coords(drop=True)
