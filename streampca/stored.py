@@ -13,7 +13,7 @@ from streampca.coding import Coding
 from streampca.coordinates import Attributes, Coordinate, Pieces
 from streampca.errors import InputError
 from streampca.files import Place
-from streampca.regions import Region
+from streampca.regions import Region, narrowed, whole
 from streampca.remote import RemotePath
 from streampca.units import MIB
 
@@ -111,6 +111,11 @@ class StoredArray:
 
     def open(self) -> AbstractContextManager[Read]:
         raise NotImplementedError
+
+    def read_run(self, axis: int, start: int, stop: int) -> Array:
+        """One run along `axis`, with that axis first."""
+        with self.open() as read:
+            return np.moveaxis(read(narrowed(whole(self.shape), axis, start, stop))[0], axis, 0)
 
     def streams_along(self, axis: int) -> bool:
         """Whether runs along `axis` can be read without a copy in scratch space, given enough memory."""

@@ -79,7 +79,7 @@ def compress(
                 shards = Shards.for_source(draft.store, source, encoder)
                 cost = _encoding_cost(source, encoder.recipe.row_components, shards.inner_rows)
                 errors = write_rows(passes, "Compressing", cost, shards).leftovers.findings
-            finish_archive(shards, source, encoder.bound, errors)
+            finish_archive(shards, source, errors)
     return Compressed(draft.final, **describe_archive(draft.final))
 
 

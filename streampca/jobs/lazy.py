@@ -15,7 +15,6 @@ from streampca.layout import Layout
 from streampca.ledger import job_key, stamps_of
 from streampca.projection import apply_in_tiles
 from streampca.readers import KIND_ATTRIBUTE
-from streampca.regions import narrowed, whole
 from streampca.stored import StoredArray
 from streampca.stores.groups import read_group
 from streampca.units import MIB
@@ -98,7 +97,7 @@ def open_lazily(store: Location) -> Opened:
         source = open_archive_source(path)
         (stored,), layout = source.arrays, source.layout
         assert stored.chunks is not None
-        read = partial(_read_rows, replace(stored, coordinates=()), layout.sample_axis)
+        read = partial(replace(stored, coordinates=()).read_run, layout.sample_axis)
         array = LazyArray(layout, source.n_samples, source.dtype, stored.chunks[layout.sample_axis], read)
         return Opened(array, source.annotations, source.coordinates, job_key(source, stamps_of(source)))
     codes = open_codes(path)
@@ -109,10 +108,5 @@ def open_lazily(store: Location) -> Opened:
     return Opened(array, codes.annotations, codes.coordinates, job_key(source, stamps_of(source)))
 
 
-def _read_rows(array: StoredArray, axis: int, start: int, stop: int) -> Array:
-    with array.open() as read:
-        return np.moveaxis(read(narrowed(whole(array.shape), axis, start, stop))[0], axis, 0)
-
-
 def _decode_rows(scores: StoredArray, decoder: Any, layout: Layout, start: int, stop: int) -> Array:
-    return apply_in_tiles(decoder, _read_rows(scores, 0, start, stop)).reshape(-1, *layout.feature_shape)
+    return apply_in_tiles(decoder, scores.read_run(0, start, stop)).reshape(-1, *layout.feature_shape)

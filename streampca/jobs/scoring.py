@@ -21,6 +21,8 @@ from streampca.stores.models import write_model
 from streampca.summaries.digests import Digests, Hasher
 from streampca.times import is_time
 
+MEMBERS = ("scores", "model")  # whose names no label may take
+
 
 def create_codes(
     store: Place,
@@ -33,7 +35,7 @@ def create_codes(
 ) -> int:
     """Gives the number of absent chunks."""
     layout, coordinates = source.layout, list(map(_with_room, source.sample_coordinates))
-    entries = list_entries(layout, coordinates, ("scores", "model"))
+    entries = list_entries(layout, coordinates, MEMBERS)
     codes = Codes(store, model.id, layout, entries, {}, list_origins(source), None)
     encoder, dimensions = model.encoder(source.dtype, source.is_sparse), (codes.sample_dimension, "component")
     target = Target.of(
@@ -43,8 +45,8 @@ def create_codes(
         digests = write_mapped(passes, "Encoding", model, encoder, target, hashers)
     target.finish(model.describe_derived("Scores", model.keeps_units) | linking(entries, dimensions))
     replace(codes, shards=record(digests)).write_ledger()
-    write_coordinates(store, layout, coordinates, ("scores", "model"), may_grow=True)
-    taken = ["scores", "model", *(entry["array"] for entry in entries)]
+    write_coordinates(store, layout, coordinates, MEMBERS, may_grow=True)
+    taken = [*MEMBERS, *(entry["array"] for entry in entries)]
     codes = replace(codes, annotations=write_annotations(store, layout, source.annotations, taken))
     write_model(model, store / "model")
     codes.write_group()

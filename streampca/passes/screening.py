@@ -15,7 +15,7 @@ from streampca.missing import EVERY_ROW, Gaps
 class Screen:
     """With weights, an accumulator's `add` gets those of its tile's rows too. A weight of 0 drops its row."""
 
-    gaps: Gaps = field(default_factory=Gaps)
+    gaps: Gaps
     weights: Pieces | None = field(default=None, compare=False)  # of the source's rows
     n_samples: int = 0
     column_weights: Array | None = None  # of the complete rows, for a pass over columns

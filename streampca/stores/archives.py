@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca import files
 from streampca.blocks import Array
-from streampca.codec.bounds import Bound, Errors
+from streampca.codec.bounds import Errors
 from streampca.codec.encoding import ChunkEncoder
 from streampca.codec.sample import chunk_rows
 from streampca.coordinates import Attributes
@@ -17,13 +17,13 @@ from streampca.files import Place
 from streampca.packing import digest
 from streampca.readers import MARK_FILE
 from streampca.readers.archive import CHUNKS, RECIPE, identify
+from streampca.readers.zarr_chunks import ABSENT
 from streampca.source import Source
 from streampca.stores.arrays import Target, array_document, checksum
 from streampca.stores.groups import write_document, write_group
 from streampca.stores.labels import linking, write_coordinates
 
 SHARD_VALUES = 2**22
-ABSENT = 2**64 - 1  # in a shard's index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +79,9 @@ class Shards(Target):
         return [self.path / "c" / str(chunk)]
 
 
-def finish_archive(shards: Shards, source: Source, bound: Bound, errors: Errors) -> None:
+def finish_archive(shards: Shards, source: Source, errors: Errors) -> None:
     store, layout, recipe = shards.path.parent, source.layout, shards.encoder.recipe
+    bound = shards.encoder.bound
     shards.finish()
     data = np.frombuffer(recipe.to_bytes(), np.uint8)
     files.make_folder(store / RECIPE / "c", parents=True)

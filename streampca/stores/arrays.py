@@ -12,7 +12,7 @@ from streampca.blocks import Array, copy_into
 from streampca.coordinates import Attributes
 from streampca.files import Place
 from streampca.readers import MARK_FILE, open_path
-from streampca.regions import Shape, narrowed, whole, with_item
+from streampca.regions import Shape, whole, with_item
 from streampca.stores.groups import write_document
 from streampca.units import MIB
 
@@ -109,9 +109,7 @@ class Target:
         """Take what is left of all new rows."""
         chunk, count = divmod(self.old_rows, self.chunk_rows)
         if count:
-            old = open_path(self.path)
-            with old.open() as read:
-                rows, _ = read(narrowed(whole(old.shape), 0, self.old_rows - count, self.old_rows))
+            rows = open_path(self.path).read_run(0, self.old_rows - count, self.old_rows)
             leftovers = self.join(Leftovers({chunk: rows}), leftovers)
         assert not leftovers.pieces
         if self.old_rows:
