@@ -1,6 +1,7 @@
 """Running a job as a command: results on standard output; progress and errors on standard error."""
 
 import functools
+import gc
 import json
 import logging
 import re
@@ -18,6 +19,7 @@ import click
 from streampca.errors import StreamPCAError, reading, redact
 
 SECONDS_BETWEEN_LINES = 10
+COLLECTION_THRESHOLD = 20_000  # new objects
 
 
 def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]], Any]:
@@ -42,7 +44,10 @@ def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]
                     else render(facts)
                 )
 
+            # Collections that find nothing, in the imports and at exit, would be much of a small job.
+            gc.set_threshold(COLLECTION_THRESHOLD)
             click.echo(_run(run, given, quiet))
+            gc.freeze()
 
         return command
 

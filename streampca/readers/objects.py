@@ -172,12 +172,15 @@ def _files_behind(item: Any) -> Iterator[Path]:
 def _from_zarr(array: Any, label: str) -> StoredArray:
     from zarr.storage import LocalStore
 
-    from streampca.readers.zarr_store import describe_array, describe_values
+    from streampca.readers.zarr_metadata import Metadata
+    from streampca.readers.zarr_store import describe_array
 
-    name = array.path.rpartition("/")[2]
+    name, metadata = array.path.rpartition("/")[2], Metadata.of_array(array)
     if isinstance(array.store, LocalStore):
-        return describe_array(array, str(array.store.root / array.path), array.store.root, name)
-    return SlicedArray(**describe_values(array, label), name=name or None, values=array)
+        return describe_array(
+            metadata, str(array.store.root / array.path), array.store.root, array.path, name
+        )
+    return SlicedArray(**metadata.describe(label), name=name or None, values=array)
 
 
 def _from_h5py(dataset: Any, label: str) -> StoredArray:

@@ -14,13 +14,13 @@ from typing import Any
 import deflate
 import google_crc32c
 import numpy as np
-from numcodecs.compat import ensure_contiguous_ndarray
 
 from streampca import files
 from streampca.blocks import Array
 from streampca.files import Place
 from streampca.readers.chunks import ChunkIndex, codec_decoder
 from streampca.readers.raw import open_zip, read_box, stored_offset
+from streampca.readers.zarr_metadata import Metadata
 from streampca.regions import Region
 
 # Gives a key's bytes, or a slice of them, or None where the key is absent.
@@ -76,7 +76,9 @@ class Encoding:
     def decode(self, data: Any) -> Array:
         for step in self.steps:
             data = step(data)
-        values = ensure_contiguous_ndarray(data).view(np.uint8).view(self.dtype)
+        values = np.frombuffer(
+            data.reshape(-1, order="A") if isinstance(data, np.ndarray) else data, self.dtype
+        )
         return values.reshape([self.shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
 
     @staticmethod
@@ -97,16 +99,15 @@ class Encoding:
 class ChunkFiles:
     """One array's chunks, each in a file of its own or inside a shard."""
 
-    def __init__(self, fetch: Fetch, metadata: Any, encoding: Encoding | None) -> None:
+    def __init__(self, fetch: Fetch, metadata: Metadata, encoding: Encoding | None) -> None:
         self._fetch, self._metadata, self._encoding = fetch, metadata, encoding
-        chunks = metadata.chunks
         self._per_file = [
-            outer // inner for outer, inner in zip(metadata.shards or chunks, chunks, strict=True)
+            outer // inner for outer, inner in zip(metadata.file_shape, metadata.chunks, strict=True)
         ]
         self._shard_index = lru_cache(64)(self._read_shard_index)
 
     def name(self, index: ChunkIndex) -> str:
-        return self._metadata.encode_chunk_key(
+        return self._metadata.file_name(
             tuple(at // count for at, count in zip(index, self._per_file, strict=True))
         )
 

@@ -1,9 +1,8 @@
 """Zarr stores, versions 2 and 3, as folders or zip files."""
 
-import base64
 import json
+import math
 import re
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -12,14 +11,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.buffer import cpu
-from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from streampca import files
 from streampca.blocks import Array
-from streampca.coding import Coding
-from streampca.coordinates import Pieces, plain_attributes, sliced
+from streampca.coordinates import Pieces, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.packing import digest
@@ -29,6 +24,7 @@ from streampca.readers.raw import open_zip
 from streampca.readers.trees import open_in_tree, sparse_form, sparse_shape
 from streampca.readers.wanted import Wanted
 from streampca.readers.zarr_chunks import ChunkFiles, Encoding, Fetch, open_files
+from streampca.readers.zarr_metadata import Metadata
 from streampca.regions import Region, within
 from streampca.stored import Read, StoredArray
 
@@ -38,11 +34,11 @@ class ZarrArray(StoredArray):
     store: Place
     is_folder: bool
     key: str
-    metadata: Any  # zarr's
+    metadata: Metadata
     is_complete: bool  # streampca writes every chunk, so in its stores an absent one is lost data
 
     def settled(self, axis: int, rows: int) -> tuple[int, str | None]:
-        step = (self.metadata.shards or self.metadata.chunks)[axis]
+        step = self.metadata.file_shape[axis]
         if not self.is_folder or not (count := rows // step):
             return 0, None
 
@@ -55,7 +51,7 @@ class ZarrArray(StoredArray):
 
     @contextmanager
     def open(self) -> Iterator[Read]:
-        encoding = Encoding.of(self.metadata.to_dict(), self.dtype)
+        encoding = Encoding.of(self.metadata.document, self.dtype)
         with open_files(self.store, self.key, self.is_folder) as fetch, ExitStack() as cleanup:
             chunks = ChunkFiles(fetch, self.metadata, encoding)
             library = (
@@ -141,9 +137,11 @@ class ZarrTree:
         }
 
     def array(self, key: str) -> StoredArray:
-        with _open_array(self.store, f"{self.root}/{key}".strip("/"), self.is_folder) as array:
-            label = f"{self.store} ({key})" if key else self.label
-            return describe_array(array, label, self.store, key.rpartition("/")[2], self.is_folder)
+        path, label = f"{self.root}/{key}".strip("/"), f"{self.store} ({key})" if key else self.label
+        if not (metadata := Metadata.of_document(self._document(key) or {})):
+            with _open_array(self.store, path, self.is_folder) as array:
+                metadata = Metadata.of_array(array)
+        return describe_array(metadata, label, self.store, path, key.rpartition("/")[2], self.is_folder)
 
     def pieces(self, key: str) -> Pieces:
         return partial(_read_labels, self.store.absolute(), f"{self.root}/{key}".strip("/"), self.is_folder)
@@ -182,18 +180,14 @@ def _read_labels(path: Place, key: str, is_folder: bool, start: int, stop: int) 
 
 
 def describe_array(
-    array: "zarr.Array[Any]", label: str, store: Place, name: str, is_folder: bool = True
+    metadata: Metadata, label: str, store: Place, key: str, name: str, is_folder: bool = True
 ) -> ZarrArray:
-    store = store.absolute()
-    with open_files(store, array.path, is_folder) as fetch:
+    store, fields = store.absolute(), metadata.describe(label)
+    with open_files(store, key, is_folder) as fetch:
         is_complete = fetch(MARK_FILE, None) is not None
-    fields = describe_values(array, label)
-    if (
-        is_folder
-        and isinstance(store, Path)
-        and np.prod(array.chunks) * array.dtype.itemsize > LARGE_CHUNK_BYTES
-    ):
-        encoding = Encoding.of(array.metadata.to_dict(), array.dtype)
+    is_large = math.prod(metadata.chunks) * metadata.dtype.itemsize > LARGE_CHUNK_BYTES
+    if is_large and is_folder and isinstance(store, Path):
+        encoding = Encoding.of(metadata.document, metadata.dtype)
         if encoding and not encoding.steps:
             fields["chunks"] = None
     return ZarrArray(
@@ -202,38 +196,18 @@ def describe_array(
         paths=(store,),
         store=store,
         is_folder=is_folder,
-        key=array.path,
-        metadata=array.metadata,
+        key=key,
+        metadata=metadata,
         is_complete=is_complete,
     )
 
 
-def describe_values(array: "zarr.Array[Any]", label: str) -> dict[str, Any]:
-    """The fields of a StoredArray that don't depend on where `array` is kept."""
-    attributes: dict[str, Any] = dict(array.attrs)
-    names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
-    # xarray keeps its _FillValue as the array's fill value in version 2, and floats as base64 in version 3.
-    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:
-        attributes.setdefault("_FillValue", () if array.metadata.fill_value is None else array.fill_value)
-    if isinstance(marker := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
-        is_base64 = marker.endswith("=")
-        attributes["_FillValue"] = (
-            struct.unpack("<d", base64.b64decode(marker)) if is_base64 else float(marker)
-        )
-    return {
-        "label": label,
-        "shape": array.shape,
-        "dtype": array.dtype,
-        "chunks": array.chunks,
-        "dimensions": tuple(names) if names and all(names) else None,
-        "coding": Coding.of(attributes, array.dtype),
-        "attributes": plain_attributes(attributes),
-    }
-
-
 @contextmanager
-def _open_array(path: Place, key: str, is_folder: bool) -> Iterator["zarr.Array[Any]"]:
+def _open_array(path: Place, key: str, is_folder: bool) -> Iterator[Any]:
     """Through zarr itself."""
+    import zarr
+    from zarr.storage import LocalStore, ZipStore
+
     if not isinstance(path, Path):
         with open_files(path, "", is_folder) as fetch:
             yield _open_fetched(fetch, key)
@@ -246,8 +220,11 @@ def _open_array(path: Place, key: str, is_folder: bool) -> Iterator["zarr.Array[
             store.close()
 
 
-def _open_fetched(fetch: Fetch, key: str) -> "zarr.Array[Any]":
+def _open_fetched(fetch: Fetch, key: str) -> Any:
     """zarr's own store for URLs would start one more client in every thread."""
+    import zarr
+    from zarr.buffer import cpu
+    from zarr.storage import MemoryStore
 
     class Files(dict[str, Any]):
         def __missing__(self, name: str) -> Any:
