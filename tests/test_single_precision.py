@@ -6,6 +6,7 @@ from support import assert_promise, correlated, dense_svd
 
 import streampca
 from streampca.solvers import covariance
+from streampca.solvers.single import single_errors
 from streampca.solvers.spectrum import Request
 from streampca.summaries.scatter import ScatterAccumulator
 
@@ -120,7 +121,7 @@ def test_the_estimate_covers_crowded_eigenvalues(kind):
     exact = np.linalg.eigvalsh(np.cov(data, rowvar=False)) * (len(data) - 1)
     values, vectors = np.linalg.eigh(scatter.matrix)
     with np.errstate(over="ignore"):
-        estimate = covariance.single_errors(values, vectors.T, np.sqrt(scatter.rounding))
+        estimate = single_errors(values, vectors.T, np.sqrt(scatter.rounding))
     assert (np.abs(values - exact) <= estimate).all()
 
 

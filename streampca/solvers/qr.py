@@ -10,7 +10,8 @@ import numpy as np
 
 from streampca.blocks import DOUBLE_ROUNDING
 from streampca.planner import Cost, Geometry
-from streampca.solvers.covariance import NUMPY_FEATURES, tile_rows
+from streampca.solvers.covariance import tile_rows
+from streampca.solvers.leading import NUMPY_FEATURES
 from streampca.solvers.one_pass import OnePass
 from streampca.solvers.spectrum import DEFAULT_TOLERANCE, RESOLUTION, Request, Spectrum, check_total
 
