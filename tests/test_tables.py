@@ -333,3 +333,27 @@ def test_shards_of_lists_must_be_one_column_and_count_once(tmp_path):
         streampca.update(state, other, 2)
     with pytest.raises(InputError, match="joins shards that were taken in"):
         streampca.update(state, shard("compacted", DATA), 2)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["name,a,b", "x,1,2", "y,3,5", "z,1_2,4", "w,0,1"], "column 'a' holds '1_2'"),
+        (
+            ["name,a,b", "x,1,2", *["y,3,5"] * 9, '",7,4', "z,2,2", '",0,1'],
+            "column 'name' has cells that are a lone",
+        ),
+        (["a,b,name", "1,2,x", *["3,5,y"] * 9, '7,4,"', '0,1,"'], "column 'name' has cells that are a lone"),
+    ],
+)
+def test_cells_that_duckdb_would_misread_are_refused(lines, message, delimiter, tmp_path):
+    (tmp_path / "data.csv").write_text("\n".join(lines).replace(",", delimiter))
+    with pytest.raises(streampca.InputError, match=message):
+        streampca.fit(tmp_path / "data.csv", 1)
+
+
+def test_labels_may_hold_joined_digits_and_quoted_delimiters(tmp_path):
+    (tmp_path / "data.csv").write_text('name,a,b\n1_2,1,2\n3_4,3,5\n",",7,4\n"\n",0,1\n')
+    model = streampca.fit(tmp_path / "data.csv", 1)
+    assert (model.n_samples, model.mean.tolist()) == (4, [2.75, 3])

@@ -7,7 +7,6 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +18,7 @@ from streampca.files import Place
 from streampca.readers.batches import BatchedArray
 from streampca.readers.columns import choose_columns
 from streampca.readers.csv_head import DELIMITERS, MISSING_WORDS, Head, best_delimiter, split_rows
+from streampca.readers.csv_scan import LONGEST_LINE, Scan, scan
 from streampca.readers.wanted import Wanted
 from streampca.stored import StoredArray
 from streampca.units import KIB, MIB
@@ -27,13 +27,11 @@ duckdb, _ = (import_extra(name, "csv", "CSV files") for name in ("duckdb", "pyar
 
 GZIP_SIGNATURE = b"\x1f\x8b"
 HEAD_LINES, HEAD_CHARACTERS = (64, 2000), 256 * KIB
-LONGEST_LINE = 2 * MIB
 BUFFER_BYTES = 8 * MIB
-SCAN_BYTES = 512 * KIB
 VECTOR_ROWS = 2048  # DuckDB's unit of work
 MOST_THREADS = 4
-LAST_LINES = 6
-SUMMARY_ROW = re.compile(rb'"?((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[,;\t|]', re.IGNORECASE)
+NOT_A_NUMBER = "which is not a number. Correct it, empty the cell and pass --missing, "
+"or leave the column out with --exclude."
 
 
 @dataclass(frozen=True)
@@ -87,6 +85,34 @@ class CsvArray(BatchedArray):
         with self._query("count(*)") as result:
             return result.fetchall()[0][0]
 
+    def check_cells(self, found: Scan) -> None:
+        """For what DuckDB would misread without a word. It takes a parse, so it waits for a sign."""
+        types, delimiter = self.settings["columns"], self.settings["delim"]
+        as_text = replace(self, settings=self.settings | {"columns": dict.fromkeys(types, "VARCHAR")})
+        numbers, texts = ([key for key in types if types[key] == kind] for kind in ("DOUBLE", "VARCHAR"))
+        if found.has_joined_digits and (cell := as_text._find_cell(numbers, "_")):
+            raise InputError(f"{self.label}: column {cell[0]!r} holds {cell[1][:40]!r}, {NOT_A_NUMBER}")
+        # From one ditto mark to the next, a cell holds the end of a line and the start of another.
+        edge = re.escape(delimiter)
+        rows = rf"(?s)^({edge}.*)?\r?\n(.*[{edge}\n])?$"
+        cell = as_text._find_cell(texts, rows) if found.has_lone_quotes else None
+        if cell and cell[1].count(delimiter) == cell[1].count("\n") * (len(types) - 1):
+            raise InputError(
+                f'{self.label}: column {cell[0]!r} has cells that are a lone ", which CSV takes for quotes '
+                "around several rows. Replace these ditto marks with the text that they stand for."
+            )
+
+    def _find_cell(self, columns: list[str], pattern: str) -> tuple[str, str] | None:
+        """The title and text of the first that matches."""
+        if not columns:
+            return None
+        cells = f"[{', '.join(columns)}]"
+        place = f"list_position([regexp_matches(cell, {_literal(pattern)}) for cell in {cells}], true)"
+        with self._query(f"{place} AS place, {cells}[place]", " WHERE place > 0 LIMIT 1") as result:
+            return next(
+                ((self.titles[int(columns[at - 1][1:])], text) for at, text in result.fetchall()), None
+            )
+
     @contextmanager
     def _query(self, selected: str, rest: str = "") -> Iterator[Any]:
         settings = ", ".join(f"{name} = {_literal(value)}" for name, value in self.settings.items())
@@ -102,10 +128,8 @@ class CsvArray(BatchedArray):
         if cell := re.search(r'column "c(\d+)"\. Could not convert string "(.*)" to', message):
             title = self.titles[int(cell[1])]
             return InputError(
-                f"{place}, column {title!r} holds {cell[2][:40]!r}, which is not a number. Correct it, "
-                "empty the cell and pass --missing, or leave the column out with --exclude."
-                + " If that line is a header, pass --header."
-                * (self.titles[0] == "0")
+                f"{place}, column {title!r} holds {cell[2][:40]!r}, {NOT_A_NUMBER}"
+                + " If that line is a header, pass --header." * (self.titles[0] == "0")
             )
         if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
             amount = counts[2] if int(counts[2]) < int(counts[1]) else "more"
@@ -158,7 +182,9 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         "VARCHAR" if title not in numbers else "BOOLEAN" if flag else "DOUBLE"
         for title, flag in zip(titles, head.flags, strict=True)
     ]
-    rows, stubs = _scan(file, head, dialect["delim"], dialect["quote"])
+    with file.bytes() as stream:
+        found = scan(str(file.place), stream, head, dialect["delim"])
+    stubs = sorted(found.stubs)[:100]
     settings = {
         **dialect,
         "auto_detect": False,
@@ -185,7 +211,8 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         titles=tuple(titles),
         threads=min(wanted.threads, MOST_THREADS),
     )
-    shape = (array.count_rows() if rows is None else rows, array.shape[1])
+    array.check_cells(found)
+    shape = (found.lines if found.is_plain and not stubs else array.count_rows(), array.shape[1])
     return replace(array, shape=shape, chunks=(array.batch_rows, shape[1])).with_labels(chosen, TEXT, keys)
 
 
@@ -224,50 +251,6 @@ def _sniff(file: CsvFile) -> dict[str, str]:
         "quote": '"',
         "escape": "\\" if escape == "\\" else '"',
     }
-
-
-def _scan(file: CsvFile, head: Head, delimiter: str, quote: str) -> tuple[int | None, list[str]]:
-    """The number of rows, unless it takes a parser to tell, and the cells of short lines that hold nothing.
-
-    Counting line ends takes a tenth of the time that DuckDB's count does.
-    """
-    blank, width = f" \t\r{delimiter}".encode(), len(head.kinds)
-    is_blank = np.isin(np.arange(256), list(blank + b"\n"))
-    rows, is_plain, stubs = 0, width > 1, set[str]()
-    with file.bytes() as stream:
-        for _ in range(head.skipped):
-            line = stream.readline(LONGEST_LINE)
-            is_plain &= not line.count(quote.encode()) % 2 and b"\r" not in line.removesuffix(b"\r\n")
-        last: list[bytes] = []
-        block = bytearray(SCAN_BYTES + LONGEST_LINE + 1)
-        while size := stream.readinto(memoryview(block)[:SCAN_BYTES]):  # type: ignore[attr-defined]
-            rest = (
-                b""
-                if block[size - 1] == ord("\n")
-                else stream.readline(LONGEST_LINE).removesuffix(b"\n") + b"\n"
-            )
-            block[size : (size := size + len(rest))] = rest
-            values = np.frombuffer(block, np.uint8, size)
-            ends = np.flatnonzero(values == ord("\n"))
-            starts = np.concatenate([[0], ends[:-1] + 1])
-            is_plain &= (
-                block.find(quote.encode(), 0, size) < 0 and block.find(b"\r", 0, max(0, ends[0] - 1)) < 0
-            )
-            rows += len(ends)
-            suspects = is_blank[values[starts]] & is_blank[values[np.maximum(starts, ends - 1)]]
-            for start, end in zip(starts[suspects].tolist(), ends[suspects].tolist(), strict=True):
-                line = bytes(block[start:end]).removesuffix(b"\r")
-                rows -= not line
-                if line and not line.strip(blank) and len(cells := line.decode().split(delimiter)) < width:
-                    stubs.update(cells)
-            last = [*last, *bytes(block[starts[-min(len(starts), LAST_LINES)] : size]).splitlines()][
-                -LAST_LINES:
-            ]
-    if total := next(filter(None, map(SUMMARY_ROW.match, last)), None):
-        raise InputError(
-            f"{file.place} ends with a row named {total[1].decode()}, which is no sample. Remove it."
-        )
-    return rows if is_plain and not stubs else None, sorted(islice(stubs, 100))
 
 
 def _literal(value: Any) -> str:
