@@ -1,7 +1,7 @@
 """One array in some format: what a reader tells the rest of streampca."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.blocks import Array, Tile
 from streampca.coding import Coding
-from streampca.coordinates import Attributes, Coordinate, Pieces
+from streampca.coordinates import PIECE_ROWS, Attributes, Coordinate, Pieces
 from streampca.errors import InputError
 from streampca.files import Place
 from streampca.regions import Region, narrowed, whole
@@ -116,6 +116,13 @@ class StoredArray:
         """One run along `axis`, with that axis first."""
         with self.open() as read:
             return np.moveaxis(read(narrowed(whole(self.shape), axis, start, stop))[0], axis, 0)
+
+    def read_blocks(self, start: int, stop: int) -> Iterator[Array]:
+        """Physical values along the first axis, of an array with short rows."""
+        with self.computed().open() as read:
+            for first in range(start, stop, PIECE_ROWS):
+                values, _ = read(narrowed(whole(self.shape), 0, first, min(stop, first + PIECE_ROWS)))
+                yield self.coding.decode(values) if self.coding else values
 
     def streams_along(self, axis: int) -> bool:
         """Whether runs along `axis` can be read without a copy in scratch space, given enough memory."""

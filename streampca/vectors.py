@@ -11,13 +11,12 @@ import numpy as np
 
 from streampca.agreement import check_labels
 from streampca.blocks import Array, as_numpy, is_instance
-from streampca.coordinates import PIECE_ROWS, Coordinate, Pieces, label_type, sliced
+from streampca.coordinates import Coordinate, Pieces, label_type, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place, locate
 from streampca.packing import digest
 from streampca.readers import list_inputs, open_inputs
 from streampca.readers.wanted import Wanted
-from streampca.regions import narrowed, whole
 from streampca.source import Source, chained
 from streampca.stored import StoredArray
 
@@ -80,15 +79,8 @@ def _check_index(weights: Any, source: Source) -> None:
             check_labels("--sample-weights", "sample", index, "the input", own)
 
 
-def read_blocks(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
-    with array.computed().open() as read:
-        for first in range(start, stop, PIECE_ROWS):
-            values, _ = read(narrowed(whole(array.shape), 0, first, min(stop, first + PIECE_ROWS)))
-            yield array.coding.decode(values) if array.coding else values
-
-
 def _read_pieces(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
-    for block in read_blocks(array, start, stop):
+    for block in array.read_blocks(start, stop):
         yield from sliced(block.reshape(-1), 0, block.size)
 
 

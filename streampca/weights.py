@@ -15,7 +15,6 @@ from streampca.readers import list_inputs, open_inputs
 from streampca.readers.wanted import Wanted
 from streampca.regions import without_item
 from streampca.stacking import check_numbers
-from streampca.vectors import read_blocks
 
 LATITUDE_NAMES = ("lat", "latitude", "nav_lat", "xlat")
 
@@ -37,7 +36,7 @@ def feature_weights(
     if others or not array.shape:
         raise InputError("--weights must be coslat, or one array.")
     values, own = (
-        np.concatenate(list(read_blocks(array, 0, array.shape[0])), dtype=np.float64),
+        np.concatenate(list(array.read_blocks(0, array.shape[0])), dtype=np.float64),
         array.dimensions or (),
     )
     dimensions, features = (

@@ -20,7 +20,6 @@ from streampca.files import Place
 from streampca.readers.raw import RawArray
 from streampca.readers.trees import open_in_tree, with_default_fill
 from streampca.readers.wanted import Wanted
-from streampca.regions import narrowed, whole
 from streampca.stored import StoredArray
 
 TYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
@@ -72,7 +71,7 @@ class NetcdfTree:
 
     def pieces(self, key: str) -> Pieces:
         array = self.array(key)
-        return partial(_read_labels, replace(array, shape=array.shape or (1,)))
+        return partial(_read_labels, replace(array, shape=array.shape or (1,), coding=None))
 
 
 def open_array(path: Place, wanted: Wanted) -> StoredArray:
@@ -82,10 +81,8 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
 
 
 def _read_labels(array: RawArray, start: int, stop: int) -> Iterator[Array]:
-    with array.open() as read:
-        for first in range(start, stop, step := 2**16):
-            values, _ = read(narrowed(whole(array.shape), 0, first, min(stop, first + step)))
-            yield from sliced(values, 0, len(values))
+    for values in array.read_blocks(start, stop):
+        yield from sliced(values, 0, len(values))
 
 
 class _Header:

@@ -15,12 +15,11 @@ from streampca.codec.sample import chunk_rows
 from streampca.coordinates import Attributes
 from streampca.files import Place
 from streampca.packing import digest
-from streampca.readers import MARK_FILE
 from streampca.readers.archive import CHUNKS, RECIPE, identify
 from streampca.readers.zarr_chunks import ABSENT
 from streampca.source import Source
-from streampca.stores.arrays import Target, array_document, checksum
-from streampca.stores.groups import write_document, write_group
+from streampca.stores.arrays import Target, array_document, checksum, write_metadata
+from streampca.stores.groups import write_group
 from streampca.stores.labels import linking, write_coordinates
 
 SHARD_VALUES = 2**22
@@ -69,7 +68,7 @@ class Shards(Target):
         }
         count = math.ceil(self.n_rows / self.inner_rows)
         document = array_document((count,), (self.shard_chunks,), "variable_length_bytes", self.dimensions)
-        _write_node(
+        write_metadata(
             self.path,
             document
             | {"fill_value": "", "codecs": [{"name": "sharding_indexed", "configuration": sharding}]},
@@ -86,7 +85,7 @@ def finish_archive(shards: Shards, source: Source, errors: Errors) -> None:
     data = np.frombuffer(recipe.to_bytes(), np.uint8)
     files.make_folder(store / RECIPE / "c", parents=True)
     files.put(store / RECIPE / "c" / "0", data.data, checksum(data))
-    _write_node(store / RECIPE, array_document(data.shape, data.shape, "uint8", ("recipe_byte",)))
+    write_metadata(store / RECIPE, array_document(data.shape, data.shape, "uint8", ("recipe_byte",)))
     entries = write_coordinates(store, layout, source.coordinates, (CHUNKS, RECIPE))
     settings: dict[str, Any] = {
         "layout": asdict(layout),
@@ -106,8 +105,3 @@ def finish_archive(shards: Shards, source: Source, errors: Errors) -> None:
     write_group(
         store, "archive", id=identify(settings), settings=settings, labels=entries, **annotations, **links
     )
-
-
-def _write_node(path: Place, document: dict[str, Any]) -> None:
-    files.put(path / MARK_FILE, b"")
-    write_document(path, document)

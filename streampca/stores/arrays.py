@@ -125,15 +125,8 @@ class Target:
         shape, chunks = (
             with_item(self.row_shape, self.axis, rows) for rows in (self.n_rows, self.chunk_rows)
         )
-        write_metadata(
-            self.path,
-            shape,
-            chunks,
-            self.dtype.name,
-            self.dimensions,
-            attributes,
-            is_in_use=self.old_rows > 0,
-        )
+        document = array_document(shape, chunks, self.dtype.name, self.dimensions, attributes)
+        write_metadata(self.path, document, is_in_use=self.old_rows > 0)
 
     def _places(self, chunk: int) -> list[Place]:
         """The chunk's folders, then its file."""
@@ -201,18 +194,10 @@ def write_array(
     target.finish(attributes)
 
 
-def write_metadata(
-    path: Place,
-    shape: Shape,
-    chunks: Shape,
-    data_type: str,
-    dimensions: tuple[str, ...],
-    attributes: Attributes | None = None,
-    is_in_use: bool = False,
-) -> None:
+def write_metadata(path: Place, document: dict[str, Any], is_in_use: bool = False) -> None:
     if not is_in_use:
         files.put(path / MARK_FILE, b"Every chunk of this array was written.\n")
-    write_document(path, array_document(shape, chunks, data_type, dimensions, attributes), durable=is_in_use)
+    write_document(path, document, durable=is_in_use)
 
 
 def array_document(

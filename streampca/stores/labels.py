@@ -15,7 +15,7 @@ from streampca.coordinates import TEXT, Annotations, Attributes, Coordinate, Que
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.layout import Layout
-from streampca.stores.arrays import LEAST_GROWING_SHARE, checksum, write_metadata
+from streampca.stores.arrays import LEAST_GROWING_SHARE, array_document, checksum, write_metadata
 from streampca.stores.groups import is_node_name, read_document
 
 CHUNK_LABELS = 2**16
@@ -57,7 +57,7 @@ def write_labels(
     dimensions = tuple(layout.dimension_names()[axis] for axis in coordinate.axes)
     chunks = coordinate.shape and (step, *coordinate.shape[1:])
     kind = "string" if coordinate.is_text else coordinate.dtype.name
-    write_metadata(path, coordinate.shape, chunks, kind, dimensions, coordinate.attributes)
+    write_metadata(path, array_document(coordinate.shape, chunks, kind, dimensions, coordinate.attributes))
 
 
 def append_labels(group: Place, entry: Entry, old_count: int, count: int, pieces: Iterator[Array]) -> None:
@@ -72,9 +72,8 @@ def append_labels(group: Place, entry: Entry, old_count: int, count: int, pieces
 
 
 def resize_labels(group: Place, entry: Entry, count: int) -> None:
-    document = read_document(path := group / entry["array"])
-    kind, dimensions = document["data_type"], tuple(document["dimension_names"])
-    write_metadata(path, (count,), (_chunk_length(document),), kind, dimensions, document["attributes"], True)
+    path = group / entry["array"]
+    write_metadata(path, read_document(path) | {"shape": [count]}, is_in_use=True)
 
 
 def open_labels(group: Place, entry: Entry) -> Coordinate:
