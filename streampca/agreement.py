@@ -11,9 +11,11 @@ from streampca.coordinates import TEXT, Attributes, Coordinate
 from streampca.errors import InputError
 from streampca.layout import Layout
 from streampca.regions import without_item
+from streampca.times import in_units_of, is_time
 
 # Two grids are the same where they differ by no more than float32's rounding.
 GRID_ROUNDING = 2.0**-22
+PRESSURES = ("Pa", "hPa", "mbar", "millibar", "millibars", "dbar")
 SPELLINGS = {
     r"degrees?|deg": "",
     r"kelvins?": "k",
@@ -37,6 +39,15 @@ class Described:
         own, theirs = self._grid(), other._grid()
         for key in (key for key in own if key in theirs):
             check_labels(self.label, *own[key], other.label, theirs[key][1])
+        self._check_quantity(other)
+
+    def _check_quantity(self, other: "Described") -> None:
+        names = [each.attributes.get("standard_name") for each in (self, other)]
+        if all(names) and names[0] != names[1]:
+            raise InputError(
+                f"{self.label} holds {names[0]}, but {other.label} holds {names[1]}. Check --var or, if both "
+                "are meant, give them the same standard_name attribute."
+            )
         units = [each.attributes.get("units") for each in (self, other)]
         if all(units) and _normalised(units[0]) != _normalised(units[1]):
             raise InputError(
@@ -64,8 +75,10 @@ class Described:
 
 
 def check_labels(label: str, name: str, coordinate: Coordinate, other_label: str, other: Coordinate) -> None:
-    if not coordinate.shape or other.shape != coordinate.shape:
+    if other.shape != coordinate.shape or not (coordinate.shape or _is_vertical(coordinate)):
         return
+    if is_time(coordinate.attributes):  # files may each count from their own first day
+        coordinate = in_units_of(coordinate, other.attributes) or coordinate
     own, theirs = coordinate.read().ravel(), other.read().ravel()
     if not (differs := _differs(own, theirs)).any():
         return
@@ -78,6 +91,12 @@ def check_labels(label: str, name: str, coordinate: Coordinate, other_label: str
         f"{label} is on another grid than {other_label}: {name} {at} is {own[at]} in one and "
         f"{theirs[at]} in the other. Regrid one of them, or check --sample-axis."
     )
+
+
+def _is_vertical(coordinate: Coordinate) -> bool:
+    """By CF's rules. Other scalars, such as an ensemble's member, may well differ between samples."""
+    attributes = coordinate.attributes
+    return "positive" in attributes or attributes.get("axis") == "Z" or attributes.get("units") in PRESSURES
 
 
 def _differs(own: Array, theirs: Array) -> Array:

@@ -131,7 +131,8 @@ def _labels_as(dtype: np.dtype[Any], pieces: Pieces | None, start: int, stop: in
         yield from sliced(np.broadcast_to("" if dtype == TEXT else dtype.type(np.nan), stop), start, stop)
         return
     for piece in pieces(start, stop):
-        labels = (piece.astype(str) if dtype == TEXT != piece.dtype else piece).astype(dtype, copy=False)
+        is_spelled = dtype == TEXT != piece.dtype
+        labels = np.array(list(map(as_text, piece)), TEXT) if is_spelled else piece.astype(dtype, copy=False)
         if dtype.kind in "ui" and len(wrong := piece[labels != piece]):
             raise InputError(
                 f"The label {wrong[0]} doesn't fit the {dtype} of those before it. Choose another output."
@@ -140,6 +141,8 @@ def _labels_as(dtype: np.dtype[Any], pieces: Pieces | None, start: int, stop: in
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, float | np.floating):  # a null turns a column of whole ids into floats
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
     return value.decode(errors="replace") if isinstance(value, bytes) else "" if value is None else str(value)
 
 

@@ -69,8 +69,8 @@ class GapError(InputError):
         amount = f", the first of {count} gaps in {features} feature{'s' * (features > 1)}"
         amount = {0: "", 1: ", the only gap"}.get(count, amount)
         return (
-            f"{place} is missing (NaN{declared}){amount}. Fit with --missing mean to use "
-            "the feature's mean there, or with --missing drop-rows to leave such rows out."
+            f"{place} is missing (NaN{declared}){amount}. Correct the input. Or fit with "
+            "--missing mean to use the feature's mean there, or --missing drop-rows to leave such rows out."
         )
 
 

@@ -32,6 +32,7 @@ SOLVED = (
     *("model_", "components_", "mean_", "explained_variance_", "explained_variance_ratio_"),
     *("singular_values_", "noise_variance_", "n_components_", "n_samples_"),
 )
+STREAMED = (("dask.array", "Array"), ("zarr", "Array"), ("h5py", "Dataset"), ("anndata", "AnnData"))
 FEW_VALUES = 2**16
 
 
@@ -331,6 +332,4 @@ def _is_streamed(data: Any) -> bool:
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike) or isinstance(data, np.ndarray):
         return not isinstance(data, np.ndarray)
-    return any(
-        is_instance(data, *kind) for kind in (("dask.array", "Array"), ("zarr", "Array"), ("h5py", "Dataset"))
-    )
+    return any(is_instance(data, *kind) for kind in STREAMED)

@@ -137,6 +137,7 @@ def describe_shards(source: Source, stamps: Sequence[str | None], found: Digests
 def check_disjoint(groups: Sequence[tuple[str, Sequence[Shard]]]) -> None:
     """Refuse named groups of shards that have rows in common, by place or by content."""
     by_content: dict[tuple[int, int, int | None], tuple[int, Shard]] = {}
+    by_lead: dict[tuple[int, int | None], tuple[int, Shard]] = {}
     by_place: dict[str, list[tuple[int, int, int]]] = {}
     for number, (name, shards) in enumerate(groups):
         for shard in shards:
@@ -144,6 +145,10 @@ def check_disjoint(groups: Sequence[tuple[str, Sequence[Shard]]]) -> None:
             if other != number and not shard.is_blank:
                 copied = "" if twin.location == shard.location else f", which {twin.label} holds too"
                 raise _overlap(groups[other][0], name, shard.start, shard.stop, shard.label + copied)
+            other, twin = by_lead.setdefault((shard.start, shard.lead), (number, shard))
+            if other != number and shard.lead is not None and twin.location != shard.location:
+                place = f"{shard.label}, which {twin.label} holds too"
+                raise _overlap(groups[other][0], name, shard.start, shard.start + LEAD_ROWS, place)
             if shard.location:
                 by_place.setdefault(shard.location, []).append((shard.start, shard.stop, number))
     for location, runs in by_place.items():

@@ -33,8 +33,11 @@ def stack(
         raise InputError(f"{arrays[0].label} has shape {arrays[0].shape}: it holds 0 values.")
     arrays = _in_coordinate_order(arrays, sample_axis)
     first, wanted, owner = arrays[0], model_names, "the model"
+    unnamed = []
     for position, array in enumerate(arrays):
-        if names := feature_names(array, sample_axis):
+        if not (names := feature_names(array, sample_axis)) or is_numbered(names):
+            unnamed.append(array)
+        if names:
             # Real names take over from mere numbers.
             if wanted is None or (not model_names and is_numbered(wanted) and not "".join(names).isdecimal()):
                 wanted, owner = names, array.label
@@ -42,10 +45,13 @@ def stack(
                 match_names(owner, wanted, names, array.label, array.is_table)
             arrays[position] = select_features(array, names, wanted, owner)
     source = Source(tuple(arrays), layout := find_layout(arrays[0], sample_axis), wanted)
+    odd_variable = None
     for array in arrays[1:]:
         other = find_layout(array, sample_axis)
         if array.is_table and first.is_table and array.name and first.name and array.name != first.name:
             raise InputError(f"{array.label} and {first.label} are different columns. Choose one with --var.")
+        if array.dimensions and first.dimensions and array.name != first.name:
+            odd_variable = odd_variable or array
         if other.feature_shape != layout.feature_shape:
             raise InputError(
                 f"{array.label} has {describe_features(other.feature_shape)}, but {first.label} has "
@@ -54,6 +60,12 @@ def stack(
         coordinates = array.feature_coordinates(other.sample_axis)
         Described(array.label, other, coordinates, array.attributes).check_against(
             Described(first.label, layout, source.annotations.coordinates, first.attributes)
+        )
+    if odd_variable:
+        log.warning("%s and %s are stacked, though their variables differ", first.label, odd_variable.label)
+    if wanted and not is_numbered(wanted) and unnamed:
+        log.warning(
+            "%s has no names of features, so they are matched with %s by position", unnamed[0].label, owner
         )
     return source
 

@@ -61,6 +61,11 @@ class Summary:
     def total_weight(self) -> float:
         return self.factor.mean.weight if self.factor else 0
 
+    @property
+    def mask(self) -> Array:
+        """`present`, as an array in any case."""
+        return np.ones(self.layout.n_features, bool) if self.present is None else self.present
+
     @cached_property
     def id(self) -> str:
         """A digest of everything in the summary."""
@@ -174,10 +179,7 @@ def check_compatible(name: str, part: Summary, other_name: str, other: Summary) 
 def joint_mask(parts: Sequence[tuple[str, Summary]]) -> Array | None:
     """The features that any part has. As in one fit, those that only some have are gaps in the others."""
     layout, names = parts[0][1].layout, parts[0][1].feature_names
-    masks = [
-        (name, np.ones(layout.n_features, bool) if part.present is None else part.present)
-        for name, part in parts
-    ]
+    masks = [(name, part.mask) for name, part in parts]
     joint = np.logical_or.reduce([mask for _, mask in masks])
     for name, mask in masks:
         if mask.any() and len(lacking := np.flatnonzero(joint & ~mask)):

@@ -37,7 +37,8 @@ def in_units_of(coordinate: Coordinate, attributes: Attributes) -> Coordinate | 
     try:
         own, theirs = (cftime.num2date([0, 1], *each) for each in zip(units, calendars, strict=True))
         step = theirs[1] - theirs[0]
-        shift = own[0].change_calendar(theirs[0].calendar) if len(set(calendars)) > 1 else own[0]
+        is_alike = own[0].calendar == theirs[0].calendar
+        shift = own[0] if is_alike else own[0].change_calendar(theirs[0].calendar)
         linear = (own[1] - own[0]).total_seconds(), (shift - theirs[0]).total_seconds(), step.total_seconds()
     except (ValueError, TypeError, OverflowError):
         return None

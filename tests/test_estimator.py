@@ -2,6 +2,7 @@
 
 import pickle
 
+import anndata
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -184,3 +185,9 @@ def test_files_are_matched_by_name_and_masks_hold(tmp_path):
         assert_allclose(pca.transform(path), pca.transform(frame), atol=1e-12)
     pca = PCA(2).fit(path := write_npy(tmp_path, np.where(np.arange(12) == 3, np.nan, DATA)))
     assert_allclose(pca.transform(DATA), pca.transform(path))
+
+
+def test_anndata_is_an_input():
+    data = correlated(60, 5)
+    cells = anndata.AnnData(csr_matrix(data))
+    assert_allclose(PCA(3).fit_transform(cells), decomposition.PCA(3).fit_transform(data), atol=1e-9)

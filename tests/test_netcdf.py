@@ -251,3 +251,52 @@ def test_files_of_one_time_step_each(solver, tmp_path):
     model = streampca.fit(tmp_path / "*.nc", 11, sample_axis="time", solver=solver)
     streampca.encode(model, tmp_path / "*.nc", tmp_path / "codes")
     xr.testing.assert_allclose(xr.open_dataset(tmp_path / "codes", engine="streampca"), data)
+
+
+def test_another_quantity_or_level_is_refused(tmp_path, caplog):
+    def field(name="t", standard_name="air_temperature", level=850, member=0):
+        data = cube()["t"].rename(name).assign_attrs(standard_name=standard_name)
+        return data.assign_coords(level=((), level, {"units": "hPa"}), member=member)
+
+    model = streampca.fit([field(), field(member=1)], 2)
+    for other, message in [
+        (field(standard_name="sea_surface_temperature"), "holds sea_surface_temperature, but"),
+        (field(level=500), "level 0 is 500 in one and 850"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            streampca.fit([field(), other], 2)
+        with pytest.raises(InputError, match=message):
+            model.transform(other)
+    streampca.fit([field(), field("tas")], 2)
+    assert "their variables differ" in caplog.text
+
+
+def test_times_among_the_features_are_compared_as_times():
+    def year(start):
+        time = ("time", np.arange(36), {"units": f"days since {start}-01-01"})
+        return cube()["t"].fillna(0).assign_coords(time=time).transpose("lon", ...)
+
+    with pytest.raises(InputError, match=r"another grid.*--sample-axis"):
+        streampca.fit([year(2000), year(2001)], 2)
+
+
+def test_a_datasets_bounds_are_no_candidate():
+    data = cube().assign(lat_bounds=(("lat", "side"), np.zeros((5, 2))))
+    data["lat"].attrs["bounds"] = "lat_bounds"
+    assert streampca.fit(data, 2).layout.name == "t"
+
+
+def test_appended_times_need_the_same_calendar_under_any_name(tmp_path):
+    def year(start, calendar):
+        time = ("time", np.arange(36), {"units": f"days since {start}-01-01", "calendar": calendar})
+        cube()["t"].assign_coords(time=time).pipe(np.add, start % 10).to_netcdf(
+            path := tmp_path / f"{start}.nc"
+        )
+        return path
+
+    model, codes = streampca.fit(cube(), 2), tmp_path / "codes"
+    streampca.encode(model, year(2000, "noleap"), codes)
+    streampca.encode(model, year(2001, "365_day"), codes, append=True)
+    with pytest.raises(InputError, match="no time that can be compared"):
+        streampca.encode(model, year(2002, "360_day"), codes, append=True)
+    assert opened(codes).time.dt.year.values.tolist() == [2000] * 36 + [2001] * 36

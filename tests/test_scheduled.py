@@ -159,7 +159,9 @@ def test_old_chunks_of_a_grown_store_are_not_read_unless_they_change(tmp_path, m
     array.append(DATA[805:820])
     decoded, decode = [], zarr_chunks.Encoding.decode
     monkeypatch.setattr(
-        zarr_chunks.Encoding, "decode", lambda self, data: decoded.append(self.shape) or decode(self, data)
+        zarr_chunks.Encoding,
+        "decode",
+        lambda self, data: decoded.append(tuple(self.shape)) or decode(self, data),
     )
     assert streampca.update(tmp_path / "state", tmp_path / "data.zarr", 3).rows == 15
     assert decoded.count((10, 6)) == 4
@@ -357,3 +359,25 @@ def test_the_manuals_recipes(tmp_path):
     for store in ("state.zarr", "model.zarr"):
         assert_promise(streampca.load(tmp_path / store), data)
     assert len(read(tmp_path / "codes.zarr", "scores")) == 600
+
+
+def test_a_state_can_change_to_dropping_rows_but_not_back(tmp_path, caplog):
+    state, spoilt = tmp_path / "state", DATA[500:].copy()
+    spoilt[7, 2] = np.nan
+    streampca.update(state, DATA[:500], 3)
+    with pytest.raises(InputError, match="Correct the input"):
+        streampca.update(state, spoilt, 3)
+    assert streampca.update(state, spoilt, 3, missing="drop-rows").rows == 399
+    assert "differ from those of version 1 in: missing" in caplog.text
+    assert_promise(streampca.load(state), np.delete(DATA, 507, axis=0))
+    with pytest.raises(InputError, match=r"with --missing drop-rows\. Pass the same"):
+        streampca.update(state, DATA[:500], 3)
+
+
+def test_a_shard_without_the_mask_cannot_drop_the_states_rows(tmp_path):
+    state, masked = tmp_path / "state", DATA[:500].copy()
+    masked[:, 1] = np.nan
+    streampca.update(state, masked, 3, missing="drop-rows")
+    with pytest.raises(InputError, match="none of its 500 rows would count"):
+        streampca.update(state, DATA[500:], 3, missing="drop-rows")
+    assert streampca.load(state).n_samples == 500

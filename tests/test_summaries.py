@@ -130,3 +130,14 @@ def test_refusals_give_the_alternative(data, options, message):
 def test_a_summary_serves_no_tighter_tolerance_than_its_own():
     with pytest.raises(InputError, match="summarized for 1e-06"):
         streampca.fit(streampca.summarize(DATA), 1, tolerance=1e-9)
+
+
+def test_a_file_and_its_concatenation_with_another_are_refused(tmp_path):
+    data = correlated(100, 4)
+    for name, rows in (("first", data[:40]), ("all", data)):
+        np.save(tmp_path / f"{name}.npy", rows)
+        streampca.summarize(tmp_path / f"{name}.npy", tmp_path / "parts" / name)
+    with pytest.raises(streampca.InputError, match="both hold rows 0 to 15"):
+        streampca.merge(tmp_path / "parts" / "*", 2)
+    with pytest.raises(streampca.InputError, match=r"For the summaries in it, pass '.*parts/\*'"):
+        streampca.merge(tmp_path / "parts", 2)

@@ -357,3 +357,20 @@ def test_labels_may_hold_joined_digits_and_quoted_delimiters(tmp_path):
     (tmp_path / "data.csv").write_text('name,a,b\n1_2,1,2\n3_4,3,5\n",",7,4\n"\n",0,1\n')
     model = streampca.fit(tmp_path / "data.csv", 1)
     assert (model.n_samples, model.mean.tolist()) == (4, [2.75, 3])
+
+
+def test_appended_ids_are_never_blank_or_respelled(tmp_path):
+    def shard(number, name, ids):
+        pq.write_table(
+            pa.table({name: ids, "v": list(correlated(3, 4, number))}), path := tmp_path / str(number)
+        )
+        return path
+
+    first = shard(0, "id", ["a", "b", "c"])
+    model = streampca.fit(first, 2, id_column="id")
+    streampca.encode(model, first, codes := tmp_path / "texts")
+    with pytest.raises(InputError, match=r"labels its rows with 'id', but .* has no such column"):
+        streampca.encode(model, shard(1, "doc", ["d", "e", "f"]), codes, append=True)
+    whole, floats = shard(2, "id", [1, 2, 3]), shard(3, "id", [4.0, 5.0, 6.0])
+    streampca.encode(model, [whole, floats], tmp_path / "mixed")
+    assert list(read(tmp_path / "mixed", "id")) == list("123456")

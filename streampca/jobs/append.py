@@ -97,21 +97,32 @@ def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
     for entry in codes.labels:
         stored, new = open_labels(codes.path, entry), own.pop(entry["name"], None)
         new = new and in_units_of(new, stored.attributes)
-        fits = (
-            new.dtype.kind in ("uif" if stored.dtype.kind == "f" else "ui")
-            if new
-            else stored.dtype.kind == "f"
-        )
-        if not (fits or stored.is_text):
+        if not new and is_time(stored.attributes):
+            raise InputError(
+                f"{source.label} has no {entry['array']} that can be compared with those of {codes.path}. "
+                "Check its units and calendar, or choose another output."
+            )
+        if (
+            not new
+            and stored.is_text
+            and entry["name"]
+            and entry["name"] == codes.annotations.get("id_column")
+        ):
+            raise InputError(
+                f"{codes.path} labels its rows with {entry['name']!r}, but {source.label} has no such "
+                "column. Add or rename it, or choose another output."
+            )
+        kinds = "uif" if stored.dtype.kind == "f" else "ui"
+        if not (stored.is_text or (new.dtype.kind in kinds if new else stored.dtype.kind == "f")):
             raise InputError(
                 f"{codes.path} labels its rows with numbers as {entry['array']!r}, but {source.label} has no "
-                "such number for every row. Add them, or choose another output."
+                "such number for every row: they are absent, null or of another dtype. Correct that."
             )
         if new and new.name is None and is_time(stored.attributes) and stored.shape[0]:
             first, last = (stored.read(row, row + 1)[0] for row in (0, codes.n_samples - 1))
             if first <= new.read(0, 1)[0] <= last:
                 log.warning("%s starts within the times that %s holds already", source.label, codes.path)
-        if not new and not stored.is_text:
+        if not new:
             log.warning("%s has no %s that can be compared with those stored", source.label, entry["array"])
         found.append(labels_as(stored.dtype, new))
     for name in own:

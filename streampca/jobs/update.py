@@ -1,7 +1,10 @@
 """Folding new rows into a state, as a new version of its model."""
 
+import logging
 from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from streampca import drift, files
 from streampca.errors import InputError
@@ -33,6 +36,8 @@ from streampca.stores.states import (
 from streampca.stores.summaries import load_summary, write_summary
 from streampca.summary import Summary, check_compatible, joint_mask
 from streampca.vectors import with_sample_weights
+
+log = logging.getLogger("streampca")
 
 
 @dataclass(frozen=True)
@@ -81,31 +86,32 @@ def update(
         number = next(newest_versions(workshop.final), 0)
         last = version_path(workshop.final, number)
         old, previous = (load_summary(last / "summary"), load(last)) if number else (None, None)
+        settings_before = read_group(last, "model")[1]["request"] if number else {}
         if old:
             wanted = as_before(wanted, old.layout, old.feature_names, old.annotations)
             request = weigh(request, weights, old)
-            if (before := read_group(last, "model")[1]["request"].get("sample_weights")) != sample_weights:
+            if (before := settings_before.get("sample_weights")) != sample_weights:
                 option = f"--sample-weights {before}" if before else "no --sample-weights"
                 raise InputError(f"The state {state} took in its rows with {option}. Pass the same.")
+            old = _with_missing(state, old, request.missing)
 
         def as_source(arrays: list[StoredArray]) -> Source:
             source, _ = with_sample_weights(stack(arrays, wanted.axis, wanted.usual_columns), sample_weights)
             check_width(source.layout.n_features, resources)
             if old:
-                new = replace(
-                    old, layout=source.layout, annotations=source.annotations, missing=request.missing
-                )
+                new = replace(old, layout=source.layout, annotations=source.annotations)
                 check_compatible(source.label, new, f"the state {state}", old)
             return source
 
         ledger = (read_seen(workshop.final, number) or old.shards) if old else ()
         intake = Intake(wanted, as_source, workshop.home(), running)
         unseen = find_unseen(items, ledger, intake)
-        if (
-            unseen.source is None
-            and previous
-            and read_group(last, "model")[1]["request"] == _settings(request, align, sample_weights)
-        ):
+        changed = _changed(settings_before, _settings(request, align, sample_weights)) if old else []
+        if changed:
+            log.warning(
+                "This run's options differ from those of version %d in: %s", number, ", ".join(changed)
+            )
+        if unseen.source is None and previous and not changed:
             workshop.begin(None)
             if unseen.shards != ledger:
                 write_seen(workshop.final, number, unseen.shards)
@@ -135,7 +141,7 @@ def update(
         }
         workshop.check_lock()
         publish_version(path, attributes)
-    return _describe(path, number + 1, model, True, new.n_samples if new else 0, change)
+    return _describe(path, number + 1, model, True, model.n_samples - (old.n_samples if old else 0), change)
 
 
 def prune(state: Location, keep: int) -> Pruned:
@@ -156,8 +162,24 @@ def _settings(request: Request, align: bool, sample_weights: str | None) -> dict
     return settings | weights | {"n_components": repr(count), "align": bool(align)}
 
 
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [name for name in before | now if before.get(name) != now.get(name)]
+
+
+def _with_missing(state: Location, old: Summary, missing: str) -> Summary:
+    """Rows that had no gap are the same under drop-rows, so a state can change to that, but not back."""
+    if missing == "error" != old.missing:
+        raise InputError(f"The state {state} took in its rows with --missing {old.missing}. Pass the same.")
+    return replace(old, missing=missing)
+
+
 def _together(old: Summary | None, new: Summary | None) -> Summary:
     if old and new:
+        if old.factor and (count := np.count_nonzero(new.mask & ~old.mask)):
+            raise InputError(
+                f"The new input has values in {count} features that the state lacks in every row, so none of "
+                f"its {old.n_samples} rows would count. Mask those features, or start a new state."
+            )
         return replace(
             old,
             present=joint_mask([("the state", old), ("the new input", new)]),

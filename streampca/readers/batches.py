@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streampca.blocks import Array
-from streampca.coordinates import TEXT, Coordinate, Queue
+from streampca.coordinates import TEXT, Coordinate, Queue, as_text
 from streampca.errors import InputError, reading
 from streampca.readers.columns import Chosen
 from streampca.regions import Region, extent
@@ -133,4 +133,4 @@ def _read_column(
 
 
 def _as_label(value: Any) -> str:
-    return "" if value is None else value.hex() if isinstance(value, bytes) else str(value)
+    return value.hex() if isinstance(value, bytes) else as_text(value)

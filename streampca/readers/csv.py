@@ -30,8 +30,10 @@ HEAD_LINES, HEAD_CHARACTERS = (64, 2000), 256 * KIB
 BUFFER_BYTES = 8 * MIB
 VECTOR_ROWS = 2048  # DuckDB's unit of work
 MOST_THREADS = 4
-NOT_A_NUMBER = "which is not a number. Correct it, empty the cell and pass --missing, "
-"or leave the column out with --exclude."
+NOT_A_NUMBER = (
+    "which is not a number. Correct it, empty the cell and pass --missing, "
+    "or leave the column out with --exclude."
+)
 
 
 @dataclass(frozen=True)

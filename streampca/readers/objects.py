@@ -20,7 +20,14 @@ from streampca.readers.dask_array import from_dask
 from streampca.readers.raw import RawArray
 from streampca.readers.sliced import SlicedArray
 from streampca.readers.sparse import describe_sparse, from_sparse
-from streampca.readers.trees import is_other_matrix, open_in_tree, sparse_form, sparse_shape
+from streampca.readers.trees import (
+    COMPANION_LISTS,
+    is_other_matrix,
+    listed_in,
+    open_in_tree,
+    sparse_form,
+    sparse_shape,
+)
 from streampca.readers.wanted import Wanted
 from streampca.regions import whole
 from streampca.stored import StoredArray
@@ -48,6 +55,8 @@ def wrap_object(item: Any, label: str, wanted: Wanted) -> StoredArray:
 
 def describe_in_memory(item: Any, label: str, wanted: Wanted) -> tuple[StoredArray, Any]:
     """With its physical values as a NumPy, CSR or Dask array."""
+    if isinstance(item, str | os.PathLike):
+        raise InputError("transform takes an array in memory. For files, use streampca.encode.")
     is_anndata = is_instance(item, "anndata", "AnnData")
     has_labels = is_anndata or (hasattr(item, "attrs") and hasattr(item, "shape"))
     described = wrap_object(item, label, wanted) if has_labels else None
@@ -130,12 +139,18 @@ def _describe(item: Any, label: str) -> StoredArray:
         return _from_xarray(item, label)
     if isinstance(item, np.memmap) and (raw := _from_memory_map(item)):
         return raw
+    if is_instance(item, "anndata", "Raw"):
+        raise InputError(f'{label} is the raw part of an AnnData. Pass the AnnData itself, with var="raw/X".')
+    if is_instance(item, "pandas", "Series"):
+        raise InputError(f"{label} is one column. Pass a DataFrame, such as its to_frame().")
     values = as_numpy(item)
     return SlicedArray(label=label, shape=values.shape, dtype=values.dtype, values=values)
 
 
 def _shapes(group: Any, prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:
-    for name in group:
+    variables = group.variables.values() if is_instance(group, "xarray", "Dataset") else ()
+    companions = {name for each in variables for name in listed_in(each.attrs, COMPANION_LISTS)}
+    for name in (name for name in group if name not in companions):
         if hasattr(member := group[name], "shape"):
             yield f"{prefix}{name}", member.shape
         elif sparse_form(member.attrs):

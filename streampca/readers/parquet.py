@@ -96,7 +96,7 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         dtype = np.result_type(*{_dtype(kind.value_type if chosen.is_list else kind) for kind in types})
         if dtype.kind != "f" and (chosen.is_list or not all(map(is_complete, chosen.features))):
             dtype = float_type(dtype)
-        width = _list_length(file, chosen.features[0], types[0]) if chosen.is_list else len(types)
+        width = _list_length(path, file, chosen.features[0], types[0]) if chosen.is_list else len(types)
         has_numbers = chosen.id_column and pa.types.is_integer(kind := schema.field(chosen.id_column).type)
         id_type = _dtype(kind) if has_numbers and is_complete(chosen.id_column or "") else TEXT
     array = ParquetArray(
@@ -164,12 +164,12 @@ def _dtype(kind: Any) -> np.dtype[Any]:
     return np.dtype({"halffloat": "f2", "float": "f4", "double": "f8"}.get(str(kind), str(kind)))
 
 
-def _list_length(file: Any, name: str, kind: Any) -> int:
+def _list_length(path: Place, file: Any, name: str, kind: Any) -> int:
     """That of the first list that has values."""
     if pa.types.is_fixed_size_list(kind):
         return kind.list_size
     for batch in file.iter_batches(16, columns=[name], use_threads=False):
         if length := next((len(row) for row in batch.column(0) if row.is_valid and len(row)), 0):
             return length
-    log.warning("A file whose column %r has no value in any row is left out", name)
+    log.warning("%s is left out, since its column %r has no value in any row", path, name)
     return 0

@@ -78,6 +78,7 @@ def open_in_tree(tree: Tree, wanted: Wanted) -> StoredArray:
         if name and (column := _sample_column(tree, key, name, array, wanted)) is None:
             raise InputError(
                 f"{option} {name} names nothing in {tree.label} that has one value for each sample."
+                + _list_obs(tree) * is_anndata
             )
         if name and column and option == "--sample-weights":
             array = replace(array, sample_weights=column.pieces)
@@ -86,6 +87,11 @@ def open_in_tree(tree: Tree, wanted: Wanted) -> StoredArray:
         ):
             coordinates.append(column)
     return replace(array, coordinates=tuple(coordinates)) if coordinates else array
+
+
+def _list_obs(tree: Tree) -> str:
+    names = [as_text(each) for each in (tree.attributes("obs") or {}).get("column-order", ())]
+    return f" Its obs has {', '.join(names[:20])}." if names else ""
 
 
 def with_default_fill(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> Mapping[str, Any]:
@@ -123,7 +129,11 @@ def _choose(tree: Tree, var: str | None, is_anndata: bool, usual: str | None) ->
         if tree.is_array(key) or sparse_form(tree.attributes(key) or {}):
             return key
     shapes = tree.shapes()
-    companions = {_beside(key, name) for key in shapes for name in _listed(tree, key, COMPANION_LISTS)}
+    companions = {
+        _beside(key, name)
+        for key in shapes
+        for name in listed_in(tree.attributes(key) or {}, COMPANION_LISTS)
+    }
     shapes = {key: shape for key, shape in shapes.items() if key not in companions}
     if all(len(shape) < 2 for shape in shapes.values()):  # weights, beside their own coordinate
         shapes = {key: shape for key, shape in shapes.items() if not _is_index(tree, key)} or shapes
@@ -140,14 +150,13 @@ def _beside(key: str, name: str) -> str:
     return f"{key.rpartition('/')[0]}/{name}".lstrip("/")
 
 
-def _listed(tree: Tree, key: str, lists: tuple[str, ...]) -> list[str]:
-    attributes = tree.attributes(key) or {}
+def listed_in(attributes: Mapping[str, Any], lists: tuple[str, ...]) -> list[str]:
     return [name for each in lists if each in attributes for name in as_text(attributes[each]).split()]
 
 
 def find_coordinates(tree: Tree, key: str, array: StoredArray) -> Iterator[Coordinate]:
     dimensions = array.dimensions or ()
-    for name in dict.fromkeys([*dimensions, *_listed(tree, key, COORDINATE_LISTS)]):
+    for name in dict.fromkeys([*dimensions, *listed_in(tree.attributes(key) or {}, COORDINATE_LISTS)]):
         # As in NetCDF, a group sees the coordinates of the groups around it.
         if not (own := next(filter(tree.is_array, (_beside(key, name), name)), None)) or own == key:
             continue

@@ -1,5 +1,6 @@
 """Publishing a store: all of it or none of it, and never over anything precious."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,10 @@ from streampca.remote import RemotePath
 from streampca.resources import Home
 from streampca.stores.groups import KINDS, foreign_entries, is_ours, kind_of
 from streampca.stores.workshop import Workshop, open_workshop, workshop_of
+
+log = logging.getLogger("streampca")
+
+OTHERS_SUFFIXES = (".nc", ".nc4", ".h5", ".hdf5", ".h5ad", ".npy", ".npz", ".parquet", ".csv", ".zip")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ def publish(
 ) -> Iterator[Draft]:
     """Move the draft into place if the block ends without an error. A run with the same `key` resumes it."""
     label, final = _resolve(output, inputs)
+    if final.name.lower().endswith(OTHERS_SUFFIXES):
+        log.warning("%s will be a Zarr folder, whatever its name suggests", label)
     with writing(str(label)):
         if not workshop_of(final).exists():
             _check_replaceable(label, final, overwrite)

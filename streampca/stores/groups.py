@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from streampca import __version__, files
@@ -47,11 +48,18 @@ def read_group(location: Location, *kinds: str) -> tuple[Place, dict[str, Any]]:
             raise PathNotFoundError(f"{path} does not exist. Check the path.")
     wanted = " or ".join(KINDS[kind] for kind in kinds if kind != "autoencoder")  # which counts as a model
     if KIND_ATTRIBUTE not in attributes:
-        raise InputError(f"{path} is not a finished store that streampca wrote. Pass {wanted}.")
+        raise InputError(
+            f"{path} is not a finished store that streampca wrote. Pass {wanted}.{_suggest_glob(path)}"
+        )
     check_format(path, attributes)
     if (kind := attributes[KIND_ATTRIBUTE]) not in kinds:
         raise InputError(f"{path} holds {KINDS.get(kind, kind)}. Pass {wanted}.")
     return path, attributes
+
+
+def _suggest_glob(folder: Place) -> str:
+    holds_parts = isinstance(folder, Path) and any(kind_of(each) == "summary" for each in folder.glob("*"))
+    return f" For the summaries in it, pass '{folder / '*'}'." if holds_parts else ""
 
 
 def is_node_name(name: str) -> bool:
