@@ -6,6 +6,7 @@ import os
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,6 +31,11 @@ from streampca.readers.wanted import Wanted
 from streampca.resources import machine_limits
 from streampca.stacking import check_numbers, feature_names, find_layout, select_features
 from streampca.stored import StoredArray
+
+MOST_KEPT_BYTES = 2**23
+
+# Not on the models themselves, so that no pickle or copy carries them.
+_steps: WeakKeyDictionary["Coder", dict[Any, Encoder | Decoder]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -112,7 +118,7 @@ class Coder:
         if layout.sample_axis:
             data = data.T.tocsr() if is_sparse(data) else np.moveaxis(data, layout.sample_axis, 0)
         data = data if described.selection is None else data[:, described.selection]
-        return apply_step(self.encoder(data.dtype, is_sparse(getattr(data, "_meta", data))), data)
+        return apply_step(self.step("encoder", data.dtype, is_sparse(getattr(data, "_meta", data))), data)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The data that `scores` stand for, in the shape and axis order of the training data."""
@@ -122,10 +128,18 @@ class Coder:
             raise InputError(
                 f"The scores have shape {scores.shape}, but must be (samples, {self.n_components})."
             )
-        rows = apply_step(self.decoder(scores.dtype), scores)
+        rows = apply_step(self.step("decoder", scores.dtype), scores)
         if len(self.layout.feature_shape) > 1:
             rows = rows.reshape(len(rows), *self.layout.feature_shape)
-        return np.moveaxis(rows, 0, self.layout.sample_axis)
+        return np.moveaxis(rows, 0, self.layout.sample_axis) if self.layout.sample_axis else rows
+
+    def step(self, kind: str, *arguments: Any) -> Any:
+        """The encoder or the decoder. A small one is kept, since making it takes longer than a small batch."""
+        steps = _steps.setdefault(self, {})
+        step = steps.get(key := (kind, *arguments)) or getattr(self, kind)(*arguments)
+        if step.weights.nbytes <= MOST_KEPT_BYTES:
+            steps[key] = step
+        return step
 
     def check_input(self, array: StoredArray, layout: Layout) -> None:
         """Samples must have the model's shape, though either may be flat."""

@@ -136,7 +136,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                 with np.errstate(all="ignore"):
                     scores = ((X - self.mean_) @ self.components_.T / self._deviations(np.inf)).astype(dtype)
             else:
-                scores = apply_step(self._current().encoder(dtype, not is_dense), as_tile(X))
+                scores = apply_step(self._current().step("encoder", dtype, not is_dense), as_tile(X))
         except InputError:
             _check_finite(X)
             raise
@@ -245,14 +245,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _current(self) -> Model:
         """From the attributes as they now are: users flip and cut them."""
-        shape = self.model_.layout.feature_shape
+        model, shape = self.model_, self.model_.layout.feature_shape
+        names = tuple(self.feature_names_in_) if "feature_names_in_" in vars(self) else None
+        if (bool(self.whiten), names) == (model.whiten, model.feature_names) and all(
+            np.array_equal(getattr(self, f"{name}_").ravel(), getattr(model, name).ravel())
+            for name in ("components", "mean", "explained_variance")
+        ):
+            return model
         return replace(
-            self.model_,
+            model,
             components=self.components_.reshape(-1, *shape),
             mean=self.mean_.reshape(shape),
             explained_variance=self.explained_variance_[: len(self.components_)],
             whiten=bool(self.whiten),
-            feature_names=tuple(self.feature_names_in_) if "feature_names_in_" in vars(self) else None,
+            feature_names=names,
         )
 
     def _deviations(self, for_zero: float) -> Any:

@@ -11,6 +11,8 @@ from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.solvers.covariance import LONGEST_TILE, Covariance
 from streampca.solvers.finish import Provenance, build_model
+from streampca.solvers.leading import NUMPY_FEATURES
+from streampca.solvers.qr import QR
 from streampca.solvers.spectrum import Request
 from streampca.summaries.mean import Mean
 from streampca.summaries.scatter import Scatter
@@ -32,19 +34,32 @@ def solve_at_once(data: Any, request: Request) -> Model | None:
         return None
     n_samples, n_features = data.shape
     is_plain = (request.solver, request.missing, request.standardize) == ("auto", "error", False)
-    if not (is_plain and 0 < n_features < min(n_samples, MOST_FEATURES + 1)):
+    is_tall = 0 < n_features < min(n_samples, MOST_FEATURES + 1)
+    wants_all = request.center and not request.share and request.most_components(*data.shape) == n_samples
+    is_square = wants_all and 0 < n_samples <= n_features <= min(2 * n_samples, NUMPY_FEATURES)
+    if not (is_plain and (is_tall or is_square)):
         return None
     request.check_shape("the input", n_samples, n_features)
-    solver = Covariance(single=False)
+    solver, summarise = (Covariance(single=False), _uncentred) if is_tall else (QR(), _centred)
     with np.errstate(all="ignore"):
-        scatter = _uncentred(data)
-        if not np.isfinite(scatter.magnitude.sum()) or not (spectrum := solver.solve(scatter, request)):
+        if not (summary := summarise(data)) or not (spectrum := solver.solve(summary, request)):
             return None
     provenance = Provenance(Layout((n_features,)), None, Annotations(), solver.name, 1, 0, Gaps())
     return build_model(spectrum, request, provenance)
 
 
-def _uncentred(data: Array) -> Scatter:
+def _centred(data: Array) -> Any:
+    """Rows that are no more than the features serve as they are in place of their R factor."""
+    from streampca.summaries.factor import Factor  # loads SciPy
+
+    rows = data - (origin := data[0].astype(np.float64))
+    rows -= (offset := rows.mean(axis=0))
+    return (
+        Factor(Mean(len(rows), len(rows), origin, offset), rows) if np.isfinite(np.vdot(rows, rows)) else None
+    )
+
+
+def _uncentred(data: Array) -> Any:
     """The mean is taken off last, which saves a copy. The solver's check sees what that costs in digits."""
     n_samples, n_features = data.shape
     sums, matrix = np.zeros(n_features), np.zeros((n_features, n_features))
@@ -54,6 +69,8 @@ def _uncentred(data: Array) -> Scatter:
         tile = data[start : start + step].astype(np.float64, copy=False)
         sums += np.ones(len(tile)) @ tile
         matrix += tile.T @ tile
+    if not np.isfinite(ROUNDING_GROWTH * matrix.trace()):
+        return None
     mean = Mean(n_samples, n_samples, sums / n_samples, np.zeros(n_features))
     return Scatter(
         mean, matrix - np.outer(sums, mean.origin), ROUNDING_GROWTH * np.diagonal(matrix), mean.offset

@@ -48,7 +48,7 @@ class Solver(Protocol):
 def choose_solvers(request: Request, geometry: Geometry, resources: Resources) -> list[Solver]:
     """The solvers to try, in order. Raises BudgetError unless the first fits."""
     n_samples, n_features = geometry.n_samples, geometry.n_features
-    tall: list[Solver] = [*_one_pass(request, n_samples, n_features)]
+    tall: list[Solver] = [*_one_pass(request, geometry)]
     # Centring n rows leaves n − 1 directions, and only QR can show that the last variance is 0.
     is_last_zero = request.center and not request.share
     if request.solver == "qr" or (
@@ -57,7 +57,7 @@ def choose_solvers(request: Request, geometry: Geometry, resources: Resources) -
         and request.most_components(n_samples, n_features) == n_samples
     ):
         tall = [QR()]
-    wide: list[Solver] = [Gram(inner) for inner in _one_pass(request, n_features, n_samples)]
+    wide: list[Solver] = [Gram(inner) for inner in _one_pass(request, geometry.turned())]
     single = n_samples * geometry.row_entries >= SINGLE_LEAST_KRYLOV_ENTRIES
     iterative: list[Solver] = [Krylov(by_columns, single) for by_columns in (False, True)]
     if geometry.is_reordered:
@@ -96,8 +96,10 @@ def refusal(solver: Solver, request: Request, geometry: Geometry, resources: Res
     return largest_refusal(geometry, solver.costs(request, geometry), resources)
 
 
-def _one_pass(request: Request, n_samples: int, n_features: int) -> list[OnePass]:
-    is_large = n_features >= SINGLE_LEAST_FEATURES and n_samples * n_features**2 >= SINGLE_LEAST_PRODUCTS
+def _one_pass(request: Request, geometry: Geometry) -> list[OnePass]:
+    # Narrower values pay for their conversion to float64 too, so they gain sooner.
+    products = geometry.n_samples * geometry.n_features**2 * (1 if geometry.itemsize > 4 else 16)
+    is_large = geometry.n_features >= SINGLE_LEAST_FEATURES and products >= SINGLE_LEAST_PRODUCTS
     exact: list[OnePass] = [Covariance(single=False), QR()]
     return [Covariance(single=True), *exact] if is_large and request.solver != "covariance" else exact
 

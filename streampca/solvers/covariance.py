@@ -17,6 +17,8 @@ from streampca.summaries.scatter import Scatter, ScatterAccumulator
 
 # float64's error, as a share of all sums of squares. BLAS adds some hundred terms in one chain.
 DOUBLE_ERROR = 128 * DOUBLE_ROUNDING
+# Each part in float32 starts with a pilot, which takes about a twentieth of this many products.
+PILOTED_WORK = 2**32
 SHORTEST_TILE, LONGEST_TILE = 256, 8192
 
 
@@ -40,7 +42,7 @@ class Covariance(OnePass):
             per_result=matrix,
             finish=max((6 if n_features <= NUMPY_FEATURES else 3) * matrix, 2 * matrix + 4 * vectors),
             tile_rows=tile_rows(n_features),
-            part_rows=32 * n_features,
+            part_rows=max(32 * n_features, self.single * int(PILOTED_WORK / n_features / (200 + n_features))),
         )
         return [cost]
 

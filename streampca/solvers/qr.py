@@ -64,7 +64,7 @@ class QR(OnePass):
         try:
             # The idle threads of NumPy's BLAS would slow SciPy's down for longer than a small SVD takes.
             is_small = len(upper) <= NUMPY_FEATURES
-            _, singular, vectors = np.linalg.svd(upper) if is_small else svd(upper, check_finite=False)
+            _, singular, vectors = np.linalg.svd(upper, False) if is_small else svd(upper, check_finite=False)
         except np.linalg.LinAlgError:  # divide and conquer fails to converge on rare matrices
             _, singular, vectors = svd(upper, check_finite=False, lapack_driver="gesvd")
         values = singular[: request.most_components(count, len(upper))] ** 2

@@ -12,7 +12,9 @@ from streampca.summaries.products import Multiplier, Products
 # Tiles whose centring is applied together, in one matrix product.
 PENDING_TILES = 32
 # float32 is not worth trying with less room than this, relative to one tile.
-USUAL_TILE_ERROR = 3 * SINGLE_ROUNDING
+USUAL_TILE_ERROR = 2 * SINGLE_ROUNDING
+# In one tile, some feature's error is by chance this much above the usual. More tiles even that out.
+CHANCE = 2.5
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,10 @@ class ScatterAccumulator:
         self._count += len(tile)
         if self._allowance > USUAL_TILE_ERROR * len(tile) ** 0.5:
             products = self._multiplier.in_single(first_row, tile)
+            errors = np.sqrt(self._count * (self._sum.rounding + products.rounding))
             allowed = self._allowance * (self._sum.magnitude + products.squares)
-            if np.all(self._count * (self._sum.rounding + products.rounding) <= allowed**2):
+            chance = 1 + CHANCE * (len(tile) / self._count) ** 0.5
+            if errors.sum() <= allowed.sum() and np.all(errors <= chance * allowed):
                 self._sum.include(products)
                 return
             self._allowance = 0
