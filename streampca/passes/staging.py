@@ -22,6 +22,7 @@ from streampca.regions import grow, without_item
 from streampca.stored import Span, StoredArray
 
 SHORT_RUN = 16
+MOST_FILES = 8  # for one array
 
 Job = Callable[[list[Span]], int]  # gives the number of absent chunks
 
@@ -91,8 +92,9 @@ class Staging:
             math.prod(array.shape) // array.shape[axis] if is_by_rows else array.shape[axis]
         )
         order = (axis, *features) if is_by_rows != is_short else (*features, axis)
-        staged = StagedArray(**fields, edges=edges, order=order, file=reserve(self._new_file(), array.nbytes))
-        numbers = range(math.prod(staged.grid))
+        numbers = range(math.prod(len(each) - 1 for each in edges))
+        files = tuple(reserve(self._new_file(), 0) for _ in numbers[: min(self.parts, MOST_FILES)])
+        staged = StagedArray(**fields, edges=edges, order=order, files=files)
         # A lazy array's tasks hand over all of a job's boxes at once.
         step = 1 if array.is_lazy else math.ceil(len(numbers) / self.parts)
         if array.is_sequential and not array.part_start(0, array.shape[0] - 1):
@@ -120,9 +122,9 @@ def _without_spans(job: Callable[[], int | None], spans: list[Span]) -> int:
 def _copy_boxes(staged: StagedArray, numbers: range, spans: list[Span]) -> int:
     (span,), absent = spans, 0
     with span.array.open() as read:
-        for box in map(staged.box, numbers):
-            values, count = read(span.region or box)
-            staged.write(box, values)
+        for number in numbers:
+            values, count = read(span.region or staged.box(number))
+            staged.write(number, values)
             absent += count
             del values
     return absent

@@ -91,6 +91,7 @@ class RowTiles:
             self._flush()
             self._give(block if array.selection is None else block[:, array.selection])
             return
+        is_whole = not array.chunks
         for start, stop in _even_runs(len(block), self._tile_rows):
             tile = _physical(block[start:stop].reshape(stop - start, -1), array)
             if array.selection is not None:
@@ -100,7 +101,7 @@ class RowTiles:
             if not is_short or self._short_rows + len(tile) > self._tile_rows // 2:
                 self._flush()
             if is_short:
-                self._short.append(tile.copy())
+                self._short.append(tile if is_whole else tile.copy())  # a view would keep its chunk
                 self._short_rows += len(tile)
             else:
                 self._give(tile)

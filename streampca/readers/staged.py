@@ -9,21 +9,24 @@ from pathlib import Path
 import numpy as np
 
 from streampca.blocks import Array, as_dense, copy_into
-from streampca.errors import reading, writing
-from streampca.files import open_runs
+from streampca.errors import writing
+from streampca.files import ReadRuns, open_runs
 from streampca.readers.chunks import ChunkIndex, Edges, chunk_reader, chunk_region
 from streampca.readers.raw import read_box
-from streampca.regions import Region, extent
+from streampca.regions import Region, Shape, extent
 from streampca.stored import Read, StoredArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StagedArray(StoredArray):
-    """One file that holds a grid of boxes in C order, each with its axes in `order`."""
+    """A grid of boxes in C order, each with its axes in `order`.
+
+    They are dealt out to several files in runs, since a file takes one writer at a time.
+    """
 
     edges: Edges
     order: tuple[int, ...]  # of the axes within a box
-    file: Path
+    files: tuple[Path, ...]
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -32,7 +35,7 @@ class StagedArray(StoredArray):
     def box(self, number: int) -> Region:
         return chunk_region(self.shape, self.edges, tuple(map(int, np.unravel_index(number, self.grid))))
 
-    def write(self, box: Region, values: Array) -> None:
+    def write(self, number: int, values: Array) -> None:
         values = as_dense(values).transpose(self.order)
         if not values.flags.c_contiguous:
             values = values.reshape(
@@ -42,27 +45,46 @@ class StagedArray(StoredArray):
             )
             copy_into(ordered := np.empty(values.shape, self.dtype), values)
             values = ordered
-        with writing(str(self.file)), self.file.open("r+b") as file:
-            file.seek(self._offset(box))
+        path, offset = self._place(number)
+        with writing(str(path)), path.open("r+b") as file:
+            file.seek(offset)
             file.write(np.ascontiguousarray(values, self.dtype).data)
 
     @contextmanager
     def open(self) -> Iterator[Read]:
+        runs: dict[Path, ReadRuns] = {}
+        known: dict[ChunkIndex, tuple[ReadRuns, int, Shape]] = {}
+
         def as_stored(region: Region) -> Region:
             return tuple(region[axis] for axis in self.order)
 
         def load(index: ChunkIndex, region: Region) -> Array:
-            box = chunk_region(self.shape, self.edges, index)
-            shape = extent(as_stored(box))
-            piece = read_box(runs, self._offset(box), shape, self.dtype, as_stored(region))
+            if index not in known:
+                path, offset = self._place(int(np.ravel_multi_index(index, self.grid)))
+                if path not in runs:
+                    runs[path] = cleanup.enter_context(open_runs(path))
+                known[index] = (
+                    runs[path],
+                    offset,
+                    extent(as_stored(chunk_region(self.shape, self.edges, index))),
+                )
+            piece = read_box(*known[index], self.dtype, as_stored(region))
             return piece.transpose(np.argsort(self.order))
 
         with ExitStack() as cleanup:
-            with reading(str(self.file)):
-                runs = cleanup.enter_context(open_runs(self.file))
             yield chunk_reader(
-                self, load, name_chunk=lambda index: f"in {self.file}", edges=self.edges, order=self.order
+                self,
+                load,
+                name_chunk=lambda index: f"in {self.files[0].parent}",
+                edges=self.edges,
+                order=self.order,
             )
+
+    def _place(self, number: int) -> tuple[Path, int]:
+        """A box's file, and its offset there."""
+        run = math.ceil(math.prod(self.grid) / len(self.files))
+        first = number - number % run
+        return self.files[number // run], self._offset(self.box(number)) - self._offset(self.box(first))
 
     def _offset(self, box: Region) -> int:
         sizes = extent(box)

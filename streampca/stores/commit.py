@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +103,7 @@ def _is_free(path: Place) -> bool:
 def _check_apart(label: Place, final: Place, inputs: Iterable[Place]) -> None:
     """By device and inode, which sees through links, bind mounts and letter case."""
 
+    @cache
     def identity(path: Place) -> Any:
         if isinstance(path, RemotePath):
             return path
@@ -110,12 +112,18 @@ def _check_apart(label: Place, final: Place, inputs: Iterable[Place]) -> None:
             return status.st_dev, status.st_ino
         return None
 
+    @cache
+    def enclosing(path: Place) -> set[Any]:
+        unresolved = Path(os.path.abspath(path)).parents if isinstance(path, Path) else ()
+        return set(map(identity, (path, *path.resolve().parents, *unresolved)))
+
     own, around = identity(final), set(map(identity, final.parents)) - {None}
     for path in inputs:
         if identity(path) in around:
             raise InputError(f"The output {label} is inside the input {path}. Choose a path outside it.")
-        unresolved = Path(os.path.abspath(path)).parents if isinstance(path, Path) else ()
-        if own and own in map(identity, (path, *path.resolve().parents, *unresolved)):
+        # Thousands of inputs mostly share their folder. `resolve` is slow, and only a link needs its own.
+        is_plain = isinstance(path, Path) and path.name != ".." and not path.is_symlink()
+        if own and (own == identity(path) or own in enclosing(path.parent if is_plain else path)):
             raise InputError(f"The output {label} is or contains the input {path}. Choose another path.")
     if outer := next(filter(is_ours, final.parents), None):
         raise InputError(f"The output {label} is inside the store {outer}. Choose a path outside it.")
