@@ -134,7 +134,7 @@ class Coder:
         return np.moveaxis(rows, 0, self.layout.sample_axis) if self.layout.sample_axis else rows
 
     def step(self, kind: str, *arguments: Any) -> Any:
-        """The encoder or the decoder. A small one is kept, since making it takes longer than a small batch."""
+        """The encoder or the decoder. A small one is kept, since making it outlasts a small batch."""
         steps = _steps.setdefault(self, {})
         step = steps.get(key := (kind, *arguments)) or getattr(self, kind)(*arguments)
         if step.weights.nbytes <= MOST_KEPT_BYTES:

@@ -20,7 +20,7 @@ from streampca.jobs.fit import fit
 from streampca.jobs.summarize import check_width, summarize
 from streampca.layout import Layout
 from streampca.model import Model
-from streampca.passes import local_resources
+from streampca.passes.running import local_resources
 from streampca.solvers.growing import Growing
 from streampca.solvers.spectrum import SOLVERS, Request, check_choice
 from streampca.stores.arrays import read_array

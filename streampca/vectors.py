@@ -15,7 +15,8 @@ from streampca.coordinates import Coordinate, Pieces, label_type, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place, locate
 from streampca.packing import digest
-from streampca.readers import list_inputs, open_inputs
+from streampca.readers import open_inputs
+from streampca.readers.listing import list_inputs
 from streampca.readers.wanted import Wanted
 from streampca.source import Source, chained
 from streampca.stored import StoredArray

@@ -11,7 +11,8 @@ from streampca.coordinates import Annotations, Coordinate
 from streampca.errors import InputError
 from streampca.files import Place
 from streampca.layout import Layout, match_names
-from streampca.readers import list_inputs, open_inputs
+from streampca.readers import open_inputs
+from streampca.readers.listing import list_inputs
 from streampca.readers.wanted import Wanted
 from streampca.regions import without_item
 from streampca.stacking import check_numbers

@@ -15,7 +15,7 @@ from support import INPUTS, command, correlated, dense_svd, peak, read, real_fil
 
 import streampca
 from streampca import InputError
-from streampca.passes import open_passes
+from streampca.passes.running import open_passes
 from streampca.passes.shuffling import shuffled_batches
 from streampca.planner import Cost
 from streampca.readers import open_source

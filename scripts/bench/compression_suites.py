@@ -14,7 +14,7 @@ PEER = [sys.executable, "-m", "bench.compressors"]
 
 def ratios(settings: argparse.Namespace) -> None:
     if settings.data is None:
-        print("ratios: skipped, since --data is not given\n")
+        print("ratios: skipped, since --data is not given", file=sys.stderr)
     else:
         print(python(*PEER[1:], "ratios", settings.data, settings.folder / "ratios"), end="", flush=True)
 
@@ -22,9 +22,9 @@ def ratios(settings: argparse.Namespace) -> None:
 def speed(settings: argparse.Namespace) -> None:
     cube = settings.folder.absolute() / "fields" / "data.npy"
     if not cube.exists():
-        python("-m", "bench.file_inputs", cube, 2 * GIB)
+        python("-m", "bench.file_inputs", cube, int(2 * settings.gib * GIB))
     budget = ["--memory", "512MB", "--json"]
-    for source in (cube, inputs(settings, 768, 2) / "data.npy"):
+    for title, source in (("fields", cube), ("width 768", inputs(settings, 768, settings.gib) / "data.npy")):
         ours, theirs, restored = (source.with_name(name) for name in ("archive.zarr", "sz3.h5", "restored"))
         warm(source)
         first = Entry(
@@ -34,11 +34,11 @@ def speed(settings: argparse.Namespace) -> None:
         )
         first.run()
         entries = [first, Entry("SZ3", [*PEER, "compress", source, first.runs[0].result["bound"], theirs])]
-        alternate(entries, max(1, settings.repeats - 2))
+        alternate(entries, settings.repeats - 1)
         facts = first.runs[0].result
         sizes = f"ratios {facts['ratio']:.1f} and {source.stat().st_size / theirs.stat().st_size:.1f}"
         show(
-            f"compress --max-error 0.1%, {source.parent.name}: k = {facts['n_components']}, {sizes}",
+            f"compress --max-error 0.1%, {title}: k = {facts['n_components']}, {sizes}",
             entries,
         )
         entries = [
@@ -50,5 +50,5 @@ def speed(settings: argparse.Namespace) -> None:
             Entry("SZ3", [*PEER, "decompress", theirs, restored], before=partial(remove, restored)),
         ]
         alternate(entries, settings.repeats)
-        show(f"decompress, {source.parent.name}", entries)
+        show(f"decompress, {title}", entries)
         remove(restored)

@@ -29,17 +29,19 @@ def estimator(settings: argparse.Namespace) -> None:
     print(python("-m", "bench.estimator_suites"), end="", flush=True)
 
 
-def race(title: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
-    times: list[list[float]] = [[], []]
-    while len(times[0]) < 4 or (len(times[0]) < 1000 and sum(map(sum, times)) < 1):
-        for job, own in zip((ours, theirs), times, strict=True):
+def race(title: str, *jobs: Callable[[], Any]) -> None:
+    """streampca's, scikit-learn's, and any floor."""
+    times: list[list[float]] = [[] for _ in jobs]
+    while len(times[0]) < 8 or (len(times[0]) < 1000 and sum(map(sum, times)) < 1):
+        for job, own in zip(jobs, times, strict=True):
             if own and own[-1] > 0.01:
                 time.sleep(0.15)  # the other's BLAS threads spin for a while
             began = time.perf_counter()
             job()
             own.append(time.perf_counter() - began)
-    first, second = (statistics.median(each[1:]) for each in times)
-    print(f"| {title} | {1e3 * first:.3g} | {second / first:.2f}× |", flush=True)
+    first, *others = (statistics.median(each[1:]) for each in times)
+    ratios = [*(f"{each / first:.2f}×" for each in others), ""][:2]
+    print(f"| {title} | {1e3 * first:.3g} | {' | '.join(ratios)} |", flush=True)
 
 
 def main() -> None:
@@ -61,12 +63,14 @@ def main() -> None:
             pca.partial_fit(data[start : start + size])
         return pca.components_
 
-    print("| Case | Milliseconds | scikit-learn |\n|---|---|---|")
+    print("| Case | Milliseconds | scikit-learn | Floor |\n|---|---|---|---|")
     for *shape, dtype, k in FITS:
         data = rows(*shape, dtype)
         race(
             f"fit {shape[0]} × {shape[1]} {dtype}, k = {k}",
             *(lambda kind=kind, k=k, data=data: kind(k).fit(data) for kind in (streampca.PCA, PCA)),
+            *[lambda data=data: np.linalg.eigh(data.T @ data)] * (shape[0] > 10 * shape[1]),
+            *[lambda data=data: np.linalg.svd(data)] * (k is None),
         )
     for *shape, size in BATCHES:
         data = rows(*shape)
@@ -81,11 +85,13 @@ def main() -> None:
         race(
             f"transform {count} × 384",
             *(lambda pca=pca, count=count: pca.transform(data[:count]) for pca in fitted),
+            lambda count=count: data[:count] @ fitted[1].components_.T,
         )
         scores = fitted[0].transform(data[:count])
         race(
             f"inverse_transform {count} × 384",
             *(lambda pca=pca, scores=scores: pca.inverse_transform(scores) for pca in fitted),
+            lambda scores=scores: scores @ fitted[1].components_,
         )
 
 

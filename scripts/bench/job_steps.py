@@ -50,6 +50,12 @@ def history(folder: str, count: str) -> None:
     np.save(root / "new.npy", random.standard_normal((2**18, WIDTH), np.float32))
 
 
+def parts(folder: str, count: str) -> None:
+    random = np.random.default_rng(0)
+    for number in range(int(count)):
+        streampca.summarize(random.standard_normal((2**10, WIDTH)), Path(folder, str(number)))
+
+
 def cluster(workers: str) -> None:
     """It prints its address, and ends with its standard input."""
     from distributed import LocalCluster
@@ -73,4 +79,5 @@ def upload(path: str, url: str) -> None:
 
 
 if __name__ == "__main__":
-    {step.__name__: step for step in (checkpointed, history, cluster, upload)}[sys.argv[1]](*sys.argv[2:])
+    STEPS = {step.__name__: step for step in (checkpointed, history, parts, cluster, upload)}
+    STEPS[sys.argv[1]](*sys.argv[2:])

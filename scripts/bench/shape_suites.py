@@ -1,6 +1,7 @@
 """Jobs on square, wide, sparse and awkwardly chunked data."""
 
 import argparse
+import re
 from functools import partial
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def layouts(settings: argparse.Namespace) -> None:
         if entries := [fit_entry(name, rechunked(folder, chunks)) for name, chunks in usual.items()]:
             alternate(entries, settings.repeats)
             entries.sort(key=lambda entry: entry.seconds)
-            show(f"{folder.name} by {entries[0].name}", entries)
+            show(f"{shape[0]:,} × {shape[1]:,} by {entries[0].name}", entries)
         for name, chunks in tiny.items():
             path = rechunked(folder, chunks)
             entries = [
@@ -65,7 +66,7 @@ def layouts(settings: argparse.Namespace) -> None:
                 contestant("zarr, reading only", path, lambda run: None),
             ]
             alternate(entries, 1)
-            show(f"{name} {chunks} of {folder.name}", entries)
+            show(f"{shape[0]:,} × {shape[1]:,} by {name} {chunks}", entries)
 
 
 def wide_memory(settings: argparse.Namespace) -> None:
@@ -80,7 +81,7 @@ def wide_memory(settings: argparse.Namespace) -> None:
         ]
         alternate(entries, 1)
         for entry in entries:
-            show(f"{entry.name} under --memory 1GB, k = 20, {folder.name} in chunks of {chunks}", [entry])
+            show(f"{entry.name}, in chunks of {chunks}", [entry])
         remove(codes)
         remove(restored)
 
@@ -95,7 +96,11 @@ def race(settings: argparse.Namespace, path: Path, names: list[str]) -> None:
         peer.run(limit=min((1.1 * CONTENDER * each.seconds for each in peers[:position]), default=None))
     fastest = min(peer.seconds for peer in peers)
     alternate([ours, *(peer for peer in peers if peer.seconds < 1.2 * fastest)], settings.repeats - 1)
-    show(f"fit, {path.parent.name}", [ours, *peers])
+    kind, *shape = re.split("[-x]", path.parent.name)
+    title = " × ".join(f"{int(size):,}" for size in shape) + (
+        "" if kind == "dense" else f" at {float(kind):.0%}"
+    )
+    show(f"{title}: {ours.runs[0].result['solver']}, {ours.runs[0].result['passes']} passes", [ours, *peers])
 
 
 def inputs(settings: argparse.Namespace, kind: str, n_samples: int, n_features: int) -> Path:

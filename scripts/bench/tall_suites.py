@@ -91,26 +91,6 @@ def encode_and_decode(settings: argparse.Namespace) -> None:
             remove(store)
 
 
-def memory(settings: argparse.Namespace) -> None:
-    """Twice the usual size and a tenth of that, under one small budget."""
-    budget = ["--memory", "400MB"]
-    for width in settings.widths[1:2]:
-        folders = [inputs(settings, width, settings.gib * factor) for factor in (0.2, 2)]
-        for suffix in settings.formats:
-            fits, encodes = [], []
-            for folder in folders:
-                path, size = folder / f"data.{suffix}", folder.name.partition("-")[2]
-                command = [STREAMPCA, "encode", folder / "model.zarr", path, *budget, "-o"]
-                fits.append(fit_entry(f"fit {size}", path, *budget))
-                encodes.append(writer(f"encode {size}", "encode", command, folder / "codes.zarr"))
-                warm(path)
-            alternate(fits + encodes, 1)
-            for entry in fits + encodes:
-                show(f"{entry.name} under --memory 400MB, width {width}, data.{suffix}", [entry])
-        for folder in folders:
-            remove(folder / "codes.zarr")
-
-
 def inputs(settings: argparse.Namespace, width: int, gib: float) -> Path:
     folder = settings.folder.absolute() / f"{width}-{gib:g}GiB"
     if not (folder / "reference.npz").exists():

@@ -13,7 +13,7 @@ from numpy.lib import format as npy_format
 
 from bench.contestants import N_COMPONENTS
 
-BLOCK_BYTES = 2**28
+BLOCK_BYTES, FILE_BYTES = 2**28, 2**18
 
 
 def make_rows(n_samples: int, width: int, dtype: np.dtype) -> np.ndarray:
@@ -32,7 +32,7 @@ def write(path: Path, rows: np.ndarray, storage: str, size: int) -> None:
         return max(1, size // rows[0].nbytes), rows.shape[1]
 
     if storage == "files":
-        for at, piece in enumerate(np.array_split(rows, 2000)):
+        for at, piece in enumerate(np.array_split(rows, size // FILE_BYTES)):
             np.save(path.with_name(f"part-{at}.npy"), piece)
     elif storage == "lzf":
         with h5py.File(path, "w") as file:

@@ -14,7 +14,7 @@ CASES = {
     "8 × float32, NPY": ("data.npy", 8, "f4", "npy"),
     "50 × float64, Zarr with Blosc": ("data.zarr", 50, "f8", "blosc"),
     "200 × float32, Zarr in chunks of 64 KiB": ("data.zarr", 200, "f4", "small"),
-    "200 × float32, 2000 NPY files": ("part-*.npy", 200, "f4", "files"),
+    "200 × float32, 2048 NPY files": ("part-*.npy", 200, "f4", "files"),
     "300 × int16, HDF5 with LZF": ("data.h5", 300, "i2", "lzf"),
     "384 × float16, NPY": ("data.npy", 384, "f2", "npy"),
     "784 × uint8, NPY": ("data.npy", 784, "u1", "npy"),
@@ -57,10 +57,10 @@ def commands(settings: argparse.Namespace) -> None:
         entries.append(
             Entry("update", [STREAMPCA, "update", output, *fit[1:]], before=partial(remove, output))
         )
-        entries.append(contestant("scikit-learn", path, lambda run: None))
+        entries += [contestant(name, path, lambda run: None) for name in ("scikit-learn", "IncrementalPCA")]
         Entry("", [STREAMPCA, *fit, "-o", model, "--overwrite"]).run()
         alternate(entries, settings.repeats)
-        show(f"{title} of width 256", entries)
+        show(f"fit, {title}", entries)
     path = inputs(settings, "data.npy", 256, "f4", "npy", size=GIB // 2)
     entries = [
         fit_entry("streampca fit", path),
@@ -70,7 +70,7 @@ def commands(settings: argparse.Namespace) -> None:
     for entry in entries:
         entry.before = partial(_forget, path)
     alternate(entries, settings.repeats)
-    show("512 MiB of width 256, not in the page cache", entries)
+    show("fit, 512 MiB, not in the page cache", entries)
 
 
 def larger_than_memory(settings: argparse.Namespace) -> None:
@@ -88,7 +88,7 @@ def larger_than_memory(settings: argparse.Namespace) -> None:
         entry.run()
         remove(output)
     for name, entry in entries.items():
-        show(f"{name}, {settings.large_gib:g} GiB of width 256 under --memory 512MB", [entry, reading])
+        show(f"{name}, {settings.large_gib:g} GiB", [entry, reading])
 
 
 def inputs(settings: argparse.Namespace, name: str, width: int, dtype: str, storage: str, size: int) -> Path:

@@ -16,7 +16,7 @@ from streampca.jobs.recognise import recognise
 from streampca.jobs.scoring import create_codes, describe_scores, list_origins
 from streampca.jobs.unseen import Intake, find_unseen
 from streampca.ledger import job_key
-from streampca.passes import Running, open_passes
+from streampca.passes.running import Running, open_passes
 from streampca.readers import open_path
 from streampca.readers.wanted import Wanted
 from streampca.source import Source

@@ -11,7 +11,8 @@ from streampca.passes import Passes
 from streampca.passes.masks import counting_gaps
 from streampca.planner import Cost
 from streampca.projection import Decoder, Encoder
-from streampca.readers import list_inputs, open_inputs
+from streampca.readers import open_inputs
+from streampca.readers.listing import list_inputs
 from streampca.readers.wanted import Wanted
 from streampca.source import Source
 from streampca.stacking import stack

@@ -16,8 +16,9 @@ from streampca.files import Location
 from streampca.jobs.options import Options, take_wanted
 from streampca.missing import Gaps
 from streampca.network import Autoencoder
-from streampca.passes import Passes, open_passes
+from streampca.passes import Passes
 from streampca.passes.masks import around_gaps
+from streampca.passes.running import open_passes
 from streampca.passes.shuffling import shuffled_batches
 from streampca.planner import Cost
 from streampca.readers import open_source

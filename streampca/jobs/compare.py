@@ -14,7 +14,7 @@ from streampca.errors import CheckError
 from streampca.files import Place
 from streampca.jobs.compress import open_archive_source
 from streampca.jobs.options import as_before, take_wanted
-from streampca.passes import open_passes
+from streampca.passes.running import open_passes
 from streampca.planner import Cost
 from streampca.readers import open_source
 from streampca.regions import narrowed, whole

@@ -17,7 +17,8 @@ from streampca.jobs.info import describe_archive
 from streampca.jobs.options import Options, take_wanted
 from streampca.jobs.writing import write_rows, writing_cost
 from streampca.ledger import job_key, stamps_of
-from streampca.passes import Passes, Running, open_passes
+from streampca.passes import Passes
+from streampca.passes.running import Running, open_passes
 from streampca.planner import Cost
 from streampca.readers import open_source
 from streampca.readers.wanted import Wanted

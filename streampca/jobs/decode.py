@@ -10,7 +10,7 @@ from streampca.files import Location
 from streampca.jobs.applying import Written, write_mapped
 from streampca.layout import Layout
 from streampca.ledger import job_key, stamps_of
-from streampca.passes import Running, open_passes
+from streampca.passes.running import Running, open_passes
 from streampca.readers import open_source
 from streampca.readers.wanted import Wanted
 from streampca.source import Source

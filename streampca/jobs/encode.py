@@ -12,7 +12,7 @@ from streampca.jobs.applying import ModelLike, Written, open_model, open_source_
 from streampca.jobs.options import Options
 from streampca.jobs.scoring import create_codes, describe_scores
 from streampca.ledger import LEAD_ROWS, Cuts, Shard, describe_shards, job_key, stamps_of
-from streampca.readers import list_inputs
+from streampca.readers.listing import list_inputs
 from streampca.source import Source
 from streampca.stores.commit import amend, publish
 from streampca.summaries.digests import Digests

@@ -9,8 +9,8 @@ from streampca.blocks import Array, Scratch
 from streampca.errors import InputError
 from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for, wanted_for
 from streampca.jobs.options import Options
-from streampca.passes import open_passes
 from streampca.passes.masks import counting_gaps
+from streampca.passes.running import open_passes
 from streampca.round_trip import RoundTrip, Sums
 
 

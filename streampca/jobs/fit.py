@@ -10,7 +10,7 @@ from streampca.jobs.options import Options, take_wanted
 from streampca.jobs.summarize import merge
 from streampca.ledger import job_key, stamps_of
 from streampca.model import Model
-from streampca.passes import open_passes
+from streampca.passes.running import open_passes
 from streampca.readers import open_source
 from streampca.solvers import counts_rows_first, list_solvers, solve
 from streampca.solvers.at_once import solve_at_once

@@ -6,9 +6,10 @@ import numpy as np
 
 from streampca.errors import reading
 from streampca.files import Location, locate, survey
+from streampca.marks import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE
 from streampca.model import Model
 from streampca.network import Autoencoder
-from streampca.readers import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE, open_path
+from streampca.readers import open_path
 from streampca.stores.codes import read_codes
 from streampca.stores.groups import KINDS, read_group
 from streampca.stores.models import load

@@ -13,8 +13,8 @@ from streampca.files import Location
 from streampca.jobs.decode import open_codes
 from streampca.layout import Layout
 from streampca.ledger import job_key, stamps_of
+from streampca.marks import KIND_ATTRIBUTE
 from streampca.projection import apply_in_tiles
-from streampca.readers import KIND_ATTRIBUTE
 from streampca.stored import StoredArray
 from streampca.stores.groups import read_group
 from streampca.units import MIB

@@ -5,7 +5,7 @@ from typing import Any
 
 from streampca.coordinates import Annotations
 from streampca.layout import Layout
-from streampca.passes import Running, local_resources
+from streampca.passes.running import Running, local_resources
 from streampca.readers.wanted import Reading, Wanted
 from streampca.vectors import column_name
 

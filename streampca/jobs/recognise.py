@@ -9,7 +9,7 @@ from streampca.blocks import Scratch, Tile
 from streampca.coder import Coder
 from streampca.jobs.applying import model_cost
 from streampca.ledger import Shard
-from streampca.passes import Running, open_passes
+from streampca.passes.running import Running, open_passes
 from streampca.projection import Encoder
 from streampca.readers import open_path
 from streampca.resources import Home

@@ -11,7 +11,7 @@ from streampca.jobs.contents import compose
 from streampca.jobs.glance import take_glance
 from streampca.jobs.options import Options
 from streampca.page import START
-from streampca.passes import open_passes
+from streampca.passes.running import open_passes
 from streampca.stores.commit import check_page
 from streampca.vectors import column_name, open_vector
 

@@ -11,7 +11,7 @@ from streampca.coordinates import Coordinate, labels_as
 from streampca.files import Place
 from streampca.jobs.applying import Written, write_mapped
 from streampca.ledger import Shard
-from streampca.passes import Running, open_passes
+from streampca.passes.running import Running, open_passes
 from streampca.resources import Home
 from streampca.source import Source
 from streampca.stores.arrays import Target

@@ -18,11 +18,12 @@ from streampca.ledger import Cuts, describe_shards, job_key, stamps_of
 from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.packing import digest
-from streampca.passes import Running, local_resources, open_passes
 from streampca.passes.masks import around_gaps
+from streampca.passes.running import Running, local_resources, open_passes
 from streampca.passes.screening import Screen, Screener
 from streampca.planner import Geometry, choose_sizes, refusal
-from streampca.readers import list_inputs, open_source
+from streampca.readers import open_source
+from streampca.readers.listing import list_inputs
 from streampca.resources import Home, Resources
 from streampca.solvers.finish import Provenance, build_model, without_masked
 from streampca.solvers.qr import QR

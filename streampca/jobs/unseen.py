@@ -10,7 +10,7 @@ from streampca import files
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.ledger import LEAD_ROWS, Cuts, Shard, Totals, stamp_of, stamps_of
-from streampca.passes import Running, open_passes
+from streampca.passes.running import Running, open_passes
 from streampca.planner import Cost, Geometry
 from streampca.readers import open_inputs
 from streampca.readers.wanted import Wanted

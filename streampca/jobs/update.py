@@ -15,8 +15,8 @@ from streampca.jobs.unseen import Intake, find_unseen
 from streampca.ledger import job_key
 from streampca.model import Model
 from streampca.packing import digest
-from streampca.passes import local_resources
-from streampca.readers import list_inputs
+from streampca.passes.running import local_resources
+from streampca.readers.listing import list_inputs
 from streampca.solvers.spectrum import Request
 from streampca.source import Source
 from streampca.stacking import stack

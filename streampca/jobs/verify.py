@@ -10,9 +10,10 @@ from streampca.errors import BudgetError, CheckError, InputError, reading
 from streampca.files import Location, Place
 from streampca.jobs.info import describe_archive
 from streampca.jobs.options import Options, take_running
-from streampca.passes import Running, open_passes
+from streampca.marks import KIND_ATTRIBUTE
+from streampca.passes.running import Running, open_passes
 from streampca.planner import Cost
-from streampca.readers import KIND_ATTRIBUTE, open_source
+from streampca.readers import open_source
 from streampca.readers.wanted import Wanted
 from streampca.stores.arrays import read_array
 from streampca.stores.codes import read_codes

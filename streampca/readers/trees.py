@@ -12,6 +12,7 @@ from streampca.blocks import Array
 from streampca.coding import Coding
 from streampca.coordinates import TEXT, Coordinate, Pieces, as_text, label_type, plain_attributes
 from streampca.errors import InputError
+from streampca.marks import KIND_ATTRIBUTE
 from streampca.readers.containers import choose_array
 from streampca.readers.sparse import describe_sparse
 from streampca.readers.wanted import Wanted
@@ -72,7 +73,7 @@ def open_in_tree(tree: Tree, wanted: Wanted) -> StoredArray:
     elif key and array.dimensions:
         coordinates, own = list(find_coordinates(tree, key, array)), tree.attributes("") or {}
         # The rest of the attributes of streampca's stores describe the store.
-        file_attributes = own.get("file_attributes", {}) if "streampca_kind" in own else plain_attributes(own)
+        file_attributes = own.get("file_attributes", {}) if KIND_ATTRIBUTE in own else plain_attributes(own)
         array = replace(array, file_attributes=file_attributes)
     for name, option in ((wanted.id_column, "--id-column"), (wanted.weights_name, "--sample-weights")):
         if name and (column := _sample_column(tree, key, name, array, wanted)) is None:

@@ -17,8 +17,8 @@ from streampca.blocks import Array
 from streampca.coordinates import Pieces, sliced
 from streampca.errors import InputError, reading
 from streampca.files import Place
+from streampca.marks import KIND_ATTRIBUTE, MARK_FILE, check_format
 from streampca.packing import digest
-from streampca.readers import KIND_ATTRIBUTE, MARK_FILE, check_format
 from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, chunk_region, regular_edges
 from streampca.readers.raw import open_zip
 from streampca.readers.trees import open_in_tree, sparse_form, sparse_shape

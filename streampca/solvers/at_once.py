@@ -49,7 +49,7 @@ def solve_at_once(data: Any, request: Request) -> Model | None:
 
 
 def _centred(data: Array) -> Any:
-    """Rows that are no more than the features serve as they are in place of their R factor."""
+    """So few rows serve in place of their R factor."""
     from streampca.summaries.factor import Factor  # loads SciPy
 
     rows = data - (origin := data[0].astype(np.float64))

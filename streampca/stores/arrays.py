@@ -11,7 +11,8 @@ from streampca import files
 from streampca.blocks import Array, copy_into
 from streampca.coordinates import Attributes
 from streampca.files import Place
-from streampca.readers import MARK_FILE, open_path
+from streampca.marks import MARK_FILE
+from streampca.readers import open_path
 from streampca.regions import Shape, whole, with_item
 from streampca.stores.groups import write_document
 from streampca.units import MIB

@@ -8,7 +8,7 @@ from typing import Any
 from streampca import __version__, files
 from streampca.errors import InputError, PathNotFoundError, reading
 from streampca.files import NEW_SUFFIX, Location, Place, locate
-from streampca.readers import FORMAT_ATTRIBUTE, FORMAT_VERSION, KIND_ATTRIBUTE, MARK_FILE, check_format
+from streampca.marks import FORMAT_ATTRIBUTE, FORMAT_VERSION, KIND_ATTRIBUTE, MARK_FILE, check_format
 
 KINDS = {
     "model": "a model",

@@ -6,9 +6,9 @@ from streampca.coder import Coder
 from streampca.errors import InputError, reading
 from streampca.files import Location, Place, overlapped
 from streampca.layout import Layout
+from streampca.marks import KIND_ATTRIBUTE
 from streampca.model import Model
 from streampca.network import Autoencoder
-from streampca.readers import KIND_ATTRIBUTE
 from streampca.regions import without_item
 from streampca.stores.arrays import read_array, write_array
 from streampca.stores.commit import publish

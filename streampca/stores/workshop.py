@@ -14,7 +14,7 @@ from pathlib import Path
 from streampca import files
 from streampca.errors import BusyError, writing
 from streampca.files import Place
-from streampca.readers import WORKSHOP_SUFFIX
+from streampca.marks import WORKSHOP_SUFFIX
 from streampca.remote import RemotePath
 from streampca.resources import Home
 from streampca.stores.groups import METADATA, foreign_entries, is_ours
