@@ -1,6 +1,7 @@
 """The labels and attributes that describe an array's axes and values."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -156,14 +157,14 @@ def plain_attributes(attributes: Mapping[str, Any]) -> Attributes:
             items = list(map(plain, value))
             return None if None in items else items
         if isinstance(value, bytes | str):
-            return as_text(value)
+            return sys.intern(as_text(value))  # thousands of files may repeat it
         return (
             value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
         )
 
     names = (name for name in attributes if name not in STORAGE_ATTRIBUTES)
     return {
-        name: value
+        sys.intern(str(name)): value
         for name in names
         if isinstance(name, str) and not name.startswith(("_", "streampca_"))
         if (value := plain(attributes[name])) is not None

@@ -55,7 +55,8 @@ class Geometry:
     is_reordered: bool = False  # some features are out of place, so only whole rows can be read
     must_stage: bool = False  # whatever the budget
     must_stage_columns: bool = False
-    library_bytes: int = 0  # see StoredArray for these three
+    own_bytes: int = 0  # see StoredArray for these four
+    library_bytes: int = 0
     reader_bytes: int = 0
     staging_reader_bytes: int = 0
 
@@ -90,6 +91,7 @@ class Geometry:
             is_reordered=any(array.selection is not None for array in arrays),
             must_stage=not all(array.streams_along(axis) for array in arrays),
             must_stage_columns=not all(array.streams_along(source.feature_axis) for array in arrays),
+            own_bytes=sum(array.own_bytes for array in arrays),
             library_bytes=max(array.library_bytes for array in arrays),
             reader_bytes=max(array.reader_bytes(is_staging=False) for array in arrays),
             staging_reader_bytes=max(array.reader_bytes(is_staging=True) for array in arrays),
@@ -158,6 +160,8 @@ def choose_sizes(
         least = min(least, sizes.memory)
     if 4 * geometry.chunk_bytes > least - INTERPRETER_BYTES - THREAD_BYTES:
         cause = f"compressed chunks of {format_bytes(geometry.chunk_bytes)}"
+    elif 2 * geometry.own_bytes > least - INTERPRETER_BYTES - THREAD_BYTES:
+        cause = f"{geometry.n_arrays} files"
     else:
         cause = f"{geometry.n_samples} samples of {geometry.n_features} features"
     raise refusal(cause, least, resources)
@@ -179,9 +183,8 @@ def staging_threads(geometry: Geometry, cost: Cost, resources: Resources) -> int
 
 def _with_libraries(geometry: Geometry, cost: Cost, resources: Resources) -> Cost:
     libraries = geometry.library_bytes + CLIENT_BYTES * (geometry.is_remote or resources.writes_remotely)
-    return replace(
-        cost, shared=cost.shared + libraries + NAME_BYTES * geometry.n_features * geometry.is_named
-    )
+    labels = geometry.own_bytes + NAME_BYTES * geometry.n_features * geometry.is_named
+    return replace(cost, shared=cost.shared + libraries + labels)
 
 
 def refusal(cause: str, needed: float, resources: Resources) -> BudgetError:

@@ -15,10 +15,11 @@ from streampca.errors import InputError
 from streampca.files import Place
 from streampca.regions import Region, narrowed, whole
 from streampca.remote import RemotePath
-from streampca.units import MIB
+from streampca.units import KIB, MIB
 
 # Object stores are read in about this much at a time: in one request, or in several at once for small chunks.
 REQUEST_BYTES = 4 * MIB
+ARRAY_BYTES = 7 * KIB
 MOST_BYTES, MOST_PIECES = 2**56, 2**40  # pieces are chunks, or positions along an axis
 
 # Gives a region's values, which the caller must not change, and the number of absent chunks in it.
@@ -52,6 +53,17 @@ class StoredArray:
     is_sequential = False
     # What its format's library takes, beyond what every job loads.
     library_bytes = 0
+
+    @property
+    def fills_cores(self) -> bool:
+        """Whether its library's own threads do most of a pass's work, which BLAS's would hinder."""
+        return False
+
+    @property
+    def own_bytes(self) -> int:
+        """What describing it takes, with its place in a pass and in a ledger."""
+        is_labelled = self.is_table or bool(self.dimensions)
+        return ARRAY_BYTES * (1 + is_labelled) + 32 * self.shape[-1] * self.is_table
 
     @property
     def is_table(self) -> bool:

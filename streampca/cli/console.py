@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ import click
 from streampca.errors import StreamPCAError, reading, redact
 
 SECONDS_BETWEEN_LINES = 10
-COLLECTION_THRESHOLD = 20_000  # new objects
 
 
 def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]], Any]:
@@ -44,14 +44,21 @@ def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]
                     else render(facts)
                 )
 
-            # Collections that find nothing, in the imports and at exit, would be much of a small job.
-            gc.set_threshold(COLLECTION_THRESHOLD)
+            _import_the_bulk()
             click.echo(_run(run, given, quiet))
-            gc.freeze()
+            gc.freeze()  # or else the exit would search all objects for cycles, several times
 
         return command
 
     return decorate
+
+
+def _import_the_bulk() -> None:
+    """Collections find nothing there. The job needs them, since cycles may hold much memory."""
+    gc.disable()
+    import_module("streampca.jobs.info")
+    gc.freeze()
+    gc.enable()
 
 
 def _measures(facts: dict[str, Any], began: float, arguments: dict[str, Any]) -> dict[str, Any]:

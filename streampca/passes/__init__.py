@@ -5,11 +5,12 @@ import math
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from streampca.blas import blas_threads
 from streampca.errors import BadCellError, BudgetError, WriteError, writing
 from streampca.files import names_in, remove_files
 from streampca.missing import Gaps
@@ -202,7 +203,8 @@ class Passes:
         arrays = self._readable.arrays if any(part.spans for part in job.parts) else ()
         tasks = {key: task for array in arrays for key, task in array.graph().items()}
         try:
-            outcome = self.executor.run(replace(job, tasks=tasks), self._progress if is_shown else None)
+            with blas_threads(1) if any(array.fills_cores for array in arrays) else nullcontext():
+                outcome = self.executor.run(replace(job, tasks=tasks), self._progress if is_shown else None)
         except BadCellError as cell:
             raise cell.explain(*self.describe_cell(cell.row, cell.feature)) from None
         if is_shown and outcome.absent > self.absent_chunks:

@@ -1,6 +1,7 @@
 """Choosing a table's features among its columns, for Parquet, CSV and data frames alike."""
 
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -91,7 +92,8 @@ def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) 
         description += f"; leaving out {_listing(unused)}"
     if not (is_list or wanted.columns or usual) and (ids := list(filter(_is_like_an_id, features))):
         description += f". If {ids[0]!r} is no feature, pass it to --id-column or --exclude"
-    return Chosen(tuple(features), is_list, id_column, id_name, weights, description)
+    # Thousands of files may have the same names.
+    return Chosen(tuple(map(sys.intern, features)), is_list, id_column, id_name, weights, description)
 
 
 def _is_like_an_id(name: str) -> bool:

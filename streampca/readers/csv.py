@@ -30,6 +30,7 @@ HEAD_LINES, HEAD_CHARACTERS = (64, 2000), 256 * KIB
 BUFFER_BYTES = 8 * MIB
 VECTOR_ROWS = 2048  # DuckDB's unit of work
 MOST_THREADS = 4
+PARSING_BOUND_FEATURES = 1000  # with more, the arithmetic takes longer than the parsing
 NOT_A_NUMBER = (
     "which is not a number. Correct it, empty the cell and pass --missing, "
     "or leave the column out with --exclude."
@@ -71,6 +72,10 @@ class CsvArray(BatchedArray):
     threads: int
 
     library_bytes = 112 * MIB
+
+    @property
+    def fills_cores(self) -> bool:
+        return self.threads > 1 and self.shape[1] < PARSING_BOUND_FEATURES
 
     def reader_bytes(self, is_staging: bool) -> int:
         vector = 8 * VECTOR_ROWS * len(self.titles)
