@@ -5,13 +5,16 @@ import shlex
 from importlib.util import find_spec
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 import zarr
 from sklearn.datasets import load_digits
-from support import command, correlated, require
+from support import command, correlated, require, write_hdf5
+
+import streampca
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,11 +42,28 @@ def write_digits():
     np.savez("digits.npz", images=load_digits().images, target=load_digits().target)
 
 
+def write_cells():
+    Path("shards").mkdir()
+    np.save("shards/part-0.npy", correlated(50, 12))
+    write_hdf5(Path(), correlated(30, 12)).rename("extra.h5")
+    genes = pd.DataFrame({"highly_variable": np.arange(12) % 3 > 0}, [f"gene{at}" for at in range(12)])
+    anndata.AnnData(correlated(40, 12), var=genes).write_h5ad("cells.h5ad")
+
+
+def write_stores():
+    model = streampca.fit(rows := correlated(50, 6), 2, "model.zarr")
+    streampca.encode(model, rows, "codes.zarr")
+    return {"x": rows}
+
+
 PAGES = {
     "README.md": lambda: zarr.create_array("data.zarr", data=correlated(500, 40)),
     "docs/grids.md": write_sea,
     "docs/archives.md": write_sea,
     "docs/tables.md": write_tables,
+    "docs/inputs.md": write_cells,
+    "docs/usage.md": write_stores,
+    "docs/stores.md": write_stores,
     "docs/estimator.md": lambda: None,
     "docs/reports.md": write_digits,
 }
@@ -52,8 +72,8 @@ PAGES = {
 @pytest.mark.parametrize("page", PAGES)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    PAGES[page]()
-    blocks, names = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+    names = given if isinstance(given := PAGES[page](), dict) else {}
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     for language, code in blocks:
         if language == "python":

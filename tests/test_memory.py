@@ -62,7 +62,13 @@ def test_every_job_stays_under_the_budget(write, tmp_path):
 
 @pytest.mark.parametrize(
     ("solver", "k", "width"),
-    [("covariance", 10, 1500), ("covariance", 0.99, 1700), ("qr", 9, 1700), ("qr", 1100, 1100)],
+    [
+        ("covariance", 10, 1500),
+        ("covariance", 120, 2600),
+        ("covariance", 0.99, 1700),
+        ("qr", 9, 1700),
+        ("qr", 1100, 1100),
+    ],
 )
 def test_the_amount_quoted_in_a_refusal_is_enough(solver, k, width, tmp_path):
     source = write_zarr(tmp_path, correlated(8000, width).astype("f4"), chunks=(1000, width))

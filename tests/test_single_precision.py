@@ -140,3 +140,10 @@ def test_small_integers_multiply_exactly(dtype, solver):
         data[1::2, 3], data[1::64, 4] = np.iinfo(dtype).max, np.iinfo(dtype).min
     found = streampca.fit(data, 5, solver=solver, workers=2).explained_variance
     assert found == pytest.approx(dense_svd(data)[0][:5], rel=1e-9 if dtype == ">i2" else 1e-13)
+
+
+def test_a_pass_that_took_only_float64_is_not_repeated():
+    data = awkward("mixed scales")
+    model = streampca.fit(data, 40)
+    assert_promise(model, data)
+    assert (model.solver, model.passes) == ("qr", 2)

@@ -32,6 +32,8 @@ def _solve(
     source, problem = passes.source, Problem(passes, without_masked(request, gaps), passes.screen(gaps))
     problem.check_count(source.n_samples if problem.n_features else 0)
     for position, solver in enumerate(solvers):
+        if solver in problem.tried:
+            continue
         if position:
             log.info("Changing from %s to %s", solvers[position - 1].description, solver.description)
             if error := refusal(solver, request, passes.geometry, passes.executor.resources):

@@ -50,6 +50,9 @@ class Covariance(OnePass):
         pilot = partial(single_allowance, request, n_samples) if self.single else None
         return partial(ScatterAccumulator, n_features, pilot)
 
+    def as_run(self, scatter: Scatter) -> OnePass:
+        return Covariance(single=bool(scatter.rounding.any()))
+
     def solve(self, scatter: Scatter, request: Request) -> Spectrum | None:
         count, weight, n_features = scatter.mean.count, scatter.mean.weight, len(scatter.matrix)
         scale = request.scale(scatter.matrix.diagonal(), weight)

@@ -48,6 +48,7 @@ class Gram:
         transposed = _transposed(request, n_samples, n_features)
         start = partial(_Transposer, self.inner.start(transposed, n_features, n_samples), request)
         summary = problem.reduce("Fitting", self.costs(request, geometry)[0], start)
+        problem.tried.add(Gram(self.inner.as_run(summary.inner)))
         with problem.solving():
             left = self.inner.solve(summary.inner, transposed)
         if left is None:

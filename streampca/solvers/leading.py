@@ -8,7 +8,7 @@ from streampca.solvers.subspace import Subspace
 # Up to this width NumPy's full decomposition takes less time than importing SciPy's partial one.
 NUMPY_FEATURES = 1024
 BLOCK = 16
-# A search usually needs this many vectors for each pair, and some more. Past half the side, LAPACK is faster.
+# A search usually needs this many vectors for each pair, and some more.
 VECTORS_PER_PAIR, SPARE_VECTORS = 3, 10 * BLOCK
 RESIDUAL = 64 * DOUBLE_ROUNDING  # as a share of the trace
 STRIP = 128
@@ -16,12 +16,7 @@ STRIP = 128
 
 def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """Largest first, with a vector in each row. `matrix` is destroyed."""
-    usual = VECTORS_PER_PAIR * count + SPARE_VECTORS
-    if (
-        2 * usual <= len(matrix)
-        and (found := _search(matrix, count, usual))
-        and _has_no_larger(matrix, *found)
-    ):
+    if (found := _search(matrix, count)) and _has_no_larger(matrix, *found):
         return found
     if len(matrix) <= NUMPY_FEATURES:
         values, vectors = np.linalg.eigh(matrix)
@@ -33,9 +28,13 @@ def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def _search(matrix: Array, count: int, usual: int) -> tuple[Array, Array] | None:
-    """Block Lanczos, without restarts."""
-    space, trace = Subspace(len(matrix), min(2 * usual, 3 * len(matrix) // 5)), matrix.trace()
+def _search(matrix: Array, count: int) -> tuple[Array, Array] | None:
+    """Block Lanczos, without restarts, in no more memory than LAPACK would be given."""
+    usual = VECTORS_PER_PAIR * count + SPARE_VECTORS
+    most = int(len(matrix) * (0.6 if len(matrix) <= NUMPY_FEATURES else 0.25))
+    if 1.2 * usual > most:
+        return None
+    space, trace = Subspace(len(matrix), min(2 * usual, most)), matrix.trace()
     images, due = np.random.default_rng(0).standard_normal((BLOCK, len(matrix))), usual
     while len(space.basis) + BLOCK <= space.capacity:
         vectors = space.new_directions(images)
@@ -43,7 +42,7 @@ def _search(matrix: Array, count: int, usual: int) -> tuple[Array, Array] | None
             return None
         space.extend(vectors, images := vectors @ matrix / trace, DOUBLE_ROUNDING)
         if len(space.basis) >= min(due, space.capacity - BLOCK + 1):
-            pairs, due = space.ritz_pairs(count, 1), due + 3 * BLOCK
+            pairs, due = space.ritz_pairs(count, 1), due + max(3 * BLOCK, usual // 6)
             if (worst := np.linalg.norm(pairs.residuals, axis=1).max()) <= RESIDUAL:
                 return pairs.values * trace, pairs.coefficients[:count] @ space.basis
             if worst > 1e-3 * pairs.values[-1]:  # the spectrum is flat

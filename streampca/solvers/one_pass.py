@@ -29,10 +29,15 @@ class OnePass:
         """None where the result can't be shown to be within the tolerance."""
         raise NotImplementedError
 
+    def as_run(self, summary: Any, /) -> "OnePass":
+        """The solver that gives this very summary."""
+        return self
+
     def run(self, problem: Problem) -> Spectrum | None:
         request, geometry = problem.request, problem.passes.geometry
         start = self.start(request, geometry.n_samples, problem.n_features)
         summary = problem.reduce("Fitting", self.costs(request, geometry)[0], start)
         problem.check_count(summary.mean.count, summary.mean.weight)
+        problem.tried.add(self.as_run(summary))
         with problem.solving():
             return self.solve(summary, request)

@@ -135,6 +135,7 @@ class Problem:
     passes: Passes
     request: Request
     screen: Screen
+    tried: set[Any] = field(default_factory=set)  # the solvers whose work has been done
 
     @property
     def n_samples(self) -> int:
