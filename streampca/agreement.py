@@ -15,7 +15,7 @@ from streampca.times import in_units_of, is_time
 
 # Two grids are the same where they differ by no more than float32's rounding.
 GRID_ROUNDING = 2.0**-22
-PRESSURES = ("Pa", "hPa", "mbar", "millibar", "millibars", "dbar")
+PASCALS = {"pa": 1, "hpa": 100, "mb": 100, "mbar": 100, "millibar": 100, "millibars": 100, "dbar": 10_000}
 SPELLINGS = {
     r"degrees?|deg": "",
     r"kelvins?": "k",
@@ -42,7 +42,7 @@ class Described:
         self._check_quantity(other)
 
     def _check_quantity(self, other: "Described") -> None:
-        names = [each.attributes.get("standard_name") for each in (self, other)]
+        names = [str(each.attributes.get("standard_name", "")).strip() for each in (self, other)]
         if all(names) and names[0] != names[1]:
             raise InputError(
                 f"{self.label} holds {names[0]}, but {other.label} holds {names[1]}. Check --var or, if both "
@@ -75,11 +75,13 @@ class Described:
 
 
 def check_labels(label: str, name: str, coordinate: Coordinate, other_label: str, other: Coordinate) -> None:
-    if other.shape != coordinate.shape or not (coordinate.shape or _is_vertical(coordinate)):
+    if other.shape != coordinate.shape or not (coordinate.shape or _are_levels(coordinate, other)):
         return
     if is_time(coordinate.attributes):  # files may each count from their own first day
         coordinate = in_units_of(coordinate, other.attributes) or coordinate
     own, theirs = coordinate.read().ravel(), other.read().ravel()
+    if not coordinate.shape and (factor := _pascals(coordinate) / _pascals(other)) != 1:
+        own = own * factor
     if not (differs := _differs(own, theirs)).any():
         return
     if coordinate.is_text == other.is_text and not _differs(np.sort(own), np.sort(theirs)).any():
@@ -93,10 +95,16 @@ def check_labels(label: str, name: str, coordinate: Coordinate, other_label: str
     )
 
 
-def _is_vertical(coordinate: Coordinate) -> bool:
-    """By CF's rules. Other scalars, such as an ensemble's member, may well differ between samples."""
-    attributes = coordinate.attributes
-    return "positive" in attributes or attributes.get("axis") == "Z" or attributes.get("units") in PRESSURES
+def _are_levels(*scalars: Coordinate) -> bool:
+    """Vertical by CF's rules, and comparable. Others, such as an ensemble's member, may well differ."""
+    units, first = {_normalised(each.attributes.get("units")) for each in scalars}, scalars[0].attributes
+    is_vertical = "positive" in first or first.get("axis") == "Z"
+    is_numeric = not any(each.is_text for each in scalars)
+    return is_numeric and (units <= PASCALS.keys() or (is_vertical and len(units) == 1))
+
+
+def _pascals(level: Coordinate) -> float:
+    return PASCALS.get(_normalised(level.attributes.get("units")), 1)
 
 
 def _differs(own: Array, theirs: Array) -> Array:

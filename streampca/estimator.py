@@ -166,6 +166,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def score_samples(self, X: Any) -> Any:
         """Each sample's log-likelihood under the probabilistic model."""
         variances, noise = self._full_rank_variances()
+        X = X.to_df() if is_instance(X, "anndata", "AnnData") else X
         X = X if is_instance(X, "dask.array", "Array") else as_dense(self._validate(X, reset=False))
         scores = (centred := X - self.mean_) @ self.components_.T
         distances = (scores**2 / variances).sum(axis=1)

@@ -191,3 +191,4 @@ def test_anndata_is_an_input():
     data = correlated(60, 5)
     cells = anndata.AnnData(csr_matrix(data))
     assert_allclose(PCA(3).fit_transform(cells), decomposition.PCA(3).fit_transform(data), atol=1e-9)
+    assert PCA(3).fit(cells).score(cells) == pytest.approx(decomposition.PCA(3).fit(data).score(data))

@@ -254,9 +254,9 @@ def test_files_of_one_time_step_each(solver, tmp_path):
 
 
 def test_another_quantity_or_level_is_refused(tmp_path, caplog):
-    def field(name="t", standard_name="air_temperature", level=850, member=0):
+    def field(name="t", standard_name="air_temperature", level=850, member=0, units="hPa"):
         data = cube()["t"].rename(name).assign_attrs(standard_name=standard_name)
-        return data.assign_coords(level=((), level, {"units": "hPa"}), member=member)
+        return data.assign_coords(level=((), level, {"units": units}), member=member)
 
     model = streampca.fit([field(), field(member=1)], 2)
     for other, message in [
@@ -267,6 +267,7 @@ def test_another_quantity_or_level_is_refused(tmp_path, caplog):
             streampca.fit([field(), other], 2)
         with pytest.raises(InputError, match=message):
             model.transform(other)
+    assert_allclose(model.transform(field(level=85000, units="Pa")), model.transform(field()))
     streampca.fit([field(), field("tas")], 2)
     assert "their variables differ" in caplog.text
 

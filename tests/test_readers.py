@@ -1,5 +1,6 @@
 """The contract that every reader passes, and each format's own traps."""
 
+import json
 import shutil
 
 import dask
@@ -350,3 +351,27 @@ def test_holes_in_a_virtual_data_set_are_counted(tmp_path):
 def test_one_array_by_two_routes_counts_once(tmp_path):
     group = FILES["zarr 3 group"](tmp_path, correlated(50, 3))
     assert streampca.fit(iter([group, group / "inner/x"]), 2).n_samples == 50
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"attributes": None},
+        {"codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, "crc32c"]},
+        {"chunk_key_encoding": {"name": "default", "configuration": None}},
+        {"chunk_key_encoding": {"name": "default"}},
+        {"extension": {"name": "unknown", "must_understand": True}},
+        {"fill_value": "NaN"},
+    ],
+)
+def test_unusual_zarr_metadata_is_read_or_refused_as_zarr_does(change, tmp_path):
+    data, path = correlated(20, 4), tmp_path / "data.zarr"
+    zarr.create_array(path, data=data, chunks=(7, 4), compressors=zarr.codecs.Crc32cCodec())
+    (path / "zarr.json").write_text(json.dumps(json.loads((path / "zarr.json").read_text()) | change))
+    try:
+        expected = zarr.open_array(path, mode="r")[...]
+    except Exception:
+        with pytest.raises(streampca.InputError):
+            streampca.fit(path, 2)
+    else:
+        assert_promise(streampca.fit(path, 2), expected)

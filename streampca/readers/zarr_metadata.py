@@ -46,10 +46,13 @@ class Metadata:
                 "zarr_format": 3,
                 "data_type": str(kind),
                 "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunks)}},
-                "chunk_key_encoding": {"name": "default" | "v2"},
-                "codecs": [{"name": "bytes"}, *_],
+                "chunk_key_encoding": {"name": "default" | "v2"} as keys,
+                "codecs": [{"name": "bytes"}, *_] as codecs,
             }:
-                is_usual = True
+                is_usual = all(
+                    isinstance(each, dict) and isinstance(each.get("configuration", {}), dict)
+                    for each in (keys, *codecs)
+                )
             case _:
                 return None
         shape, fill = document["shape"], document.get("fill_value", "")

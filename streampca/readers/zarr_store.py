@@ -163,7 +163,7 @@ class ZarrTree:
         if key not in self.documents:
             if not (document := load("zarr.json")) and (document := load(".zarray") or load(".zgroup")):
                 document["attributes"] = load(".zattrs") or {}
-            self.documents[key] = document and {"attributes": {}} | document
+            self.documents[key] = document and document | {"attributes": document.get("attributes") or {}}
         return self.documents[key]
 
 
