@@ -187,3 +187,15 @@ def test_progress_is_reported_while_a_part_still_runs(cluster, small_parts):
         streampca.fit(lazy, 2, progress=progress)
     assert any(0 < done < 8000 for done in reports)
     assert reports.count(8000) == 1
+
+
+def test_two_parts_go_to_two_workers(cluster, monkeypatch, tmp_path):
+    monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 1)
+    source = write_npy(tmp_path, DATA)
+    with Client(cluster), get_task_stream() as stream:
+        for _ in range(5):
+            streampca.fit(source, 5)
+    workers = {}
+    for task in (task for task in stream.data if "streampca-part" in str(task["key"])):
+        workers.setdefault(task["key"][0], set()).add(task["worker"])
+    assert sum(len(each) == 2 for each in workers.values()) >= 3

@@ -33,7 +33,7 @@ def open_array(path: Path) -> Any:
 
 def batch_rows(array: Any, size: int) -> int:
     """About `size` bytes of whole chunks."""
-    chunk = getattr(array, "chunks", (1,))[0]
+    chunk = (getattr(array, "chunks", None) or (1,))[0]
     return max(1, size // (array.dtype.itemsize * array.shape[1] * chunk)) * chunk
 
 
@@ -58,8 +58,9 @@ def streampca_fit(path: Path, output: Path) -> Job:
     import dask.threaded  # noqa: F401
 
     from streampca import fit
+    from streampca.readers import open_path
 
-    open_array(path)
+    open_path(path)
     return lambda: fit(path, N_COMPONENTS).explained_variance
 
 
@@ -75,7 +76,7 @@ def floor(path: Path, output: Path) -> Job:
 
     array, cores = open_path(path), core_limit()
     n_samples, width = array.shape
-    rows = batch_rows(open_array(path), max(2**21, 16 * width**2))
+    rows = batch_rows(array, max(2**21, 16 * width**2))
     starts = iter(range(0, n_samples, rows))
 
     def work(_: int) -> None:

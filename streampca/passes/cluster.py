@@ -31,7 +31,11 @@ class Cluster:
         from distributed import KilledWorker
 
         run_part = partial(_run_on_worker, uuid.uuid4().hex, job.threads)
-        graph, amounts, root = build_graph(job, run_part)
+        # The scheduler spreads tasks only where there are over two for each thread. Fewer all go to the
+        # worker that holds what they depend on, so each worker then gets a copy of that.
+        are_few = len(job.parts) <= 2 * sum(self.client.nthreads().values())
+        copies = min(len(job.parts), self.resources.processes) if are_few else 1
+        graph, amounts, root = build_graph(job, run_part, copies)
         future = self.client.get(graph, root, sync=False)
         try:
             if progress:

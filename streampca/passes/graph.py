@@ -46,7 +46,9 @@ class Executor(Protocol):
     def run(self, job: Pass, progress: Progress | None) -> Outcome: ...
 
 
-def build_graph(job: Pass, launch: Callable[..., Any]) -> tuple[dict[Any, Any], dict[Any, int], Any]:
+def build_graph(
+    job: Pass, launch: Callable[..., Any], copies: int = 1
+) -> tuple[dict[Any, Any], dict[Any, int], Any]:
     """The graph, the amount of each part that it runs, and the key of the merged result.
 
     `launch(function, *arguments)` must call the function with one more argument, a Report.
@@ -54,9 +56,9 @@ def build_graph(job: Pass, launch: Callable[..., Any]) -> tuple[dict[Any, Any], 
     from dask.task_spec import DataNode, List, Task, TaskRef
 
     token, graph, amounts = uuid.uuid4().hex, dict(job.tasks), {}
-    # One node for all parts, so that a model or a basis reaches each worker once.
-    function = f"streampca-function-{token}"
-    graph[function] = DataNode(function, job.function)
+    # Parts share these nodes, so that a model or a basis reaches each worker once.
+    functions = [(f"streampca-function-{token}", copy) for copy in range(copies)]
+    graph |= {key: DataNode(key, job.function) for key in functions}
 
     def add(first: int, stop: int) -> Any:
         node = DataNode(None, (first, stop))
@@ -66,7 +68,7 @@ def build_graph(job: Pass, launch: Callable[..., Any]) -> tuple[dict[Any, Any], 
         elif stop - first == 1:
             key, part = (f"streampca-part-{token}", first, stop), job.parts[first]
             spans = List(*(DataNode(None, span) if isinstance(span, Span) else span for span in part.spans))
-            argument = DataNode(None, part.argument)
+            argument, function = DataNode(None, part.argument), functions[first % copies]
             graph[key] = Task(key, launch, _run_part, job.merger, node, TaskRef(function), argument, spans)
             amounts[key] = part.amount
         else:
