@@ -85,6 +85,7 @@ def floor(path: Path, output: Path) -> Job:
         with array.open() as read:
             for start in starts:
                 block, _ = read((slice(start, min(n_samples, start + rows)), slice(0, width)))
+                block = block if block.itemsize > 2 else block.astype(np.float32)
                 np.matmul(block.T, block, out=out)
                 del block
 

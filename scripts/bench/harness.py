@@ -50,8 +50,10 @@ def warm(path: Path) -> None:
     """Every contestant reads from the page cache."""
     os.sync()
     buffer = bytearray(2**20)
-    for file in filter(Path.is_file, [path, *path.rglob("*")]):
-        with file.open("rb", buffering=0) as stream:
+    # Not rglob, whose paths of 100,000 chunks would count in the peak memory of every later child.
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    for file in files if path.is_dir() else [path]:
+        with open(file, "rb", buffering=0) as stream:
             while stream.readinto(buffer):
                 pass
 

@@ -26,13 +26,15 @@ OPTIONS = ["--standardize --whiten", "--no-center", "-k 0.9", "--missing drop-ro
 def variety(settings: argparse.Namespace) -> None:
     for title, (name, width, *form) in CASES.items():
         path = inputs(settings, name, width, *form, size=GIB // 2)
-        names = ["scikit-learn", *["dask cov"] * (width < 1000 and "*" not in name)]
-        entries = [fit_entry("streampca fit", path, k=min(width, N_COMPONENTS))]
-        entries += [contestant(each, path, partial(variance_error, path.parent)) for each in names]
+        ours = fit_entry("streampca fit", path, k=min(width, N_COMPONENTS))
+        peer = partial(contestant, path=path, error_of=partial(variance_error, path.parent))
+        is_one_tall_array = width < 1000 and "*" not in name
+        peers = [peer("scikit-learn"), *[peer("dask cov")] * is_one_tall_array]
+        floor = [peer("floor")] * is_one_tall_array
         warm(path.parent)
-        alternate(entries, 1)
-        alternate([entries[0], min(entries[1:], key=lambda each: each.seconds)], settings.repeats - 1)
-        show(title, entries)
+        alternate([ours, *floor, *peers], 1)
+        alternate([ours, *floor, min(peers, key=lambda each: each.seconds)], settings.repeats - 1)
+        show(title, [ours, *floor, *peers])
 
 
 def commands(settings: argparse.Namespace) -> None:
