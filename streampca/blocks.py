@@ -16,6 +16,7 @@ SINGLE_ROUNDING = 2.0**-24
 DOUBLE_ROUNDING = 2.0**-53
 # Sums of integers below these are exact, in any order.
 SINGLE_EXACT, DOUBLE_EXACT = 2.0**24, 2.0**53
+LOW_BITS = 2**11 - 1  # of a 64-bit integer, for which float64 may have no room
 # Products of values with such standard deviations stay well within float32's range.
 SINGLE_DEVIATIONS = (1e-12, 1e12)
 
@@ -101,8 +102,19 @@ def copy_into(out: Array, values: Array) -> None:
             out[strip] = values[strip]
 
 
+def exceeds_float64(values: Array) -> bool:
+    """Whether some of `values` are integers too large for float64 to hold them all."""
+    if values.dtype.kind not in "iu" or values.itemsize < 8 or not values.size:
+        return False
+    return max(int(values.max()), -int(values.min())) > DOUBLE_EXACT
+
+
 def subtract_row(tile: Array, row: Array, out: Array) -> Array:
     """`out = tile - row` in the precision of `row`, for a contiguous `out`."""
+    if exceeds_float64(tile):
+        # Each of the two parts is exact in float64, and the small one is added once the large one is gone.
+        low = tile & LOW_BITS
+        return np.add((tile - low) - row.astype(np.float64), low, out=out, casting="same_kind")
     if out.dtype != row.dtype or not out.flags.c_contiguous:
         return np.subtract(tile, row, out=out, casting="same_kind")
     # NumPy's inner loop runs along one row, so narrow rows are joined into long ones.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array
+from streampca.blocks import Array, subtract_row
 from streampca.coordinates import Annotations
 from streampca.layout import Layout
 from streampca.missing import Gaps
@@ -52,7 +52,8 @@ def _centred(data: Array) -> Any:
     """So few rows serve in place of their R factor."""
     from streampca.summaries.factor import Factor  # loads SciPy
 
-    rows = data - (origin := data[0].astype(np.float64))
+    origin = data[0].astype(np.float64)
+    rows = subtract_row(data, origin, np.empty(data.shape))
     rows -= (offset := rows.mean(axis=0))
     return (
         Factor(Mean(len(rows), len(rows), origin, offset), rows) if np.isfinite(np.vdot(rows, rows)) else None

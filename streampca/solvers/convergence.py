@@ -70,6 +70,10 @@ def judge(pairs: RitzPairs, wanted: int, width: int, norm: float, tolerance: flo
     errors = graded_eigenpairs(raised, wanted, tolerance)[0][:wanted] - values[:wanted]
 
     values, lengths, noise, gaps = (each[:wanted] for each in (values, lengths, noise, gaps))
+    # Above a crowd of equal values a larger one may hide. A random vector has only 1 / √dimension of its
+    # direction, so only that share of its lead shows in a residual.
+    hidden = np.sqrt(pairs.residuals.shape[1]) * lengths[crowds]
+    errors[crowds] = np.maximum(errors[crowds], hidden)
     sizes = np.maximum(values, max(SMALLEST_PROMISED * values[0], TINY))
     # The largest residuals that keep a component's angle, and that keep its variance.
     for_angle = LARGEST_SINE * np.maximum(gaps, PROMISED_GAP * sizes)

@@ -55,7 +55,9 @@ class CentredTile:
         self._heavy = np.flatnonzero(centring.heavy if is_sparse(tile) else ())
         if is_sparse(tile):
             if len(heavy := self._heavy):
-                dense = tile[:, heavy].toarray() - centring.origin[heavy] - centring.offset[heavy]
+                stored = tile[:, heavy].toarray()
+                dense = subtract_row(stored, centring.origin[heavy], np.empty(stored.shape))
+                dense -= centring.offset[heavy]
                 self._dense, rest[heavy] = dense.astype(precision, copy=False), 0
             tile = tile if tile.dtype == precision else with_entries(tile, tile.data.astype(precision))
         elif tile.dtype != precision or centring.heavy.any():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.blocks import Array, Tile, is_sparse, with_entries, worst_cell
+from streampca.blocks import Array, Tile, is_sparse, subtract_row, with_entries, worst_cell
 from streampca.summaries.mean import Mean, total_weight
 
 STRIP_CELLS = 2**16  # stays in cache between the steps
@@ -76,8 +76,7 @@ def _of_dense(tile: Array, weights: Array | None, centred: Array | None = None) 
     for start in range(0, n_features, width):
         strip = slice(start, start + width)
         shifted = buffer[: tile[:, strip].size].reshape(count, -1)
-        shifted[...] = tile[:, strip]
-        shifted -= origin[strip]
+        subtract_row(tile[:, strip], origin[strip], shifted)
         offset[strip] = shares @ shifted
         weighted = shifted if weights is None else shifted * weights[:, None]
         squares[strip] = np.einsum("ij,ij->j", weighted, shifted) - total * offset[strip] ** 2
