@@ -23,6 +23,7 @@ from streampca.blocks import (
 from streampca.coordinates import Annotations, Attributes
 from streampca.errors import InputError
 from streampca.layout import Layout, describe_features
+from streampca.lazy_scores import encode_column_blocks
 from streampca.missing import Gaps
 from streampca.packing import digest
 from streampca.projection import Decoder, Encoder, apply_in_tiles
@@ -181,6 +182,9 @@ class Coder:
 def apply_step(step: Encoder | Decoder, rows: Any) -> Any:
     if not is_instance(rows, "dask.array", "Array"):
         return apply_in_tiles(step, rows, threads=machine_limits()[1] if rows.shape[0] > 4096 else 1)
+    is_dense = not is_sparse(rows._meta)
+    if isinstance(step, Encoder) and is_dense and rows.npartitions > rows.numblocks[0]:
+        return encode_column_blocks(step, rows)
     rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
     return rows.map_blocks(
         partial(_apply_to_block, step),

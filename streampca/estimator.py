@@ -302,10 +302,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if self.model_.gaps.present is not None:
             raise InputError("The model has masked features, which have no likelihood.")
         variances = np.maximum(self.explained_variance_, self.noise_variance_)
-        is_whole = len(variances) == self.n_features_in_
-        if not (variances.all() and (is_whole or self.noise_variance_)):
-            raise np.linalg.LinAlgError("The model has directions without variance. Keep fewer components.")
-        return variances, self.noise_variance_ or 1
+        # A direction without variance gets that of float64's rounding, so that likelihoods stay finite.
+        least = max(np.finfo(float).eps * variances.max(), np.finfo(float).tiny)
+        return np.maximum(variances, least), max(self.noise_variance_, least)
 
     def _spectral(self, along: Array, elsewhere: float) -> Array:
         """The matrix with these eigenvalues along the components, and one value in all other directions."""

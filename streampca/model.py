@@ -2,6 +2,7 @@
 
 import html
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from streampca.blocks import (
     float_type,
 )
 from streampca.coder import Coder
+from streampca.errors import InputError
 from streampca.layout import describe_features
 from streampca.projection import Decoder, Encoder
 
@@ -71,6 +73,8 @@ class Model(Coder):
 
     def truncated(self, count: int) -> "Model":
         """With its first `count` components."""
+        if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
+            raise InputError(f"A model can't keep {count!r} components. Pass a whole number, 1 or more.")
         residuals = None if self.residuals is None else self.residuals[:count]
         kept = {name: getattr(self, name)[:count] for name in ("components", "explained_variance")}
         return replace(self, **kept, residuals=residuals)

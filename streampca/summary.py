@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,11 +108,13 @@ class Summary:
 
     def check_complete(self) -> None:
         for share in self.shares:
-            if absent := sorted(set(range(share.count)) - set(share.indices)):
-                listed = ", ".join(f"{index}/{share.count}" for index in absent[:MOST_LISTED])
-                more = f" and {len(absent) - MOST_LISTED} more" * (len(absent) > MOST_LISTED)
+            present = set(share.indices)
+            if n_absent := share.count - len(present):
+                absent = (index for index in range(share.count) if index not in present)
+                listed = ", ".join(f"{index}/{share.count}" for index in islice(absent, MOST_LISTED))
+                more = f" and {n_absent - MOST_LISTED} more" * (n_absent > MOST_LISTED)
                 raise InputError(
-                    f"{len(absent)} of the {share.count} parts are missing: {listed}{more}. "
+                    f"{n_absent} of the {share.count} parts are missing: {listed}{more}. "
                     "Summarize those shards, and pass every part."
                 )
 

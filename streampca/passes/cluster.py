@@ -121,10 +121,9 @@ def connect(scheduler: Any) -> Iterator[Any]:
 
 
 def cluster_resources(client: Any, budget: int | None, workers: int | None) -> Resources:
-    if not client.nthreads():
+    while not (found := client.scheduler_info(n_workers=-1)["workers"].values()):
         log.warning("Waiting for the cluster's first worker")
-        client.wait_for_workers(1)
-    found = client.scheduler_info(n_workers=-1)["workers"].values()
+        client.submit(int, pure=False).result()  # an adaptive cluster starts workers only for tasks
     limit = min(worker["memory_limit"] or memory_limit() for worker in found)
     if budget and budget > limit:
         raise BudgetError(f"--memory is per worker, and the smallest has {limit // 10**6}MB. Lower --memory.")
