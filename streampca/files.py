@@ -130,6 +130,18 @@ def stamp(places: Iterable[Place], keep: Callable[[str], bool] = lambda name: Tr
     return digest.hexdigest()[:20]
 
 
+def marks_of_writing(place: Place) -> tuple[str, ...] | None:
+    """What tells one writing of a file from another, even of the same bytes. None where it is absent."""
+    try:
+        if isinstance(place, RemotePath):
+            facts = place.call("info")
+            return tuple(str(facts.get(key)) for key in VERSION_KEYS)
+        status = place.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return str(status.st_mtime_ns), str(status.st_ctime_ns)
+
+
 def put(place: Place, *pieces: Any) -> None:
     """Write a file that nobody reads yet. A task may run twice, so it is never emptied first."""
     if isinstance(place, RemotePath):

@@ -9,7 +9,9 @@ import numpy as np
 
 from streampca import __version__, files
 from streampca.errors import InputError, reading
+from streampca.files import Place
 from streampca.packing import digest
+from streampca.readers.wanted import Wanted
 from streampca.source import Source
 from streampca.stored import StoredArray
 from streampca.summaries.digests import MODULUS, Digest, Digests, Hasher, add
@@ -79,19 +81,27 @@ def stamp_of(array: StoredArray) -> str | None:
         return files.stamp(array.paths) if array.origin else None
 
 
+def stamp_files(place: Place) -> str | None:
+    with reading(str(place)):
+        return files.stamp([place])
+
+
+def changed_while_read(label: str) -> InputError:
+    return InputError(f"{label} changed while it was read. Run this again once it is complete.")
+
+
 def stamps_of(source: Source) -> list[str | None]:
     is_remote = any(array.is_remote for array in source.arrays)
     return list(files.overlapped(stamp_of, source.arrays) if is_remote else map(stamp_of, source.arrays))
 
 
-def job_key(source: Source, stamps: Sequence[str | None], *options: Any) -> str | None:
+def job_key(source: Source, stamps: Sequence[str | None], wanted: Wanted, *options: Any) -> str | None:
     """Equal for runs of one job on unchanged files. None where changes can't be seen."""
+    if not all(stamps):
+        return None
     inputs = [(str(array.origin), array.member, array.selection) for array in source.arrays]
-    return (
-        digest(__version__, inputs, list(stamps), source.layout, source.feature_names, options)
-        if all(stamps)
-        else None
-    )
+    chosen = replace(wanted, threads=1)  # the threads change no value
+    return digest(__version__, inputs, list(stamps), chosen, source.layout, source.feature_names, options)
 
 
 @dataclass(frozen=True)

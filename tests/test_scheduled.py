@@ -353,8 +353,9 @@ def test_the_manuals_recipes(tmp_path):
     for day, rows in enumerate(np.split(data, 2)):
         write_npy(tmp_path / "data", rows, f"{day}.npy")
         run(nightly)
-    for task in "01":
-        run(array, SLURM_ARRAY_TASK_ID=task, SLURM_ARRAY_TASK_COUNT="2")
+    for task in range(16):
+        run(array, SLURM_ARRAY_TASK_ID=str(task), SLURM_ARRAY_TASK_COUNT="16")
+    run(array, SLURM_ARRAY_TASK_ID="2", SLURM_ARRAY_TASK_COUNT="1")  # as when it is submitted again alone
     run(merge)
     for store in ("state.zarr", "model.zarr"):
         assert_promise(streampca.load(tmp_path / store), data)

@@ -1,7 +1,7 @@
 """What one pass learns of a data set before it is compressed: its range, and some of its rows."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -62,8 +62,10 @@ class Survey:
 
     wanted: Array
     dtype: np.dtype[Any] | None = field(default=None, compare=False)
-    low: float = math.inf  # of the finite values; integers stay exact
-    high: float = -math.inf
+    by_column: bool = False  # whether to find `column_ranges`
+    # The two lowest and the two highest of the tiles' finite extremes. Integers stay exact.
+    extremes: tuple[float, ...] = ()
+    column_ranges: Array | None = None  # a row of the lowest finite values, and one of the highest
     pieces: list[Array] = field(default_factory=list)
 
     def add(self, first_row: int, tile: Array) -> None:
@@ -71,7 +73,10 @@ class Survey:
         if not (math.isfinite(low) and math.isfinite(high)):
             finite = tile[np.isfinite(tile)]
             low, high = float(finite.min(initial=math.inf)), float(finite.max(initial=-math.inf))
-        self.low, self.high = min(self.low, low), max(self.high, high)
+        if low <= high:
+            self.extremes = _outermost(*self.extremes, low, high)
+        if self.by_column:
+            self.column_ranges = _joint_ranges(self.column_ranges, _column_ranges(tile))
         first, stop = np.searchsorted(self.wanted, (first_row, first_row + len(tile)))
         if first < stop:
             self.pieces.append(
@@ -79,11 +84,33 @@ class Survey:
             )
 
     def finish(self) -> "Survey":
-        return Survey(np.empty(0), None, self.low, self.high, self.pieces)
+        return replace(self, wanted=np.empty(0), dtype=None)
 
     def merge(self, other: "Survey") -> "Survey":
-        ends = min(self.low, other.low), max(self.high, other.high)
-        return Survey(self.wanted, None, *ends, self.pieces + other.pieces)
+        return replace(
+            self,
+            extremes=_outermost(*self.extremes, *other.extremes),
+            column_ranges=_joint_ranges(self.column_ranges, other.column_ranges),
+            pieces=self.pieces + other.pieces,
+        )
+
+
+def _outermost(*values: float) -> tuple[float, ...]:
+    ordered = sorted(set(values))
+    return tuple(ordered if len(ordered) <= 4 else ordered[:2] + ordered[-2:])
+
+
+def _column_ranges(tile: Array) -> Array:
+    values, is_finite = tile.astype(np.float64, copy=False), np.isfinite(tile)
+    lows = values.min(axis=0, where=is_finite, initial=math.inf)
+    highs = values.max(axis=0, where=is_finite, initial=-math.inf)
+    return np.stack([lows, highs])
+
+
+def _joint_ranges(left: Array | None, right: Array | None) -> Array | None:
+    if left is None or right is None:
+        return right if left is None else left
+    return np.stack([np.minimum(left[0], right[0]), np.maximum(left[1], right[1])])
 
 
 @dataclass(frozen=True)
@@ -108,5 +135,5 @@ class Sample:
             tried.append(piece[is_tried[rows]])
         joined, places = np.concatenate(tried), wanted[is_tried]
         trials = [joined[slice(*np.searchsorted(places, run))] for run in sampling.trials]
-        low, high = (survey.low, survey.high) if survey.low <= survey.high else (0, 0)
+        low, high = (survey.extremes[0], survey.extremes[-1]) if survey.extremes else (0, 0)
         return cls(n_samples, low, high, training, trials)

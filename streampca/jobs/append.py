@@ -20,6 +20,7 @@ from streampca.passes.running import Running, open_passes
 from streampca.readers import open_path
 from streampca.readers.wanted import Wanted
 from streampca.source import Source
+from streampca.stores.amending import amend_group
 from streampca.stores.arrays import Target
 from streampca.stores.codes import Codes, read_codes
 from streampca.stores.groups import is_ours, read_document, read_group
@@ -46,7 +47,7 @@ def append_codes(
     source, old_rows = unseen.source, codes.n_samples if codes else 0
     seen = [shard.digest for shard in ledger]
     home = workshop.begin(
-        job_key(source, unseen.stamps, "append", model.id, old_rows, seen) if source else None
+        job_key(source, unseen.stamps, wanted, "append", model.id, old_rows, seen) if source else None
     )
     if codes is None:
         if source is None:
@@ -153,5 +154,5 @@ def _follow_scores(codes: Codes) -> None:
     """The steps after an append's commit."""
     for entry in codes.labels:
         resize_labels(codes.path, entry, codes.n_samples)
-    codes.write_group(durable=True)
+    amend_group(codes.path, inputs=codes.inputs)
     files.remove_files(codes.other_ledgers())

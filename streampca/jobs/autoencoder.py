@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
@@ -14,17 +13,16 @@ from streampca.blocks import Array
 from streampca.errors import BadCellError, InputError
 from streampca.files import Location
 from streampca.jobs.options import Options, take_wanted
+from streampca.jobs.run import Job, run_job
 from streampca.missing import Gaps
 from streampca.network import Autoencoder
 from streampca.passes import Passes
 from streampca.passes.masks import around_gaps
-from streampca.passes.running import open_passes
 from streampca.passes.shuffling import shuffled_batches
 from streampca.planner import Cost
 from streampca.readers import open_source
 from streampca.solvers.spectrum import Request
-from streampca.stores.commit import publish
-from streampca.stores.models import write_model
+from streampca.stores.models import load, write_model
 from streampca.summaries.moments import Moments, measure
 from streampca.training import BATCH_ROWS, import_torch, train
 from streampca.units import MIB
@@ -57,12 +55,16 @@ def autoencoder(
         raise InputError("--epochs must be above 0, and --seed a whole number from 0 up.")
     inner = [*(widths := _parse_hidden(hidden)), int(n_components), *widths[::-1]]
     import_torch()
-    source = open_source(inputs, take_wanted(options))
-    with nullcontext() if output is None else publish(output, overwrite, source.paths) as draft:
-        with open_passes(source, draft.home if draft else None, options) as passes:
+    wanted = take_wanted(options)
+    source = open_source(inputs, wanted)
+    settings = (request, inner, epochs, seed)
+    with run_job(Job("autoencoder", source, wanted, settings, output, overwrite, running=options)) as run:
+        if run.is_published:
+            return load(run.final)
+        with run.passes() as passes:
             model = _train(passes, request, inner, epochs or math.inf, int(seed), options.get("progress"))
-        if draft:
-            write_model(model, draft.store)
+        if output is not None:
+            write_model(model, run.store)
     return model
 
 

@@ -14,7 +14,7 @@ from streampca.errors import CheckError
 from streampca.files import Place
 from streampca.jobs.compress import open_archive_source
 from streampca.jobs.options import as_before, take_wanted
-from streampca.passes.running import open_passes
+from streampca.jobs.run import Job, run_job
 from streampca.planner import Cost
 from streampca.readers import open_source
 from streampca.regions import narrowed, whole
@@ -24,9 +24,8 @@ from streampca.stored import StoredArray
 def compare(path: Place, settings: dict[str, Any], inputs: Any, options: Any) -> dict[str, Any]:
     """The largest and the root-mean-square error. A breach of the archive's bound is a CheckError."""
     own, bound = open_archive_source(path), Bound(settings["bound"], settings["bound_kind"] == "rmse")
-    source = open_source(
-        inputs, as_before(take_wanted(options), own.layout, own.feature_names, own.annotations)
-    )
+    wanted = as_before(take_wanted(options), own.layout, own.feature_names, own.annotations)
+    source = open_source(inputs, wanted)
     shapes = [(each.n_samples, *each.layout.feature_shape) for each in (own, source)]
     if shapes[0] != shapes[1]:
         raise CheckError(
@@ -36,7 +35,7 @@ def compare(path: Place, settings: dict[str, Any], inputs: Any, options: Any) ->
     cost = Cost(
         40 * n_features, archive.reader_bytes(False) + archive.chunk_bytes, shared=archive.library_bytes
     )
-    with open_passes(source, None, options) as passes:
+    with run_job(Job("verify", source, wanted, running=options)) as run, run.passes() as passes:
         errors = passes.reduce("Comparing", cost, partial(_Comparer, archive, own.layout.sample_axis, bound))
         assert errors is not None
         found = errors.in_units(bound)

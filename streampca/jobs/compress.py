@@ -13,19 +13,19 @@ from streampca.codec.tuning import choose_encoder
 from streampca.errors import InputError
 from streampca.files import Location, Place
 from streampca.jobs.applying import Written
+from streampca.jobs.fidelity import check_inputs, has_own_units, settle_bound
 from streampca.jobs.info import describe_archive
 from streampca.jobs.options import Options, take_wanted
+from streampca.jobs.run import Job, run_job
 from streampca.jobs.writing import write_rows, writing_cost
-from streampca.ledger import job_key, stamps_of
 from streampca.passes import Passes
-from streampca.passes.running import Running, open_passes
+from streampca.passes.running import Running
 from streampca.planner import Cost
 from streampca.readers import open_source
 from streampca.readers.wanted import Wanted
 from streampca.source import Source
 from streampca.stores.archives import SHARD_VALUES, Shards, finish_archive
 from streampca.stores.arrays import Target
-from streampca.stores.commit import publish
 from streampca.stores.decoded import array_name, finish_decoded
 from streampca.stores.groups import read_group
 from streampca.units import MIB
@@ -71,17 +71,16 @@ def compress(
     source = open_source(inputs, wanted)
     if source.dtype.itemsize > 8:
         raise InputError(f"{source.label} has dtype {source.dtype}, but archives hold up to 64 bits.")
-    _check_common_dtype(source)
-    key = job_key(source, stamps_of(source), "compress", bound, wanted.describe())
-    with publish(output, overwrite, source.paths, key) as draft:
-        if not draft.is_published:
-            with open_passes(source, draft.home, options) as passes:
+    check_inputs(source)
+    with run_job(Job("compress", source, wanted, (bound,), output, overwrite, running=options)) as run:
+        if not run.is_published:
+            with run.passes() as passes:
                 encoder = _choose(passes, bound)
-                shards = Shards.for_source(draft.store, source, encoder)
+                shards = Shards.for_source(run.store, source, encoder)
                 cost = _encoding_cost(source, encoder.recipe.row_components, shards.inner_rows)
                 errors = write_rows(passes, "Compressing", cost, shards).leftovers.findings
             finish_archive(shards, source, errors)
-    return Compressed(draft.final, **describe_archive(draft.final))
+    return Compressed(run.final, **describe_archive(run.final))
 
 
 def decompress(
@@ -90,31 +89,21 @@ def decompress(
     """Store an archive's values as a plain array, in their original dtype."""
     source = open_archive_source(archive)
     layout, name = source.layout, array_name(source.layout)
-    with publish(output, overwrite, source.paths, job_key(source, stamps_of(source), "decompress")) as draft:
-        if not draft.is_published:
+    with run_job(Job("decompress", source, Wanted(), (), output, overwrite, running=running)) as run:
+        if not run.is_published:
             arrangement = (layout.feature_shape, source.dtype, layout.dimension_names(), layout.sample_axis)
-            target = Target.of(draft.store / name, source.n_samples, *arrangement)
-            with open_passes(source, draft.home, running) as passes:
+            target = Target.of(run.store / name, source.n_samples, *arrangement)
+            with run.passes() as passes:
                 write_rows(passes, "Decompressing", Cost(per_row=0), target)
             finish_decoded(target, layout, source.annotations, source.coordinates)
     return Written(
-        draft.final, name, layout.shape(source.n_samples), source.dtype.name, None, 0, source.n_samples
+        run.final, name, layout.shape(source.n_samples), source.dtype.name, None, 0, source.n_samples
     )
 
 
 def open_archive_source(archive: Location) -> Source:
     path, attributes = read_group(archive, "archive")
     return open_source(path, Wanted(sample_axis=attributes["settings"]["layout"]["sample_axis"]))
-
-
-def _check_common_dtype(source: Source) -> None:
-    """float64 can't hold every 64-bit integer, so mixing them would lose digits before any check."""
-    for array in source.arrays:
-        if array.value_dtype.kind in "ui" and array.value_dtype.itemsize == 8 and source.dtype.kind == "f":
-            raise InputError(
-                f"{array.label} holds {array.value_dtype}, which the other inputs would turn into "
-                f"{source.dtype}. Compress them apart."
-            )
 
 
 def _choose(passes: Passes, bound: Bound) -> ChunkEncoder:
@@ -127,12 +116,13 @@ def _choose(passes: Passes, bound: Bound) -> ChunkEncoder:
         most_values //= 2
     sampling, most_components, surveying, encoding = _costs(source, most_values)
     passes.check([surveying, encoding])
-    survey = passes.reduce("Sampling", surveying, partial(Survey, sampling.rows, np.dtype(source.dtype.name)))
+    by_column = bound.is_share and has_own_units(source)
+    start = partial(Survey, sampling.rows, np.dtype(source.dtype.name), by_column)
+    survey = passes.reduce("Sampling", surveying, start)
     assert survey is not None
     sample, shape = Sample.of(source.n_samples, sampling, survey), source.layout.feature_shape
-    return choose_encoder(
-        sample, shape, bound.within(sample.low, sample.high), most_components, resources.threads
-    )
+    bound = settle_bound(bound, source, survey, sample)
+    return choose_encoder(sample, shape, bound, most_components, resources.threads)
 
 
 def _costs(source: Source, most_values: int) -> tuple[Sampling, int, Cost, Cost]:

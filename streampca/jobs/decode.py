@@ -8,18 +8,21 @@ from streampca.coordinates import Annotations, Coordinate
 from streampca.errors import InputError
 from streampca.files import Location
 from streampca.jobs.applying import Written, write_mapped
+from streampca.jobs.run import Job, run_job
 from streampca.layout import Layout
-from streampca.ledger import job_key, stamps_of
-from streampca.passes.running import Running, open_passes
+from streampca.passes.running import Running
 from streampca.readers import open_source
 from streampca.readers.wanted import Wanted
 from streampca.source import Source
 from streampca.stores.arrays import Target
 from streampca.stores.codes import read_codes
-from streampca.stores.commit import publish
+from streampca.stores.commit import Edition
 from streampca.stores.decoded import array_name, finish_decoded
+from streampca.stores.groups import read_group
 from streampca.stores.labels import open_labels, read_annotations
 from streampca.stores.models import load
+
+SCORES = Wanted("scores")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class OpenCodes:
     layout: Layout  # this and the rest are of the data that were encoded
     annotations: Annotations
     coordinates: list[Coordinate]
+    edition: Edition
 
 
 def decode(
@@ -38,24 +42,27 @@ def decode(
     opened = open_codes(codes)
     model, source, layout = opened.model, opened.scores, opened.layout
     decoder, name, shape = model.decoder(source.dtype), array_name(layout), layout.shape(source.n_samples)
-    with publish(output, overwrite, source.paths, job_key(source, stamps_of(source), "decode")) as draft:
-        if not draft.is_published:
+    job = Job("decode", source, SCORES, (model.id,), output, overwrite, running=running)
+    with run_job(job, opened.edition.check) as run:
+        if not run.is_published:
             arrangement = (layout.feature_shape, decoder.dtype, layout.dimension_names(), layout.sample_axis)
-            target = Target.of(draft.store / name, source.n_samples, *arrangement)
-            with open_passes(source, draft.home, running) as passes:
+            target = Target.of(run.store / name, source.n_samples, *arrangement)
+            with run.passes() as passes:
                 write_mapped(passes, "Decoding", model, decoder, target)
             finish_decoded(target, layout, opened.annotations, opened.coordinates, model_id=model.id)
-    return Written(draft.final, name, shape, decoder.dtype.name, model.id, 0, source.n_samples)
+    return Written(run.final, name, shape, decoder.dtype.name, model.id, 0, source.n_samples)
 
 
 def open_codes(location: Location) -> OpenCodes:
+    # An append never touches the codes' copy of their model.
+    edition = Edition.of(read_group(location, "codes")[0], "model")
     codes = read_codes(location)
     path, layout = codes.path, codes.layout
-    model, source = load(path), open_source(path, Wanted("scores"))
+    model, source = load(path), open_source(path, SCORES)
     if (model.id, source.layout.n_features) != (codes.model_id, model.n_components):
         raise InputError(f"{path} was changed after it was written. Restore it or encode again.")
     source = source.select([(source.arrays[0], range(codes.n_samples))])  # an append may be under way
     annotations = read_annotations(path, codes.annotations)
     samples = [replace(open_labels(path, entry), shape=(codes.n_samples,)) for entry in codes.labels]
     coordinates = [*samples, *layout.names_index(model.feature_names), *annotations.coordinates]
-    return OpenCodes(model, source, layout, annotations, coordinates)
+    return OpenCodes(model, source, layout, annotations, coordinates, edition)

@@ -10,11 +10,12 @@ from streampca.files import Location, Place
 from streampca.jobs.append import append_codes
 from streampca.jobs.applying import ModelLike, Written, open_model, open_source_for, wanted_for
 from streampca.jobs.options import Options
+from streampca.jobs.run import Job, run_job
 from streampca.jobs.scoring import create_codes, describe_scores
-from streampca.ledger import LEAD_ROWS, Cuts, Shard, describe_shards, job_key, stamps_of
+from streampca.ledger import LEAD_ROWS, Cuts, Shard, describe_shards
 from streampca.readers.listing import list_inputs
 from streampca.source import Source
-from streampca.stores.commit import amend, publish
+from streampca.stores.commit import amend
 from streampca.summaries.digests import Digests
 
 
@@ -42,15 +43,14 @@ def encode(
         ) as workshop:
             return append_codes(workshop, model, items, wanted, options)
     source = open_source_for(model, inputs, wanted)
-    key = job_key(source, stamps := stamps_of(source), "encode", model.id, wanted.describe())
-    with publish(output, overwrite, paths + source.paths, key) as draft:
+    with run_job(Job("encode", source, wanted, (model.id,), output, overwrite, paths, options)) as run:
         absent = 0
-        if not draft.is_published:
+        if not run.is_published:
             hashers = partial(Cuts.of(source).hasher, LEAD_ROWS)
-            record = partial(_without_digests, source, stamps, wanted.describe())
-            absent = create_codes(draft.store, model, source, hashers, record, draft.home, options)
+            record = partial(_without_digests, source, run.stamps, wanted.describe())
+            absent = create_codes(run.store, model, source, hashers, record, run.home, options)
     return describe_scores(
-        draft.final, model, source.n_samples, float_type(source.dtype), source.n_samples, absent
+        run.final, model, source.n_samples, float_type(source.dtype), source.n_samples, absent
     )
 
 

@@ -9,8 +9,8 @@ from streampca.blocks import Array, Scratch
 from streampca.errors import InputError
 from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for, wanted_for
 from streampca.jobs.options import Options
+from streampca.jobs.run import Job, run_job
 from streampca.passes.masks import counting_gaps
-from streampca.passes.running import open_passes
 from streampca.round_trip import RoundTrip, Sums
 
 
@@ -36,10 +36,12 @@ def evaluate(
 ) -> Evaluation:
     """Compare `inputs` with their encoded and decoded form, in float64. Missing values are not compared."""
     model, _ = open_model(model)
-    source = open_source_for(model, inputs, wanted_for(model, options))
+    wanted = wanted_for(model, options)
+    source = open_source_for(model, inputs, wanted)
     trip = RoundTrip.of(model)
     cost = model_cost(model, [trip.encoder, trip.decoder], 28 * model.n_features)
-    with open_passes(source, None, options) as passes, counting_gaps(passes, model.gaps):
+    job = Job("evaluate", source, wanted, running=options)
+    with run_job(job) as run, run.passes() as passes, counting_gaps(passes, model.gaps):
         sums = passes.reduce("Evaluating", cost, partial(_Comparer, trip))
     if sums is None or not sums.values:
         raise InputError(f"{source.label} has no complete row to evaluate.")

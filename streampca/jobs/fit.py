@@ -1,23 +1,22 @@
 """Fitting a model, and planning a fit."""
 
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
 from streampca.errors import InputError
 from streampca.files import Location
 from streampca.jobs.options import Options, take_wanted
+from streampca.jobs.run import Job, run_job
 from streampca.jobs.summarize import merge
-from streampca.ledger import job_key, stamps_of
 from streampca.model import Model
 from streampca.passes.running import open_passes
 from streampca.readers import open_source
+from streampca.readers.wanted import Wanted
 from streampca.solvers import counts_rows_first, list_solvers, solve
 from streampca.solvers.at_once import solve_at_once
 from streampca.solvers.choice import refusal
 from streampca.solvers.spectrum import Request
 from streampca.source import Source
-from streampca.stores.commit import publish
 from streampca.stores.models import load, write_model
 from streampca.summary import Summary
 from streampca.vectors import with_sample_weights
@@ -80,24 +79,24 @@ def fit(
     is_plain = output is None and weights is None and sample_weights is None and not options
     if is_plain and (model := solve_at_once(inputs, request)):
         return model
-    source, request, weighing = _open(inputs, request, weights, sample_weights, options)
-    key = None if output is None else job_key(source, stamps_of(source), "fit", request, weighing)
-    paths = source.paths + paths_of(weights)
-    with nullcontext() if output is None else publish(output, overwrite, paths, key) as draft:
-        if draft and draft.is_published:
-            return load(draft.final)
-        with open_passes(source, draft.home if draft else None, options) as passes:
+    wanted = take_wanted(options, sample_weights)
+    source, request, weighing = _open(inputs, wanted, request, weights, sample_weights)
+    job = Job("fit", source, wanted, (request, weighing), output, overwrite, paths_of(weights), options)
+    with run_job(job) as run:
+        if run.is_published:
+            return load(run.final)
+        with run.passes() as passes:
             model = solve(passes, request)
-        if draft:
-            write_model(model, draft.store)
+        if output is not None:
+            write_model(model, run.store)
     return model
 
 
 def _open(
-    inputs: Any, request: Request, weights: Any, sample_weights: Any, options: Any
+    inputs: Any, wanted: Wanted, request: Request, weights: Any, sample_weights: Any
 ) -> tuple[Source, Request, Any]:
     """The weighted source and request, and what tells the samples' weights from others."""
-    source = open_source(inputs, take_wanted(options, sample_weights))
+    source = open_source(inputs, wanted)
     source, weighing = with_sample_weights(source, sample_weights)
     if weights is not None:
         found = feature_weights(weights, source.layout, source.feature_names, source.annotations)
@@ -115,7 +114,8 @@ def plan(
 ) -> Plan:
     """How `fit` would run with the same options. It reads metadata only."""
     own = {name: options.pop(name) for name in Request.__annotations__ if name in options}
-    source, request, _ = _open(inputs, Request(n_components, **own), weights, sample_weights, options)
+    wanted = take_wanted(options, sample_weights)
+    source, request, _ = _open(inputs, wanted, Request(n_components, **own), weights, sample_weights)
     with open_passes(source, None, options) as passes:
         (first, *fallbacks), geometry, resources = (
             list_solvers(passes, request),

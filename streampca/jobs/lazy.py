@@ -15,7 +15,10 @@ from streampca.layout import Layout
 from streampca.ledger import job_key, stamps_of
 from streampca.marks import KIND_ATTRIBUTE
 from streampca.projection import apply_in_tiles
+from streampca.readers.wanted import Wanted
+from streampca.source import Source
 from streampca.stored import StoredArray
+from streampca.stores.commit import Edition
 from streampca.stores.groups import read_group
 from streampca.units import MIB
 
@@ -29,6 +32,7 @@ class LazyArray:
     dtype: np.dtype[Any]
     chunk_rows: int
     read_rows: Callable[[int, int], Array]  # with samples first
+    edition: Edition  # of the store, which may be replaced long before its rows are read
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,8 +63,12 @@ class LazyArray:
             return block
 
         pieces = [pick(np.empty((0, *self.layout.feature_shape), self.dtype))]
-        for run in np.split(rows, 1 + np.flatnonzero(np.diff(rows // self.chunk_rows))) if len(rows) else ():
-            pieces.append(pick(self.read_rows(int(run.min()), int(run.max()) + 1))[run - run.min()])
+        runs = np.split(rows, 1 + np.flatnonzero(np.diff(rows // self.chunk_rows))) if len(rows) else ()
+        try:
+            for run in runs:
+                pieces.append(pick(self.read_rows(int(run.min()), int(run.max()) + 1))[run - run.min()])
+        finally:  # a read that fails may have the same cause
+            self.edition.check()
         dropped = tuple(
             at for at, each in enumerate(key) if not isinstance(each, slice) and not np.ndim(each)
         )
@@ -94,18 +102,27 @@ def open_lazily(store: Location) -> Opened:
     if attributes[KIND_ATTRIBUTE] == "archive":
         from streampca.jobs.compress import open_archive_source
 
+        edition = Edition.of(path, "recipe")
         source = open_archive_source(path)
         (stored,), layout = source.arrays, source.layout
         assert stored.chunks is not None
         read = partial(replace(stored, coordinates=()).read_run, layout.sample_axis)
-        array = LazyArray(layout, source.n_samples, source.dtype, stored.chunks[layout.sample_axis], read)
-        return Opened(array, source.annotations, source.coordinates, job_key(source, stamps_of(source)))
+        array = LazyArray(
+            layout, source.n_samples, source.dtype, stored.chunks[layout.sample_axis], read, edition
+        )
+        return Opened(array, source.annotations, source.coordinates, _key(source))
     codes = open_codes(path)
     source, layout, decoder = codes.scores, codes.layout, codes.model.decoder(codes.scores.dtype)
     read = partial(_decode_rows, replace(source.arrays[0], coordinates=()), decoder, layout)
     rows = max(1, DECODED_BYTES // (layout.n_features * decoder.dtype.itemsize))
-    array = LazyArray(layout, source.n_samples, decoder.dtype, min(rows, source.n_samples), read)
-    return Opened(array, codes.annotations, codes.coordinates, job_key(source, stamps_of(source)))
+    array = LazyArray(
+        layout, source.n_samples, decoder.dtype, min(rows, source.n_samples), read, codes.edition
+    )
+    return Opened(array, codes.annotations, codes.coordinates, _key(source))
+
+
+def _key(source: Source) -> str | None:
+    return job_key(source, stamps_of(source), Wanted())
 
 
 def _decode_rows(scores: StoredArray, decoder: Any, layout: Layout, start: int, stop: int) -> Array:

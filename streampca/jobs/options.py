@@ -14,6 +14,12 @@ class Options(Reading, Running, total=False):
     """Those of every job that reads inputs."""
 
 
+def check_keywords(options: Any) -> None:
+    """For a job that may have no use for them, and so would never notice a misspelt one."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+
+
 def take_running(options: Any) -> Running:
     """Removes them from `options`."""
     return {name: options.pop(name) for name in Running.__annotations__ if name in options}  # type: ignore[return-value]

@@ -9,9 +9,9 @@ from streampca.files import Location, Place
 from streampca.jobs.applying import ModelLike, open_model, open_source_for, wanted_for
 from streampca.jobs.contents import compose
 from streampca.jobs.glance import take_glance
-from streampca.jobs.options import Options
+from streampca.jobs.options import Options, check_keywords
+from streampca.jobs.run import Job, run_job
 from streampca.page import START
-from streampca.passes.running import open_passes
 from streampca.stores.commit import check_page
 from streampca.vectors import column_name, open_vector
 
@@ -35,6 +35,7 @@ def report(
     **options: Unpack[Options],
 ) -> Reported:
     """`labels` colour the scores: an array, its file, or the name of a column or variable of the inputs."""
+    check_keywords(options)
     opened = [open_model(each) for each in (model, compare) if each is not None]
     models, paths = [each for each, _ in opened], [path for _, own in opened for path in own]
     if inputs is None and (labels is not None or compare is not None):
@@ -54,7 +55,7 @@ def report(
             paths += own_paths
     final = check_page(output, overwrite, paths + (source.paths if source else []), START.encode())
     if source:
-        with open_passes(source, None, options) as passes:
+        with run_job(Job("report", source, wanted, running=options)) as run, run.passes() as passes:
             if not (glance := take_glance(passes, models)) or not len(glance.points.rows):
                 raise InputError(f"{source.label} has no complete row to show.")
     page = compose(models, source, glance, colours)

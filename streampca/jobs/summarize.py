@@ -14,7 +14,8 @@ from streampca.blocks import Array
 from streampca.errors import BudgetError, InputError
 from streampca.files import Location, Place
 from streampca.jobs.options import Options, take_running, take_wanted
-from streampca.ledger import Cuts, describe_shards, job_key, stamps_of
+from streampca.jobs.run import Job, run_job
+from streampca.ledger import Cuts, describe_shards
 from streampca.missing import Gaps
 from streampca.model import Model
 from streampca.packing import digest
@@ -51,33 +52,25 @@ def summarize(
 ) -> Summary:
     """Read `inputs` once, or only the share `shard`, such as "3/10", counted from 0."""
     request = Request(tolerance=tolerance, missing=missing)
-    source, shares = open_source(inputs, take_wanted(options, sample_weights)), ()
-    source, weighing = with_sample_weights(source, sample_weights)
-    annotations = source.annotations
-    stamps = dict(zip(source.arrays, stamps_of(source), strict=True))
-    key, paths = job_key(source, list(stamps.values()), "summarize", request, shard, weighing), source.paths
-    if shard is not None:
-        index, count = _parse_shard(shard)
-        share = Share(
-            digest(
-                [(array.member, array.shape, stamp) for array, stamp in stamps.items()],
-                *[weighing] * bool(weighing),
-            ),
-            count,
-            (index,),
-        )
-        source, shares = source.shard(index, count), (share,)  # type: ignore[assignment]
-    with nullcontext() if output is None else publish(output, overwrite, paths, key) as draft:
-        if draft and draft.is_published:
-            return load_summary(draft.final)
-        own_stamps = [stamps[array] for array in source.arrays]
-        summary = replace(
-            summarize_source(source, request, own_stamps, draft.home if draft else None, options),
-            shares=shares,
-            annotations=annotations,
-        )
-        if draft:
-            write_summary(summary, draft.store)
+    position = None if shard is None else _parse_shard(shard)
+    wanted = take_wanted(options, sample_weights)
+    source, weighing = with_sample_weights(open_source(inputs, wanted), sample_weights)
+    job = Job("summarize", source, wanted, (request, position, weighing), output, overwrite, running=options)
+    with run_job(job) as run:
+        if run.is_published:
+            return load_summary(run.final)
+        stamps = dict(zip(source.arrays, run.stamps, strict=True))
+        own = source
+        shares: tuple[Share, ...] = ()
+        if position:
+            index, count = position
+            described = [(array.member, array.shape, stamp) for array, stamp in stamps.items()]
+            shares = (Share(digest(described, *[weighing] * bool(weighing)), count, (index,)),)
+            own = source.shard(index, count)
+        summary = summarize_source(own, request, [stamps[array] for array in own.arrays], run.home, options)
+        summary = replace(summary, shares=shares, annotations=source.annotations)
+        if output is not None:
+            write_summary(summary, run.store)
     return summary
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from streampca import files
 from streampca.errors import InputError, reading
 from streampca.files import Place
-from streampca.ledger import LEAD_ROWS, Cuts, Shard, Totals, stamp_of, stamps_of
+from streampca.ledger import LEAD_ROWS, Cuts, Shard, Totals, changed_while_read, stamp_of, stamps_of
 from streampca.passes.running import Running, open_passes
 from streampca.planner import Cost, Geometry
 from streampca.readers import open_inputs
@@ -58,9 +58,7 @@ class Unseen:
             settled = shard.settled and shard.settled[:2]
             has_only_grown = settled and array.settled(self.source.layout.sample_axis, settled[0]) == settled
             if not has_only_grown and stamp_of(array) != shard.stamp:
-                raise InputError(
-                    f"{array.label} changed while it was read. Run this again once it is complete."
-                )
+                raise changed_while_read(array.label)
 
 
 @dataclass

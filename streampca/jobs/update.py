@@ -119,9 +119,13 @@ def update(
         new = None
         if unseen.source:
             home = workshop.begin(
-                job_key(unseen.source, unseen.stamps, "update", request, sample_weights, old and old.id)
+                job_key(
+                    unseen.source, unseen.stamps, wanted, "update", request, sample_weights, old and old.id
+                )
             )
             new = summarize_source(unseen.source, request, None, home, running)
+        else:
+            workshop.begin(None)
         summary = replace(_together(old, new), shards=unseen.shards)
         request = request if old else weigh(request, weights, summary)
         model, change = solve_summary(summary, request, resources), None
@@ -132,15 +136,15 @@ def update(
             unseen.check_unchanged()
 
         workshop.check_lock()
-        path = prepare_version(workshop.final, number + 1)
-        files.make_folder(path / "summary")
-        write_summary(summary, path / "summary")
-        attributes = write_model_arrays(model, path) | {
+        draft = prepare_version(workshop.final, number + 1, workshop.draft)
+        files.make_folder(draft / "summary")
+        write_summary(summary, draft / "summary")
+        attributes = write_model_arrays(model, draft) | {
             "request": _settings(request, align, sample_weights),
             "drift": change and asdict(change),
         }
         workshop.check_lock()
-        publish_version(path, attributes)
+        path = publish_version(workshop.final, number + 1, draft, attributes)
     return _describe(path, number + 1, model, True, model.n_samples - (old.n_samples if old else 0), change)
 
 

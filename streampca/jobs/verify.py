@@ -9,7 +9,7 @@ from streampca.blocks import Tile
 from streampca.errors import BudgetError, CheckError, InputError, reading
 from streampca.files import Location, Place
 from streampca.jobs.info import describe_archive
-from streampca.jobs.options import Options, take_running
+from streampca.jobs.options import Options, check_keywords, take_running
 from streampca.marks import KIND_ATTRIBUTE
 from streampca.passes.running import Running, open_passes
 from streampca.planner import Cost
@@ -40,6 +40,7 @@ def verify(store: Location, against: Any = None, **options: Unpack[Options]) -> 
 
     A missing or damaged piece, or a breach of the archive's bound, is a CheckError that names it.
     """
+    check_keywords(options)
     path, attributes = read_group(store, *(KINDS if against is None else ["archive"]))
     kind, running = attributes[KIND_ATTRIBUTE], take_running(dict(options))
     try:
@@ -69,11 +70,7 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
             load_summary(path / "summary")
         return model.n_samples, model.id
     if kind == "state":
-        newest_path(path)
-        read_document(path / VERSIONS)
-        numbers = list(newest_versions(path))
-        versions = [version_path(path, number) for number in range(numbers[0], numbers[-1] - 1, -1)]
-        return [_verify(each, "model", read_group(each, "model")[1], running) for each in versions][0]  # noqa: RUF015
+        return _verify_state(path, running)
     labels = attributes.get("labels", [])
     if kind == "codes":
         codes = read_codes(path)
@@ -96,6 +93,26 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
     with open_passes(source, None, running) as passes:
         passes.reduce("Verifying", Cost(per_row=0), _Reader)
     return source.n_samples, attributes.get("model_id")
+
+
+def _verify_state(path: Place, running: Running) -> tuple[int, str | None]:
+    """Check every version, and describe the newest. Other runs may add and prune versions meanwhile."""
+    while True:
+        newest_path(path)
+        read_document(path / VERSIONS)
+        numbers = list(newest_versions(path))
+        found = []
+        for number in range(max(numbers, default=0), min(numbers, default=1) - 1, -1):
+            version = version_path(path, number)
+            try:
+                found.append(_verify(version, "model", read_group(version, "model")[1], running))
+            except (InputError, OSError):
+                # Pruning goes from the oldest up, so it never leaves a version below one that it removed.
+                if any(other <= number for other in newest_versions(path)):
+                    raise
+                break
+        if found:
+            return found[0]
 
 
 class _Reader:

@@ -37,6 +37,7 @@ class ArchiveArray(StoredArray):
     shard_chunks: int
     recipe_id: str
     row_components: int
+    is_lossy: bool
 
     @property
     def library_bytes(self) -> int:  # type: ignore[override]
@@ -101,6 +102,7 @@ def open_archive(tree: Tree, path: Place) -> StoredArray:
         shard_chunks=settings["shard_chunks"],
         recipe_id=settings["recipe_id"],
         row_components=0 if settings["patch"] else settings["n_components"],
+        is_lossy=settings["max_error"] > 0,
     )
     return replace(array, coordinates=tuple(find_coordinates(tree, "", array)))
 

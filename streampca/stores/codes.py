@@ -42,15 +42,15 @@ class Codes:
         text = json.dumps({**content, "id": digest(json.dumps(content))}).encode()
         (files.commit if durable else files.put)(_ledger_path(self.path, self.n_samples), text)
 
-    def write_group(self, durable: bool = False) -> None:
-        attributes = {
+    def write_group(self) -> None:
+        attributes: dict[str, Any] = {
             "layout": asdict(self.layout),
             "inputs": self.inputs,
             "labels": self.labels,
             "annotations": self.annotations,
         }
         links = linking(self.annotations.get("coordinates", ()), self.layout.dimension_names())
-        write_group(self.path, "codes", durable=durable, model_id=self.model_id, **attributes, **links)
+        write_group(self.path, "codes", durable=False, model_id=self.model_id, **attributes, **links)
 
     def other_ledgers(self) -> list[Place]:
         names = (name for name in files.names_in(self.path / "scores") if name.startswith(LEDGER_PREFIX))

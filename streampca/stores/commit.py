@@ -1,6 +1,5 @@
 """Publishing a store: all of it or none of it, and never over anything precious."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from streampca import files
-from streampca.errors import InputError, OutputExistsError, writing
+from streampca.errors import InputError, OutputExistsError, reading, writing
 from streampca.files import NEW_SUFFIX, Location, Place, locate
 from streampca.remote import RemotePath
 from streampca.resources import Home
-from streampca.stores.groups import KINDS, foreign_entries, is_ours, kind_of
+from streampca.stores.groups import KINDS, METADATA, foreign_entries, is_ours, kind_of
 from streampca.stores.workshop import Workshop, open_workshop, workshop_of
 
-log = logging.getLogger("streampca")
-
-OTHERS_SUFFIXES = (".nc", ".nc4", ".h5", ".hdf5", ".h5ad", ".npy", ".npz", ".parquet", ".csv", ".zip")
+OTHERS_SUFFIXES = (
+    *(".nc", ".nc4", ".h5", ".hdf5", ".h5ad", ".loom", ".mat", ".npy", ".npz", ".mtx", ".zip", ".gz"),
+    *(".parquet", ".pq", ".feather", ".arrow", ".csv", ".tsv", ".txt", ".xlsx", ".json", ".pkl"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,33 @@ class Draft:
     is_published: bool = False  # by a run of this very job, which died before it could say so
 
 
+@dataclass(frozen=True)
+class Edition:
+    """One publication of a store, as told by a member that only publishing writes."""
+
+    store: Place
+    member: str
+    marks: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, store: Place, member: str) -> "Edition":
+        with reading(str(store)):
+            return cls(store.absolute(), member, files.marks_of_writing(store / member / METADATA))
+
+    def check(self) -> None:
+        """Raise InputError if the store is no longer this one."""
+        if Edition.of(self.store, self.member) != self:
+            raise InputError(f"{self.store} was replaced or removed after it was opened. Open it again.")
+
+
 @contextmanager
 def publish(
     output: Location, overwrite: bool, inputs: Iterable[Place] = (), key: str | None = None
 ) -> Iterator[Draft]:
     """Move the draft into place if the block ends without an error. A run with the same `key` resumes it."""
     label, final = _resolve(output, inputs)
-    if final.name.lower().endswith(OTHERS_SUFFIXES):
-        log.warning("%s will be a Zarr folder, whatever its name suggests", label)
     with writing(str(label)):
+        _check_name(label, final)
         if not workshop_of(final).exists():
             _check_replaceable(label, final, overwrite)
     with open_workshop(label, final) as workshop:
@@ -59,6 +77,8 @@ def publish(
 def amend(output: Location, kind: str, inputs: Iterable[Place] = ()) -> Iterator[Workshop]:
     """Hold a store of this kind, or a free path, for a job that adds to it."""
     label, final = _resolve(output, inputs)
+    with writing(str(label)):
+        _check_name(label, final)
     with open_workshop(label, final) as workshop:
         if not _is_free(final) and (found := kind_of(final)) != kind:
             holds = KINDS.get(found or "", "something that streampca did not write")
@@ -92,6 +112,16 @@ def _resolve(output: Location, inputs: Iterable[Place]) -> tuple[Place, Place]:
             )
         _check_apart(label, final, inputs)
     return label, final
+
+
+def _check_name(label: Place, final: Place) -> None:
+    """A new store may not be named like a file of another format. One that exists keeps its name."""
+    if final.name.lower().endswith(OTHERS_SUFFIXES) and _is_free(final):
+        stem, _, suffix = final.name.rpartition(".")
+        raise InputError(
+            f"{label} is named like a .{suffix} file, but streampca writes only Zarr folders. "
+            f"Name it {stem.removesuffix('.zarr')}.zarr."
+        )
 
 
 def _is_free(path: Place) -> bool:

@@ -26,14 +26,21 @@ FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
 
 
 def write_group(path: Place, kind: str, durable: bool = False, **attributes: Any) -> None:
+    (files.commit if durable else files.put)(path / METADATA, group_text(kind, **attributes))
+
+
+def group_text(kind: str, **attributes: Any) -> bytes:
     marks = {FORMAT_ATTRIBUTE: FORMAT_VERSION, KIND_ATTRIBUTE: kind, "streampca_version": __version__}
-    write_document(path, {"node_type": "group", "attributes": marks | attributes}, durable)
+    return _as_text({"node_type": "group", "attributes": marks | attributes})
 
 
 def write_document(path: Place, document: dict[str, Any], durable: bool = False) -> None:
     """`durable` is for a store that is in use."""
-    text = json.dumps({"zarr_format": 3, **document}, allow_nan=False, separators=(",", ":")).encode()
-    (files.commit if durable else files.put)(path / METADATA, text)
+    (files.commit if durable else files.put)(path / METADATA, _as_text(document))
+
+
+def _as_text(document: dict[str, Any]) -> bytes:
+    return json.dumps({"zarr_format": 3, **document}, allow_nan=False, separators=(",", ":")).encode()
 
 
 def read_document(path: Place) -> dict[str, Any]:

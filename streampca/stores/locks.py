@@ -1,6 +1,9 @@
-"""Holding a folder for one run. A dead run's hold ends by itself."""
+"""Holding a folder for one run. A dead run's hold ends by itself.
 
-import errno
+Every run takes a lease, since on many cluster file systems an flock holds on one node only.
+On a disk it takes an flock too, which tells at once whether a run on the same node has died.
+"""
+
 import fcntl
 import json
 import os
@@ -8,7 +11,7 @@ import socket
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from streampca import files
@@ -27,12 +30,11 @@ _own_tokens: set[str] = set()
 @contextmanager
 def lock(folder: Place, busy: BusyError) -> Iterator[Check]:
     files.make_folder(folder, parents=True)
-    if isinstance(folder, Path):
-        with _flock(folder / LOCK, busy) as is_held:
-            if is_held:
-                yield lambda: None
-                return
-    with _Lease(folder, busy) as lease:
+    flock = _flock(folder / LOCK, busy) if isinstance(folder, Path) else nullcontext(False)
+    with flock as has_flock, ExitStack() as cleanup, _Lease(folder, busy, has_flock) as lease:
+        # A run that is refused the lease leaves this file, since the lease's holder has an flock on it.
+        if isinstance(folder, Path):
+            cleanup.callback(files.remove, folder / LOCK)
         yield lease.renew
 
 
@@ -51,22 +53,18 @@ def _flock(path: Path, busy: BusyError) -> Iterator[bool]:
                 raise busy
         except (BlockingIOError, FileNotFoundError):
             raise busy from None
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
+        except OSError:  # each such file system has an error number of its own
             is_held = False
-        try:
-            yield is_held
-        finally:
-            files.remove(path)
+        yield is_held
 
 
 class _Lease:
     """A file lock.N that its holder keeps rewriting. Whoever first creates the next N succeeds a dead one."""
 
-    def __init__(self, folder: Place, busy: BusyError) -> None:
+    def __init__(self, folder: Place, busy: BusyError, has_flock: bool) -> None:
         self._folder, self._busy, self._token = folder, busy, uuid.uuid4().hex
-        self._text = json.dumps([self._token, _machine(), os.getpid()]).encode()
+        self._flock_node = _node() if has_flock else None
+        self._text = json.dumps([self._token, _machine(), os.getpid(), self._flock_node]).encode()
         self._ended, self._renewing = threading.Event(), threading.Lock()
 
     def __enter__(self) -> "_Lease":
@@ -115,12 +113,15 @@ class _Lease:
     def _is_alive(self, number: int) -> bool:
         if (text := files.fetch(self._place(number))) is None:
             return False
-        with suppress(ValueError):  # on a disk it may be half written
-            token, machine, process = json.loads(text.tobytes())
-            if machine == _machine() and not (
-                token in _own_tokens if process == os.getpid() else _runs(process)
-            ):
-                return False
+        try:
+            token, machine, process, *flock_node = json.loads(text.tobytes())
+        except ValueError:
+            # It is half written. If its writer lives, that will meet this run's lease next, and give way.
+            return False
+        if self._flock_node and flock_node == [self._flock_node]:
+            return False  # or it would still have the flock
+        if machine == _machine() and not (token in _own_tokens if process == os.getpid() else _runs(process)):
+            return False
         # The store's own clock tells the age, since this machine's may differ.
         clock = self._folder / f"{LOCK}-clock-{self._token}"
         try:
@@ -142,12 +143,20 @@ class _Lease:
         return self._folder / f"{LOCK}.{number}"
 
 
+def _node() -> str:
+    """Equal for processes on one kernel, which see each other's flocks."""
+    try:
+        return digest(Path("/proc/sys/kernel/random/boot_id").read_text())
+    except OSError:
+        return digest(socket.gethostname(), uuid.getnode())
+
+
 def _machine() -> str:
     """Equal for processes that see each other's ids."""
     try:
-        return digest(Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid"))
+        return digest(_node(), os.readlink("/proc/self/ns/pid"))
     except OSError:
-        return digest(socket.gethostname(), uuid.getnode())
+        return _node()
 
 
 def _runs(process: int) -> bool:

@@ -1,16 +1,20 @@
 """A state: numbered versions of a model, each with the summary that it came from.
 
-A version exists from the moment its own metadata does, so one write publishes it.
+A version exists from the moment its own metadata does, so one step publishes it. That step fails where the
+version exists, so even a run whose lock did not hold replaces none.
 """
 
+import errno
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from streampca import files
-from streampca.errors import InputError, reading
+from streampca.errors import BusyError, InputError, reading
 from streampca.files import Place
 from streampca.ledger import Shard
-from streampca.stores.groups import METADATA, foreign_entries, is_ours, read_document, write_group
+from streampca.stores.amending import amend_group
+from streampca.stores.groups import METADATA, foreign_entries, group_text, is_ours, read_document, write_group
 
 VERSIONS = "versions"
 
@@ -30,29 +34,51 @@ def newest_path(state: Place) -> Place:
     return version_path(state, number)
 
 
-def prepare_version(state: Place, number: int) -> Place:
-    """An empty folder for it, in a state that is created if need be."""
+def prepare_version(state: Place, number: int, draft: Place) -> Place:
+    """Return an empty folder to write it in, and create the state if need be.
+
+    That is `draft` on a disk. An object store can't rename, so there it is the version's own place.
+    """
     for folder, kind in ((state, "state"), (state / VERSIONS, "versions")):
         if not is_ours(folder):
             files.make_folder(folder)
             files.flush([folder.parent])
             write_group(folder, kind, durable=True)
-    files.remove(path := version_path(state, number))  # what a killed run left
-    files.make_folder(path)
+    if next(newest_versions(state), 0) >= number:
+        raise _overtaken(state)
+    path = version_path(state, number)
+    folder = draft if isinstance(draft, Path) else path
+    for leftover in {path, folder}:  # of a killed run
+        files.remove(leftover)
+    files.make_folder(folder)
+    return folder
+
+
+def publish_version(state: Place, number: int, folder: Place, attributes: dict[str, Any]) -> Place:
+    """Publish what was written in the `folder` that `prepare_version` gave, and return the version's path."""
+    path = version_path(state, number)
+    if isinstance(folder, Path) and isinstance(path, Path):
+        write_group(folder, "model", **attributes)
+        files.flush_tree(folder)
+        try:
+            files.move(folder, path)
+        except OSError as error:
+            if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
+                raise _overtaken(state) from None
+            raise
+    elif not files.create(path / METADATA, group_text("model", **attributes)):
+        raise _overtaken(state)
+    amend_group(state)
     return path
 
 
-def publish_version(path: Place, attributes: dict[str, Any]) -> None:
-    files.flush_tree(path)
-    files.flush([path.parent])
-    write_group(path, "model", durable=True, **attributes)
+def _overtaken(state: Place) -> BusyError:
+    return BusyError(f"Another run has added a version to {state} since this one began. Run it again.")
 
 
 def write_seen(state: Place, number: int, shards: Sequence[Shard]) -> None:
     """Record that shards of version `number` were touched or moved, which makes no new version."""
-    write_group(
-        state, "state", durable=True, seen={"version": number, "shards": [each.to_json() for each in shards]}
-    )
+    amend_group(state, seen={"version": number, "shards": [each.to_json() for each in shards]})
 
 
 def read_seen(state: Place, number: int) -> tuple[Shard, ...] | None:
@@ -71,6 +97,7 @@ def remove_versions(state: Place, keep: int) -> list[int]:
     for number in reversed([number for number in _numbers(state) if number < oldest_kept]):
         files.remove(version_path(state, number) / METADATA)
         files.remove(version_path(state, number))
+    amend_group(state)
     return sorted(published[keep:])
 
 

@@ -1,0 +1,42 @@
+"""Changing the metadata of a store that is in use, without losing what its user has added."""
+
+import json
+from typing import Any
+
+from streampca import __version__, files
+from streampca.files import Place
+from streampca.stores.groups import METADATA, read_document
+
+CONSOLIDATED = "consolidated_metadata"
+
+
+def amend_group(path: Place, **attributes: Any) -> None:
+    """Set these attributes and keep the others. Metadata that a user consolidated are brought up to date."""
+    document = read_document(path)
+    amended = document | {"attributes": document["attributes"] | attributes}
+    if attributes:
+        amended["attributes"]["streampca_version"] = __version__
+    if document.get(CONSOLIDATED):
+        amended[CONSOLIDATED] = _inline(_members(path))
+    if amended != document:
+        # Not through write_document, since a user's attribute may be NaN.
+        files.commit(path / METADATA, json.dumps(amended).encode())
+
+
+def _members(group: Place) -> dict[str, Any]:
+    """The metadata of every array and group under `group`, by relative path."""
+    members = {}
+    for name in files.names_in(group):
+        if name == METADATA or not (group / name / METADATA).exists():
+            continue
+        members[name] = read_document(group / name)
+        if members[name]["node_type"] == "group":
+            members[name][CONSOLIDATED] = _inline({})  # which tells zarr that its members are listed too
+            members |= {f"{name}/{inner}": each for inner, each in _members(group / name).items()}
+    return members
+
+
+def _inline(members: dict[str, Any]) -> dict[str, Any]:
+    # zarr expects the members of one group to follow each other.
+    names = sorted(members, key=lambda name: (name.count("/"), name))
+    return {"kind": "inline", "must_understand": False, "metadata": {name: members[name] for name in names}}
