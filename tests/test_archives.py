@@ -116,7 +116,8 @@ def test_any_input_compresses_and_stays_as_it_is(form, small_chunks, tmp_path):
     data = fields().reshape((80, -1) if form == "csv" else (80, 12, 10))
     source, before = INPUTS[form](tmp_path / "in", data), snapshot(tmp_path / "in")
     result = streampca.compress(source, tmp_path / "archive", max_error="0.1%", workers=3)
-    assert result.bound == pytest.approx(np.ptp(data) / 1000)
+    ranges = np.ptp(data, axis=0 if form == "csv" else None)  # a table's columns each have their own
+    assert result.bound == pytest.approx(np.min(ranges[ranges > 0]) / 1000)
     written = streampca.decompress(tmp_path / "archive", tmp_path / "restored", workers=3)
     worst = np.abs(read(written.path, written.array) - data.astype("f8")).max()
     assert 0.9 * result.bound < worst <= result.bound

@@ -1,5 +1,7 @@
 """Whether an archive's bound would mean what its user takes it to mean. Where it would not, it is refused."""
 
+import math
+
 import numpy as np
 
 from streampca.blocks import DOUBLE_EXACT, Array
@@ -80,7 +82,7 @@ def _check_digits(bound: Bound, source: Source, sample: Sample) -> None:
     if source.dtype != np.float64 or largest < DOUBLE_EXACT:
         return
     # That rounding comes before the check of each value, so it must be lost in the bound.
-    least = 1000 * np.spacing(largest)
+    least = 1000 * math.ulp(largest)
     for array in source.arrays:
         may_hold_integers = array.is_table or (array.dtype.kind in "ui" and array.dtype.itemsize == 8)
         if may_hold_integers and bound.value < least:

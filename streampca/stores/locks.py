@@ -59,7 +59,7 @@ def _flock(path: Path, busy: BusyError) -> Iterator[bool]:
 
 
 class _Lease:
-    """A file lock.N that its holder keeps rewriting. Whoever first creates the next N succeeds a dead one."""
+    """A file lock.N that its holder keeps touching. Whoever first creates the next N succeeds a dead one."""
 
     def __init__(self, folder: Place, busy: BusyError, has_flock: bool) -> None:
         self._folder, self._busy, self._token = folder, busy, uuid.uuid4().hex
@@ -100,7 +100,10 @@ class _Lease:
         with self._renewing:
             if self._ended.is_set() or not self._is_own() or max(self._numbers(), default=0) > self._number:
                 raise self._busy
-            files.put(self._place(self._number), self._text)
+            if isinstance(place := self._place(self._number), Path):
+                os.utime(place)  # which works on a full disk too
+            else:
+                files.put(place, self._text)
 
     def _keep_alive(self) -> None:
         while not self._ended.wait(RENEW_SECONDS):
