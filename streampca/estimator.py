@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -32,14 +33,21 @@ SOLVED = (
     *("model_", "components_", "mean_", "explained_variance_", "explained_variance_ratio_"),
     *("singular_values_", "noise_variance_", "n_components_", "n_samples_"),
 )
-STREAMED = (("dask.array", "Array"), ("zarr", "Array"), ("h5py", "Dataset"), ("anndata", "AnnData"))
+STREAMED = (
+    ("dask.array", "Array"),
+    ("dask.dataframe", "DataFrame"),
+    ("zarr", "Array"),
+    ("h5py", "Dataset"),
+    ("anndata", "AnnData"),
+)
 FEW_VALUES = 2**16
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Principal component analysis, with the parameters of scikit-learn's and dask-ml's.
 
-    X may also be a path, a glob or a Dask array. docs/estimator.md lists the differences.
+    X may also be a path, a glob, a Dask array or DataFrame, or a generator of batches.
+    docs/estimator.md lists the differences.
     """
 
     n_features_in_: int
@@ -339,4 +347,4 @@ def _is_streamed(data: Any) -> bool:
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike) or isinstance(data, np.ndarray):
         return not isinstance(data, np.ndarray)
-    return any(is_instance(data, *kind) for kind in STREAMED)
+    return isinstance(data, Iterator) or any(is_instance(data, *kind) for kind in STREAMED)

@@ -1,12 +1,15 @@
 """Paths on object stores and other fsspec file systems."""
 
+import os
 import posixpath
 import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import IO, Any
+from urllib.parse import urlsplit
 
 from streampca.errors import InputError, redact
 
@@ -28,21 +31,28 @@ class RemotePath:
     url: str = field(repr=False, compare=False)  # as the user gave it; it chooses the file system
     prefix: str = field(repr=False)  # what stands before `path` in a URL
     path: str = field(repr=False)
+    container: str = field(default="", repr=False)  # what follows it, such as ::day.zip
 
     @classmethod
     def of(cls, url: str) -> "RemotePath":
-        system, path = _connect(url)
-        return cls(url, system.unstrip_protocol(path).removesuffix(path), path.rstrip("/"))
+        system, path = _connect(url, os.getpid())
+        prefix = system.unstrip_protocol(path).removesuffix(path)
+        # fsspec's path leaves out the archive that holds a file, and for some protocols the host.
+        scheme, _, rest = url.partition("://")
+        own, link, container = rest.partition("::") if not scheme.startswith("http") else (rest, "", "")
+        if path.startswith("/") and "host" in system.storage_options:
+            prefix += urlsplit(f"//{own}").netloc.rpartition("@")[2]
+        return cls(url, prefix, path.rstrip("/"), link + container)
 
     def __str__(self) -> str:
-        return redact(self.prefix + self.path)
+        return redact(self.prefix + self.path + self.container)
 
     def __truediv__(self, name: str) -> "RemotePath":
         return replace(self, path=f"{self.path}/{name}") if name else self
 
     @property
     def system(self) -> Any:
-        return _connect(self.url)[0]
+        return _connect(self.url, os.getpid())[0]
 
     @property
     def name(self) -> str:
@@ -79,7 +89,14 @@ class RemotePath:
         return (replace(self, path=path) for path in paths if path != self.path)
 
     def glob(self) -> list["RemotePath"]:
-        return [replace(self, path=path.rstrip("/")) for path in self.call("glob")]
+        """Return the matches. As on disk, only a pattern that starts with a dot matches a hidden name."""
+        dotted = [piece for piece in self.path.split("/") if piece.startswith(".")]
+
+        def is_hidden(name: str) -> bool:
+            return name.startswith(".") and not any(fnmatchcase(name, piece) for piece in dotted)
+
+        paths = (path.rstrip("/") for path in self.call("glob"))
+        return [replace(self, path=path) for path in paths if not any(map(is_hidden, path.split("/")))]
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         return self.call("open", mode, block_size=2**18, cache_type="readahead")
@@ -114,7 +131,8 @@ def retried(request: Callable[[], Any]) -> Any:
 
 
 @cache
-def _connect(url: str) -> tuple[Any, str]:
+def _connect(url: str, process: int) -> tuple[Any, str]:
+    """Return the file system and the path in it. Each process has its own: clients don't survive a fork."""
     from fsspec.core import url_to_fs
 
     scheme = url.partition("://")[0]

@@ -12,15 +12,19 @@ import termios
 import time
 from contextlib import suppress
 
+import click
 import numpy as np
 import pytest
 import zarr
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from support import COMMAND, assert_promise, command, correlated, read, snapshot, write_npy
 
 import streampca
+from streampca.cli import main
+from streampca.cli.console import Command
 
 DATA = correlated(2000, 8)
 
@@ -144,3 +148,20 @@ def test_help_imports_no_numerical_library():
     )
     assert b"encode" in done.stdout
     assert not re.search(rb"\| +(numpy|dask|zarr|scipy|h5py)\n", done.stderr)
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_no_option_loses_a_value_by_being_given_twice(name):
+    options = [each for each in main.commands[name].params if isinstance(each, click.Option)]
+    strict = Command(name, params=main.commands[name].params)
+    for option in options:
+        if option.secondary_opts:
+            arguments = [option.opts[0], option.secondary_opts[0]]
+        elif option.is_flag or option.multiple:
+            continue
+        else:
+            arguments = [option.opts[0], "1", f"{option.opts[-1]}=2"]
+        result = CliRunner().invoke(strict, arguments)
+        assert result.exit_code == 2
+        assert re.search(f"{option.opts[-1]}.* is given 2 times", result.output)
+    assert "times" not in CliRunner().invoke(strict, ["-q", "-q"]).output

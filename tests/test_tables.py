@@ -71,6 +71,18 @@ NAMED = {
     "text with quotes and line ends": FRAME.assign(note=["x"] * 59 + ['a "b",\nc']).to_csv(index=False),
     "dates": FRAME.assign(day="01.02.2026", time="2026-01-02 03:04").to_csv(index=False),
     "NumPy's header": "# " + CLEAN.replace(",", " "),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 9).replace("\n", "\r", 3),
+    "another line end after the header": CLEAN.replace("\n", "\r\n", 1),
+    "Unicode minus": CLEAN.replace("-", "\u2212"),
+    "Unicode minus in exponents, gzipped": gzip.compress(
+        FRAME.to_csv(index=False, float_format="%.6e", sep=";").replace("-", "\u2212").encode()
+    ),
+    "aligned": FRAME.to_string(index=False, float_format="%.4f"),
+    "aligned, with an index and CRLF": FRAME.to_string(float_format="%.4f").replace("\n", " \r\n"),
+    "aligned, with quoted names": FRAME.assign(n='"a  b"').to_string(index=False, float_format="%.4f"),
+    "tabs, and numbers in the text": FRAME.assign(room="Room 101").to_csv(index=False, sep="\t"),
+    "title with quotes": 'Export of "Run B", "Run C" (raw)\n' + FRAME.assign(n="x,y").to_csv(index=False),
+    "title with inches": 'Disks, 3.5" and 5\n' + FRAME.assign(n="x,y").to_csv(index=False),
     "gzipped": gzip.compress(("Title\n" + GERMAN).encode()),
 }
 UNNAMED = {
@@ -152,10 +164,10 @@ def test_a_stray_cell_is_named(row, cell, tmp_path):
         (("é" + CLEAN).encode("latin-1"), "not UTF-8"),
         ("name,town\nx,y\nz,w\n", "no column of numbers"),
         (HEADER + "\n", "0 values"),
-        (FRAME.rename(index={59: "Total"}).to_csv(), "row named Total"),
+        (pd.concat([FRAME, FRAME.sum().to_frame("Total").T]).to_csv(), "row named Total"),
         ("w\n1,5\n2,25\n4,75\n", "one column with decimal commas"),
         ("a;b\n1.200;3\n950;5\n2.400;4\n", "decimals or thousands"),
-        ("    a     b\n 1.50 20.00\n12.50  1.00\n 4.50 40.00\n", "runs of spaces"),
+        ("    a     b\n 1.50 20.00\n12.50\n 4.50 40.00\n 2.50 30.00\n", "line 3 has 1 cells"),
         ("a,a\n1,2\n3,5\n", "several columns named 'a'"),
     ],
     ids=lambda value: str(value)[:30],

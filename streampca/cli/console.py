@@ -9,6 +9,7 @@ import resource
 import signal
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -20,6 +21,20 @@ import click
 from streampca.errors import StreamPCAError, reading, redact
 
 SECONDS_BETWEEN_LINES = 10
+
+
+class Command(click.Command):
+    """Refuses an option that is given twice, of which click would keep only the last value."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(occurrences).items():
+            if count == 1 or not isinstance(option, click.Option) or option.multiple:
+                continue
+            if not option.is_flag or option.secondary_opts:
+                names = " / ".join([*option.opts, *option.secondary_opts])
+                raise click.UsageError(f"{names} is given {count} times, but takes one value.", ctx)
+        return super().parse_args(ctx, args)
 
 
 def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]], Any]:

@@ -60,6 +60,13 @@ reading = _together(
     click.option(
         "--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark, where it is in doubt."
     ),
+    click.option("--format", metavar="NAME", help="Such as csv or parquet. Default: what the content shows."),
+    click.option(
+        "--delimiter", metavar="CHARACTER", help="Between a CSV file's cells; also tab or whitespace."
+    ),
+    click.option("--skip-rows", type=int, metavar="N", help="Lines to ignore at the top of each CSV file."),
+    click.option("--na", metavar="TEXT", multiple=True, help="A cell of a CSV file that means missing."),
+    click.option("--fill-value", metavar="V", multiple=True, help="A stored number that means missing."),
 )
 
 inputs = _together(click.argument("inputs", metavar="INPUT...", nargs=-1, required=True), reading)

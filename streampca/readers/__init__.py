@@ -3,14 +3,18 @@
 import logging
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from streampca.errors import InputError, reading
 from streampca.files import Place, overlapped
+from streampca.readers.batches import BatchedArray
+from streampca.readers.fill_values import with_fill_values
 from streampca.readers.formats import format_of
 from streampca.readers.listing import list_inputs
 from streampca.readers.objects import wrap_object
 from streampca.readers.snapshots import as_wanted, check_not_snapshots
+from streampca.readers.spooled import Batches, spool
 from streampca.readers.wanted import Wanted
 from streampca.remote import RemotePath
 from streampca.source import Source
@@ -26,22 +30,30 @@ def open_source(inputs: Any, wanted: Wanted) -> Source:
 
 
 def open_inputs(items: list[Any], wanted: Wanted) -> list[StoredArray]:
-    wanted = replace(wanted, threads=max(1, wanted.threads // max(1, len(items))))
+    wanted = replace(wanted, threads=max(1, wanted.threads // max(1, len(items))), is_alone=len(items) == 1)
+    _check_options_apply(items, wanted)
 
-    def open_one(position: int) -> StoredArray:
-        if isinstance(item := items[position], Place):
-            array = as_wanted(open_path(item, wanted), wanted)
-            return replace(array, origin=item.resolve(), member=array.label.removeprefix(str(item)))
-        return as_wanted(
-            wrap_object(item, "the input" if len(items) == 1 else f"input {position}", wanted), wanted
-        )
+    def prepared(array: StoredArray) -> StoredArray:
+        return as_wanted(with_fill_values(array, wanted.fill_value), wanted)
+
+    def open_one(position: int) -> list[StoredArray]:
+        item = items[position]
+        if isinstance(item, Place):
+            array = prepared(open_path(item, wanted))
+            return [replace(array, origin=item.resolve(), member=array.label.removeprefix(str(item)))]
+        label = "the input" if len(items) == 1 else f"input {position}"
+        if isinstance(item, Batches):
+            return list(map(prepared, spool(item, label, wanted)))
+        return [prepared(wrap_object(item, label, wanted))]
 
     is_remote = any(isinstance(item, RemotePath) for item in items)
-    arrays: dict[Any, StoredArray] = {}
-    for array in overlapped(open_one, range(len(items))) if is_remote else map(open_one, range(len(items))):
-        if arrays.setdefault(_identity(array), array) is not array:
+    opened = (overlapped if is_remote else map)(open_one, range(len(items)))
+    distinct: dict[Any, StoredArray] = {}
+    for array in chain.from_iterable(opened):
+        if distinct.setdefault(_identity(array), array) is not array:
             log.warning("%s is given more than once; its rows count once", array.label)
-    filled = [array for array in arrays.values() if 0 not in array.shape]
+    arrays = _with_known_width(list(distinct.values()), wanted)
+    filled = [array for array in arrays if 0 not in array.shape]
     if len(filled) > 1 and wanted.sample_axis is None and not wanted.usual_dimension:
         check_not_snapshots(filled)
     if table := next((array for array in filled if array.is_table), None):
@@ -51,7 +63,39 @@ def open_inputs(items: list[Any], wanted: Wanted) -> list[StoredArray]:
     for array in filled if wanted.id_column and not table else ():
         if wanted.id_column not in (*(array.dimensions or ()), *(each.name for each in array.coordinates)):
             raise InputError(f"{array.label} has no {wanted.id_column!r} with one value for each sample.")
-    return list(arrays.values())
+    return arrays
+
+
+def _check_options_apply(items: list[Any], wanted: Wanted) -> None:
+    """Refuse an option that would have no effect on any input."""
+    places = [item for item in items if isinstance(item, Place)]
+    if wanted.format and items and not places:
+        raise InputError("--format is for files, but the input is a Python object.")
+    if not items or not (wanted.delimiter or wanted.na or wanted.skip_rows):
+        return
+    for place in places:
+        with reading(str(place)):
+            if format_of(place, wanted.format) == "csv":
+                return
+    raise InputError(
+        "--delimiter, --skip-rows and --na are for CSV files, but no input is one. "
+        "For a number that stands for a missing value, use --fill-value."
+    )
+
+
+def _with_known_width(arrays: list[StoredArray], wanted: Wanted) -> list[StoredArray]:
+    """A file whose lists are all null has empty rows, as wide as the other inputs' or the model's."""
+    widths = (array.shape[1] for array in arrays if array.is_table and 0 not in array.shape)
+    width = next(widths, wanted.usual_width)
+    result = []
+    for array in arrays:
+        if isinstance(array, BatchedArray) and array.is_list and not array.shape[1]:
+            if width:
+                array = array.with_width(width)
+            else:
+                log.warning("%s is left out, since it has no value in any row", array.label)
+        result.append(array)
+    return result
 
 
 def open_path(path: Place, wanted: Wanted | str | None = None) -> StoredArray:
@@ -59,7 +103,7 @@ def open_path(path: Place, wanted: Wanted | str | None = None) -> StoredArray:
     wanted = wanted if isinstance(wanted, Wanted) else Wanted(wanted)
     with reading(str(path)):
         # Each format's library is imported only with its reader.
-        return import_module(f"streampca.readers.{format_of(path)}").open_array(path, wanted)
+        return import_module(f"streampca.readers.{format_of(path, wanted.format)}").open_array(path, wanted)
 
 
 def _identity(array: StoredArray) -> Any:
@@ -70,4 +114,5 @@ def _identity(array: StoredArray) -> Any:
     if isinstance(place, RemotePath):
         return place / key
     status = (place / key if place.is_dir() else place).stat()
-    return status.st_dev, status.st_ino
+    # Some network file systems give every file the number 0.
+    return (status.st_dev, status.st_ino, status.st_size) if status.st_ino else place / key

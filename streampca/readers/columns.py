@@ -3,6 +3,7 @@
 import re
 import sys
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -15,6 +16,9 @@ from streampca.layout import respell
 from streampca.readers.wanted import Wanted
 
 MOST_LISTED = 8
+# A column counts the rows if its first values, of which it takes at least the former number, rise by 1.
+COUNTED_ROWS = (5, 1000)
+SPARK_MEMBERS = {"type", "size", "indices", "values"}  # of the struct that holds a vector
 Kind = Literal["number", "list", "index", "other"]
 
 
@@ -41,7 +45,10 @@ class Chosen:
         return {"label": label, "columns_used": self.description, "coordinates": names}
 
 
-def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) -> Chosen:
+def choose_columns(
+    label: str, columns: list[tuple[str, Kind]], wanted: Wanted, first_values: Callable[[str], Sequence[Any]]
+) -> Chosen:
+    """`first_values` gives the start of a column of whole numbers, and may give nothing for others."""
     names, kinds = [name for name, _ in columns], dict(columns)
     indexes = [name for name in names if kinds[name] == "index"]
     id_column = _find(label, names, wanted.id_column, "--id-column") or next(
@@ -59,6 +66,8 @@ def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) 
     if wanted.var or wanted.columns:
         option, entries = ("--columns", wanted.columns) if wanted.columns else ("--var", (wanted.var or "",))
         features = [name for name in _select(label, names, entries, option) if name not in barred]
+        if entries == ("*",):
+            features = [name for name in features if kinds[name] == "number"] or features
     elif wanted.usual_var in lists:
         features = [wanted.usual_var]
     elif usual and set(usual) <= set(numbers):
@@ -81,6 +90,12 @@ def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) 
     counts = Counter(names)
     if repeated := [name for name in (*features, id_column, weights) if name and counts[name] > 1]:
         raise InputError(f"{label} has several columns named {repeated[0]!r}. Rename or --exclude them.")
+    is_settled = wanted.columns or wanted.var or usual or wanted.usual_width == len(features)
+    if len(features) > 1 and not is_settled and _counts_rows(first_values(features[0])):
+        raise InputError(
+            f"{label}: column {features[0]!r} rises by 1 from row to row, so it may be no feature. "
+            "Pass it to --id-column or --exclude, or keep it with --columns '*'."
+        )
     spellings = (
         each for each in (wanted.id_column, wanted.usual_id) if each and respell([each], names) == [id_column]
     )
@@ -94,6 +109,12 @@ def choose_columns(label: str, columns: list[tuple[str, Kind]], wanted: Wanted) 
         description += f". If {ids[0]!r} is no feature, pass it to --id-column or --exclude"
     # Thousands of files may have the same names.
     return Chosen(tuple(map(sys.intern, features)), is_list, id_column, id_name, weights, description)
+
+
+def _counts_rows(values: Sequence[Any]) -> bool:
+    if len(values) < COUNTED_ROWS[0] or not isinstance(values[0], int):
+        return False
+    return list(values) == list(range(values[0], values[0] + len(values)))
 
 
 def _is_like_an_id(name: str) -> bool:

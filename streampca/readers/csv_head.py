@@ -4,25 +4,20 @@ DuckDB's own guesses here lose data without a word: it takes a column with one s
 skip rows that it doesn't understand.
 """
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
 from streampca.errors import InputError
 from streampca.readers.columns import Kind
+from streampca.readers.csv_first_row import check_below_header, is_header
+from streampca.readers.csv_text import NUMBER, Row
+from streampca.readers.wanted import Wanted
 
-DELIMITERS = (",", ";", "\t", "|", " ")
 MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>")
-NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 # A number with a currency, a unit or grouped digits, which must be refused rather than taken for text.
 DRESSED_NUMBER = re.compile(r"[(<>~$€£¥+−-]{0,2} ?\d+([.,' \xa0\u202f]\d+)*(\)| ?[%$€£¥]| [^\W\d]{1,3})?-?")
 DATE_OR_ADDRESS = re.compile(r"\d{1,4}\.\d{1,2}\.\d{1,4}|\d+(\.\d{1,3}){3}")
-# A first row of so many numbers in order is more likely years or wavelengths than data.
-LEAST_ORDERED = 10
-
-Row = list[str]
 
 
 @dataclass(frozen=True)
@@ -35,10 +30,12 @@ class Head:
     thousands: str | None
 
     @classmethod
-    def of(
-        cls, label: str, rows: list[Row], delimiter: str, header: bool | None, decimal: str | None
-    ) -> "Head | None":
+    def of(cls, label: str, rows: list[Row], delimiter: str, wanted: Wanted) -> "Head | None":
         """None where there is no row."""
+        header, decimal = wanted.header, wanted.decimal
+        written = rows
+        if wanted.na:
+            rows = [["NA" if cell in wanted.na else cell for cell in row] for row in rows]
         if not (filled := [row for row in rows if any(row)]):
             return None
         body = filled[len(filled) // 2 :]
@@ -46,9 +43,9 @@ class Head:
         numeric = [
             at for at, cells in enumerate(_columns(body, width)) if any(cells) and _holds_numbers(cells)
         ]
-        at, start = _find_header(label, rows, width, numeric, header)
+        at, start = _find_header(label, rows, width, numeric, wanted)
         columns = _columns(rows[start:], width)
-        names = None if at is None else _fit_header(rows[at], width, has_last_column=any(columns[-1]))
+        names = None if at is None else _fit_header(written[at], width, has_last_column=any(columns[-1]))
         kinds: list[Kind] = [
             # A delimiter at the end of each line leaves a column without a name or a value.
             "number" if _holds_numbers(cells) and (any(cells) or (names and names[at])) else "other"
@@ -58,7 +55,8 @@ class Head:
             is_unnamed = re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) or not any((names or [])[: at + 1])
             kinds[at] = "index" if is_unnamed and width > 1 else kinds[at]
         numbers = [cells for kind, cells in zip(kinds, columns, strict=True) if kind == "number"]
-        _check_split(label, rows[: start + 1], columns, names is not None or header is not None, delimiter)
+        if delimiter == "," and names is None and header is None and not wanted.delimiter:
+            _check_split(label, rows[: start + 1], columns)
         flags = [any(map(_is_flag, each)) and not any(map(NUMBER.fullmatch, each)) for each in columns]
         marks = (
             _check_marks(numbers, decimal) if decimal else (_find_decimal(label, numbers, delimiter), None)
@@ -73,16 +71,12 @@ def _fit_header(row: Row, width: int, has_last_column: bool) -> Row:
     return [names[0].removeprefix("#").strip(), *names[1:width]]
 
 
-def _check_split(
-    label: str, lead: list[Row], columns: list[tuple[str, ...]], is_settled: bool, delimiter: str
-) -> None:
+def _check_split(label: str, lead: list[Row], columns: list[tuple[str, ...]]) -> None:
     """`lead` ends with the first row of data."""
-    if delimiter == " " and not all(map(all, columns[:-1])) and any(map(any, columns)):
-        raise InputError(f"{label} is aligned with runs of spaces. Save it with commas or tabs.")
     is_pair = len(columns) == 2 and all(
         cell.lstrip("-").isdecimal() for each in columns for cell in each if cell
     )
-    if is_pair and delimiter == "," and not is_settled and len(lead) > 1 and len(lead[-2]) == 1:
+    if is_pair and len(lead) > 1 and len(lead[-2]) == 1:
         raise InputError(
             f"{label} may be one column with decimal commas, or two without a header. "
             "Pass --decimal , or --no-header."
@@ -94,9 +88,13 @@ def _columns(rows: list[Row], width: int) -> list[tuple[str, ...]]:
 
 
 def _find_header(
-    label: str, rows: list[Row], width: int, numeric: list[int], header: bool | None
+    label: str, rows: list[Row], width: int, numeric: list[int], wanted: Wanted
 ) -> tuple[int | None, int]:
     """Its row, if any, and the first row of data. Only above a header may a row with numbers be skipped."""
+    header = wanted.header
+    if header is not None and wanted.skip_rows is not None:  # which leaves nothing to find
+        top = next(at for at, row in enumerate(rows) if any(row))
+        return (top, top + 1) if header else (None, top)
 
     def count(row: Row) -> tuple[int, int]:
         """Its numbers and its words."""
@@ -122,31 +120,25 @@ def _find_header(
     rest = range(0 if found is None else found + 1, first)
     start = next((at for at in rest if count(rows[at])[0] and (above or len(rows[at]) == width)), first)
     if found is None and header is not False and start < len(rows):
-        data = [row for row in rows[start : start + 20] if any(row)]
-        if header or _is_numeric_header(label, data, numeric):
+        has_corner = bool(numeric) and _has_corner(rows[start], numeric[0])
+        if header or is_header(label, _numbers_in(rows[start:], numeric), has_corner):
             found, start = start, start + 1
+    if found is not None:
+        check_below_header(label, _numbers_in(rows[start:], numeric))
     # Under a header, a row of empty cells is a row with no value.
     while found is not None and not any(rows[start - 1]):
         start -= 1
     return found, start
 
 
-def split_rows(lines: list[str], delimiter: str, quote: str, escape: str) -> list[Row]:
-    reader = csv.reader(
-        lines, delimiter=delimiter, quotechar=quote, escapechar=escape if escape != quote else None
-    )
-    # NumPy's header starts with a mark that a space parts from the first name.
-    return [[cell.strip() for cell in row[row[:1] == ["#"] and delimiter == " " :]] for row in reader]
+def _has_corner(row: Row, first_number: int) -> bool:
+    """Whether the row starts as a table's corner does: empty, or with a word above numbers."""
+    return not row[0] or (first_number < len(row) and not _is_value(row[first_number]))
 
 
-def best_delimiter(lines: list[str], sniffed: str, quote: str, escape: str) -> str:
-    """The one that leaves the most digits in numbers: DuckDB splits 1,5;2,5 at its commas."""
-
-    def score(delimiter: str) -> int:
-        rows = [row for row in split_rows(lines[-20:], delimiter, quote, escape) if len(row) > 1]
-        return sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if NUMBER.fullmatch(cell))
-
-    return max((sniffed, *DELIMITERS), key=score)
+def _numbers_in(rows: list[Row], numeric: list[int]) -> list[Row]:
+    """Return the cells of the numeric columns, without the empty rows."""
+    return [[row[at] if at < len(row) else "" for at in numeric] for row in rows if any(row)]
 
 
 def _is_flag(cell: str) -> bool:
@@ -165,35 +157,6 @@ def _holds_numbers(cells: tuple[str, ...]) -> bool:
     words = [cell for cell in given if not _is_value(cell)]
     # One word that stands for "missing" may fill most of a column.
     return 2 * len(words) <= len(given) or (len(set(words)) == 1 and len(set(given)) > 2)
-
-
-def _is_numeric_header(label: str, rows: list[Row], numeric: list[int]) -> bool:
-    """Whether the first of these rows is a header, though it holds numbers."""
-
-    def numbers(row: Row) -> list[float]:
-        cells = [row[at] for at in numeric if at < len(row)]
-        return [float(cell.replace(",", ".")) for cell in cells if NUMBER.fullmatch(cell)]
-
-    def is_ordered(values: list[float]) -> bool:
-        steps = {round(after - before, 6) for before, after in pairwise(values)}
-        is_even = len(values) > 2 and len(steps) == 1 and min(steps) != 0
-        is_monotonic = len(values) >= LEAST_ORDERED and (min(steps) > 0 or max(steps) < 0)
-        return is_even or is_monotonic or values == [0, 1]
-
-    first, *others = rows
-    if len(first) > 1 and first == ["", *map(str, range(len(first) - 1))]:  # as pandas names them
-        return True
-    if not others or not is_ordered(numbers(first)) or any(is_ordered(numbers(row)) for row in others[:2]):
-        return False
-    is_whole = [all(row[at].isdecimal() for at in numeric[1:] if at < len(row)) for row in rows]
-    if not _is_value(first[numeric[0]]) or not first[0] or (is_whole[0] and not any(is_whole[1:])):
-        return True
-    if len(numbers(first)) < 3:
-        return False
-    raise InputError(
-        f"{label} starts with the numbers {', '.join(first[:4])}, which may be a header or data. "
-        "Pass --header or --no-header."
-    )
 
 
 def _is_grouped(cell: str, mark: str) -> bool:

@@ -1,6 +1,8 @@
 """Telling a file's format from its content, since extensions vary."""
 
 import re
+import zlib
+from contextlib import suppress
 from typing import IO
 
 from streampca import files
@@ -9,43 +11,89 @@ from streampca.files import Place
 from streampca.readers.raw import open_zip
 
 NPY_SIGNATURE = b"\x93NUMPY"
+GZIP_SIGNATURE = b"\x1f\x8b"
+NETCDF3_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
+UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+START_BYTES = 1024
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
-FORMATS = "streampca reads Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Parquet and CSV"
-SIGNATURES = {
-    NPY_SIGNATURE: "npy",
-    **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf3"),
-    b"PAR1": "parquet",
-    b"\x1f\x8b": "csv",  # gzip
-    **dict.fromkeys((b"\xff\xfe", b"\xfe\xff"), "csv"),  # UTF-16, which it refuses by name
-}
+CELL_RANGER_MATRICES = ("matrix.mtx.gz", "matrix.mtx")
+FORMATS = "streampca reads Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Matrix Market, Parquet and CSV"
+# The readers whose modules are not named as in --format.
+MODULES = {"mtx": "matrix_market", "zarr": "zarr_store"}
+BINARY = re.compile(rb"[\x00-\x08]")
+JSON_OR_MARKUP = re.compile(rb'\s*(\{\s*["}]|<[?!]|<html)', re.IGNORECASE)
 
 
-def format_of(path: Place) -> str:
-    """The reader's module."""
+def format_of(path: Place, given: str | None = None) -> str:
+    """Return the name of the reader's module. `given` is the format that the user named, if any."""
+    if given == "netcdf":  # version 4 is HDF5
+        return "netcdf3" if _read_start(path).startswith(NETCDF3_SIGNATURES) else "hdf5"
+    if given:
+        return MODULES.get(given, given)
     if path.is_dir():
-        if is_zarr(path):
-            return "zarr_store"
-        raise InputError(
-            f"{path} is a folder, but not a finished Zarr store, and it has no Parquet files. "
-            f"To read the files in it, use a glob such as '{path / '*.npy'}'."
-        )
+        return _format_of_folder(path)
     with path.open("rb") as file:
-        start = file.read(512)
-        if known := next(
-            (name for signature, name in SIGNATURES.items() if start.startswith(signature)), None
-        ):
-            return known
-        if not (is_zip := start.startswith((b"PK\x03", b"PK\x05"))) and _has_hdf5_signature(
-            file, files.size(path)
-        ):
+        start = file.read(START_BYTES)
+        if start.startswith(NPY_SIGNATURE):
+            return "npy"
+        if start.startswith(NETCDF3_SIGNATURES):
+            return "netcdf3"
+        if _starts_parquet(start):
+            return "parquet"
+        if start.startswith(GZIP_SIGNATURE):
+            return _format_of_text(_inflate(start))
+        is_zip = start.startswith((b"PK\x03", b"PK\x05"))
+        if not is_zip and _has_hdf5_signature(file, files.size(path)):
             return "hdf5"
     if is_zip:
         with open_zip(path) as archive:
             has_metadata = any(name.rpartition("/")[2] in ZARR_METADATA for name in archive.namelist())
         return "zarr_store" if has_metadata else "npz"
-    if start and not re.search(rb"[\x00-\x08]", start) and not start.startswith((b"{", b"<")):
-        return "csv"
-    raise InputError(f"{path} is {'in an unknown format' if start else 'empty'}. {FORMATS}.")
+    if not start:
+        raise InputError(f"{path} is empty. {FORMATS}.")
+    # The CSV reader refuses UTF-16 by name.
+    if start.startswith(UTF16_MARKS) or not (BINARY.search(start) or JSON_OR_MARKUP.match(start)):
+        return _format_of_text(start)
+    raise InputError(f"{path} is in an unknown format. {FORMATS}. If it is one of these, pass --format.")
+
+
+def is_parquet(file: Place) -> bool:
+    return _starts_parquet(_read_start(file))
+
+
+def is_gzip(file: Place) -> bool:
+    return _read_start(file).startswith(GZIP_SIGNATURE)
+
+
+def _format_of_folder(folder: Place) -> str:
+    if is_zarr(folder):
+        return "zarr_store"
+    if any((folder / name).is_file() for name in CELL_RANGER_MATRICES):
+        return "matrix_market"
+    raise InputError(
+        f"{folder} is a folder, but not a finished Zarr store, and it has no Parquet files. "
+        f"To read the files in it, use a glob such as '{folder / '*.npy'}'."
+    )
+
+
+def _format_of_text(start: bytes) -> str:
+    return "matrix_market" if start.lstrip().lower().startswith(b"%%matrixmarket") else "csv"
+
+
+def _starts_parquet(start: bytes) -> bool:
+    """A CSV file may start with the same letters, but goes on as text."""
+    return start.startswith(b"PAR1") and bool(BINARY.search(start))
+
+
+def _read_start(file: Place) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(START_BYTES)
+
+
+def _inflate(start: bytes) -> bytes:
+    with suppress(zlib.error):  # the reader will name the damage
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, START_BYTES)
+    return b""
 
 
 def is_zarr(folder: Place) -> bool:

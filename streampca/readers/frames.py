@@ -9,7 +9,8 @@ import numpy as np
 from streampca.blocks import Array, float_type
 from streampca.coordinates import Coordinate, sliced
 from streampca.errors import InputError
-from streampca.readers.columns import Kind, choose_columns
+from streampca.readers.batches import SPARK_SPARSE
+from streampca.readers.columns import COUNTED_ROWS, SPARK_MEMBERS, Kind, choose_columns
 from streampca.readers.sliced import SlicedArray
 from streampca.readers.wanted import Wanted
 from streampca.regions import Region
@@ -23,10 +24,15 @@ def from_frame(frame: Any, label: str, wanted: Wanted) -> StoredArray:
         return StoredArray(label=label, shape=frame.shape, dtype=np.dtype(np.float64))
     names = list(map(str, frame.columns))
     kinds = [(names[at], _kind(frame, at, dtype)) for at, dtype in enumerate(frame.dtypes)]
-    chosen, positions = choose_columns(label, kinds, wanted), {name: at for at, name in enumerate(names)}
+    positions = {name: at for at, name in enumerate(names)}
+    chosen = choose_columns(
+        label, kinds, wanted, lambda name: frame.iloc[: COUNTED_ROWS[1], positions[name]].tolist()
+    )
     used = [positions[name] for name in chosen.features]
     if chosen.is_list:
-        first = np.asarray((lists := frame.iloc[:, used[0]]).dropna().iloc[0])
+        lists = frame.iloc[:, used[0]]
+        rows = (np.asarray(_as_list(each)) for each in lists.dropna())
+        first = next((row for row in rows if len(row)), np.empty(0))
         values: Any = _Lists(lists.to_numpy(), len(first), float_type(first.dtype), label)
     else:
         values = _Columns.of(frame if used == list(range(len(names))) else frame.iloc[:, used])
@@ -56,10 +62,24 @@ def _kind(frame: Any, position: int, dtype: Any) -> Kind:
         or not len(given := frame.iloc[:1000, position].dropna())
     ):
         return "other"
-    if isinstance(first := given.iloc[0], list | tuple | np.ndarray):
+    first = _as_list(given.iloc[0])
+    if isinstance(first, list | tuple | np.ndarray):
         return "list" if np.ndim(first) == 1 and np.asarray(first).dtype.kind in "buif" else "other"
     numbers = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
     return "number" if infer_dtype(given) in numbers else "other"
+
+
+def _as_list(cell: Any) -> Any:
+    """Return a Spark vector's values, and any other cell as it is."""
+    if hasattr(cell, "toArray"):  # from toPandas
+        return cell.toArray()
+    if not isinstance(cell, dict) or cell.keys() != SPARK_MEMBERS:  # from read_parquet
+        return cell
+    if cell["type"] != SPARK_SPARSE:
+        return cell["values"]
+    values = np.zeros(int(cell["size"]))
+    values[np.asarray(cell["indices"], np.intp)] = cell["values"]
+    return values
 
 
 @dataclass(frozen=True)
@@ -104,7 +124,7 @@ class _Lists:
     def __getitem__(self, region: Region) -> Array:
         rows, features = region
         block = np.full((rows.stop - rows.start, self.width), np.nan, self.dtype)
-        for at, values in enumerate(self.lists[rows]):
+        for at, values in enumerate(map(_as_list, self.lists[rows])):
             if (length := len(values) if hasattr(values, "__len__") else 0) == self.width:
                 block[at] = values
             elif length:

@@ -1,27 +1,75 @@
-"""One remote file as a file system, so that DuckDB reads it with streampca's client and sees no URL."""
+"""One stream of bytes as a file system, so that DuckDB reads what streampca opens and sees no name."""
 
+import io
+from collections.abc import Callable, Generator
+from datetime import UTC, datetime
 from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from streampca import files
-from streampca.remote import RemotePath
-from streampca.stored import REQUEST_BYTES
+Blocks = Callable[[], Generator[bytes, None, None]]  # gives all the bytes, from the start
 
 
 class OneFile(AbstractFileSystem):  # type: ignore[misc]
     protocol = "streampca"
     cachable = False
 
-    def __init__(self, place: RemotePath) -> None:
+    def __init__(self, open_stream: Callable[[], Any], size: int) -> None:
         super().__init__()
-        self._place = place
+        self._open_stream = open_stream
+        self._size = size
 
     def info(self, path: str, **options: Any) -> dict[str, Any]:
-        return {"name": self._strip_protocol(path), "type": "file", "size": files.size(self._place)}
+        return {"name": self._strip_protocol(path), "type": "file", "size": self._size}
 
-    def modified(self, path: str) -> Any:
-        return self._place.call("modified")
+    def modified(self, path: str) -> datetime:
+        return datetime.now(UTC)
 
     def _open(self, path: str, mode: str = "rb", *arguments: Any, **options: Any) -> Any:
-        return self._place.call("open", "rb", block_size=REQUEST_BYTES, cache_type="readahead")
+        return self._open_stream()
+
+
+class Generated(io.RawIOBase):
+    """Bytes that are made as they are read. To seek backward, it starts again."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._start = blocks
+        self._blocks = blocks()
+        self._rest = memoryview(b"")
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._take(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            raise io.UnsupportedOperation("its end is not known")
+        target = offset + (self._position if whence == io.SEEK_CUR else 0)
+        if target < self._position:
+            self._blocks.close()
+            self._blocks = self._start()
+            self._rest = memoryview(b"")
+            self._position = 0
+        while self._position < target and self._take(target - self._position):
+            pass
+        return self._position
+
+    def close(self) -> None:
+        self._blocks.close()
+        super().close()
+
+    def _take(self, most: int) -> memoryview:
+        if not self._rest:
+            self._rest = memoryview(next(filter(None, self._blocks), b""))
+        piece = self._rest[:most]
+        self._rest = self._rest[most:]
+        self._position += len(piece)
+        return piece

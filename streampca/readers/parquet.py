@@ -1,13 +1,10 @@
 """Parquet files, through pyarrow: numeric columns, or one column of lists."""
 
-import logging
 from bisect import bisect_right
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,35 +13,44 @@ from streampca.blocks import Array, float_type
 from streampca.coordinates import PIECE_ROWS, TEXT, Coordinate
 from streampca.errors import import_extra
 from streampca.files import Place
-from streampca.readers.batches import BatchedArray
-from streampca.readers.columns import Kind, choose_columns
+from streampca.readers.batches import BatchedArray, row_lengths
+from streampca.readers.columns import COUNTED_ROWS, SPARK_MEMBERS, Kind, choose_columns
+from streampca.readers.parquet_footer import Footer, open_file, read_footer
 from streampca.readers.wanted import Wanted
 from streampca.stored import REQUEST_BYTES, StoredArray
 from streampca.units import KIB, MIB
 
-pa, parquet = (import_extra(name, "parquet", "Parquet files") for name in ("pyarrow", "pyarrow.parquet"))
-
-log = logging.getLogger("streampca")
+pa = import_extra("pyarrow", "parquet", "Parquet files")
 
 # A column that is being read holds a page and a dictionary, each about 1 MiB, compressed and not.
 MOST_COLUMN_BYTES = 4 * MIB
 CHUNK_VALUES = 2**21
+MOST_GROUPS = 32  # for one reader
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ParquetArray(BatchedArray):
-    file: Place
+    footer: Footer
     groups: tuple[int, ...]  # each row group's first row, then the total
+    is_alone: bool  # whether the job reads no other input
 
-    library_bytes = 64 * MIB
+    @property
+    def library_bytes(self) -> int:  # type: ignore[override]
+        return 64 * MIB + self.footer.parsed_bytes
 
     def reader_bytes(self, is_staging: bool) -> int:
-        assert self.chunks is not None
-        rows = max(stop - start for start, stop in pairwise(self.groups))
+        rows = max(self._longest_group, min(self.batch_rows, self.shape[0]))
         count = min(len(self.columns), max(1, 4 * CHUNK_VALUES // rows)) if is_staging else len(self.columns)
         column = MOST_COLUMN_BYTES if self.is_list else min(MOST_COLUMN_BYTES, 3 * rows * self.dtype.itemsize)
         batch = self.batch_rows * (self.shape[1] if self.is_list else count) * (self.dtype.itemsize + 4)
-        return count * (column + 16 * KIB) + 4 * batch + 2 * self._buffer_bytes * count
+        # Threads share one file's footer, but each may be at another file.
+        footer = 0 if self.is_alone else self.footer.parsed_bytes
+        return count * (column + 16 * KIB) + 4 * batch + 2 * self._buffer_bytes * count + footer
+
+    def with_width(self, width: int) -> "ParquetArray":
+        unit = max(1, width) if self.is_list else 1
+        rows = min(self._longest_group, max(1, CHUNK_VALUES // unit))
+        return replace(self, shape=(self.shape[0], width), chunks=(rows, unit))
 
     def part_start(self, axis: int, row: int) -> int:
         return self.chunk_start(axis, row) if axis else self.groups[bisect_right(self.groups, row) - 1]
@@ -57,15 +63,26 @@ class ParquetArray(BatchedArray):
     def batches(self, columns: tuple[str, ...], start: int) -> Generator[Any, None, None]:
         first = bisect_right(self.groups, start) - 1
         skipped = start - self.groups[first]
-        with _open_file(self.file, self._buffer_bytes) as file:
-            # One reader for all row groups would keep each one's buffers to the end.
-            for group in range(first, len(self.groups) - 1):
-                for batch in file.iter_batches(self.batch_rows, [group], list(columns), use_threads=False):
+        with open_file(self.footer.file, self.footer.parsed(), self._buffer_bytes) as file:
+            for run in self._runs(first):
+                for batch in file.iter_batches(self.batch_rows, run, list(columns), use_threads=False):
+                    if batch.schema.names != list(columns):
+                        batch = batch.select(columns)
                     if skipped < len(batch):
-                        yield (batch if batch.schema.names == list(columns) else batch.select(columns))[
-                            skipped:
-                        ]
+                        yield batch[skipped:]
                     skipped = max(0, skipped - len(batch))
+
+    def _runs(self, first: int) -> Iterator[list[int]]:
+        """Yield row groups to read together. A reader has a fixed cost, but keeps each group's buffers."""
+        while first < len(self.groups) - 1:
+            stop = bisect_right(self.groups, self.groups[first] + self.batch_rows) - 1
+            stop = min(max(stop, first + 1), first + MOST_GROUPS)
+            yield list(range(first, stop))
+            first = stop
+
+    @property
+    def _longest_group(self) -> int:
+        return max(stop - start for start, stop in pairwise(self.groups))
 
     @property
     def _buffer_bytes(self) -> int:
@@ -73,8 +90,9 @@ class ParquetArray(BatchedArray):
 
 
 def open_array(path: Place, wanted: Wanted) -> StoredArray:
-    with _open_file(path, 64 * KIB) as file:
-        metadata, schema = file.metadata, file.schema_arrow
+    footer, metadata = read_footer(path.absolute())
+    with open_file(footer.file, metadata, 64 * KIB) as file:
+        schema = file.schema_arrow
         if not metadata.num_rows:
             return StoredArray(
                 label=str(path), shape=(0, 0), dtype=np.dtype(np.float32), paths=(path.absolute(),)
@@ -84,7 +102,8 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         # pandas keeps only the ends of an index that counts.
         counted = next((each for each in index if isinstance(each, dict) and each.get("name")), None)
         is_asked = counted and wanted.id_column in (None, counted["name"])
-        chosen = choose_columns(str(path), kinds, replace(wanted, id_column=None) if is_asked else wanted)
+        asked = replace(wanted, id_column=None) if is_asked else wanted
+        chosen = choose_columns(str(path), kinds, asked, partial(_first_values, file))
         groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
         leaves = {file.schema.column(at).path: at for at in range(metadata.num_columns)}
 
@@ -93,10 +112,10 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
             return all(each is not None and each.has_null_count and not each.null_count for each in found)
 
         types = [_storage(schema.field(name).type) for name in chosen.features]
-        dtype = np.result_type(*{_dtype(kind.value_type if chosen.is_list else kind) for kind in types})
+        dtype = np.result_type(*{_dtype(_value_type(kind) if chosen.is_list else kind) for kind in types})
         if dtype.kind != "f" and (chosen.is_list or not all(map(is_complete, chosen.features))):
             dtype = float_type(dtype)
-        width = _list_length(path, file, chosen.features[0], types[0]) if chosen.is_list else len(types)
+        width = _list_length(file, chosen.features[0], types[0]) if chosen.is_list else len(types)
         has_numbers = chosen.id_column and pa.types.is_integer(kind := schema.field(chosen.id_column).type)
         id_type = _dtype(kind) if has_numbers and is_complete(chosen.id_column or "") else TEXT
     array = ParquetArray(
@@ -104,13 +123,12 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
         shape=(metadata.num_rows, width),
         dtype=dtype,
         paths=(path.absolute(),),
-        file=path.absolute(),
+        footer=footer,
+        is_alone=wanted.is_alone,
         columns=chosen.features,
         is_list=chosen.is_list,
         groups=(0, *accumulate(group.num_rows for group in groups)),
     )
-    unit = max(1, width) if chosen.is_list else 1
-    rows = min(max(group.num_rows for group in groups), max(1, CHUNK_VALUES // unit))
     if (
         counted
         and is_asked
@@ -119,7 +137,7 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
     ):
         labels = Coordinate(str(counted["name"]), (0,), (len(ids),), np.dtype(np.int64), partial(_count, ids))
         array = replace(array, coordinates=(*array.coordinates, labels))
-    return replace(array, chunks=(rows, unit)).with_labels(chosen, id_type)
+    return array.with_width(width).with_labels(chosen, id_type)
 
 
 def _count(ids: range, start: int, stop: int) -> Iterator[Array]:
@@ -127,18 +145,11 @@ def _count(ids: range, start: int, stop: int) -> Iterator[Array]:
         yield ids.start + ids.step * np.arange(first, min(stop, first + PIECE_ROWS))
 
 
-@contextmanager
-def _open_file(path: Place, buffer_bytes: int) -> Iterator[Any]:
-    with ExitStack() as cleanup:
-        source = (
-            pa.OSFile(str(path)) if isinstance(path, Path) else path.call("open", "rb", cache_type="none")
-        )
-        yield parquet.ParquetFile(
-            cleanup.enter_context(source),
-            buffer_size=buffer_bytes,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+def _first_values(file: Any, name: str) -> list[Any]:
+    if not pa.types.is_integer(file.schema_arrow.field(name).type):
+        return []
+    batches = file.iter_batches(COUNTED_ROWS[1], columns=[name], use_threads=False)
+    return next(batches).column(name).to_pylist()
 
 
 def _storage(kind: Any) -> Any:
@@ -151,9 +162,18 @@ def _is_number(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
+def _value_type(kind: Any) -> Any:
+    """Return the type of the values in a list or in a Spark vector, and None for anything else."""
+    kind = _storage(kind)
+    if pa.types.is_struct(kind) and {member.name for member in kind} == SPARK_MEMBERS:
+        kind = kind.field("values").type
+    lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+    return kind.value_type if isinstance(kind, lists) else None
+
+
 def _kind(kind: Any, is_index: bool) -> Kind:
-    lists = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
-    if any(test(_storage(kind)) for test in lists) and _is_number(_storage(kind).value_type):
+    values = _value_type(kind)
+    if values is not None and _is_number(values):
         return "list"
     return "index" if is_index else "number" if _is_number(kind) else "other"
 
@@ -164,12 +184,12 @@ def _dtype(kind: Any) -> np.dtype[Any]:
     return np.dtype({"halffloat": "f2", "float": "f4", "double": "f8"}.get(str(kind), str(kind)))
 
 
-def _list_length(path: Place, file: Any, name: str, kind: Any) -> int:
-    """That of the first list that has values."""
+def _list_length(file: Any, name: str, kind: Any) -> int:
+    """Return that of the first list that has values, or 0."""
     if pa.types.is_fixed_size_list(kind):
         return kind.list_size
     for batch in file.iter_batches(16, columns=[name], use_threads=False):
-        if length := next((len(row) for row in batch.column(0) if row.is_valid and len(row)), 0):
-            return length
-    log.warning("%s is left out, since its column %r has no value in any row", path, name)
+        lengths = row_lengths(batch.column(name))
+        if lengths.any():
+            return int(lengths[lengths > 0][0])
     return 0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca.blocks import Array, Tile, float_type
+from streampca.coding import Coding
 from streampca.errors import InputError
 from streampca.readers.sliced import SlicedArray
 from streampca.regions import Region, extent, narrowed, whole, with_item
@@ -30,6 +31,7 @@ class SparseArray(StoredArray):
     data: StoredArray
     indices: StoredArray  # each entry's position in its line; its column in COO
     pointers: StoredArray  # where each line starts; each entry's row in COO
+    markers: tuple[float, ...] = ()  # stored values that stand for "missing"
 
     @property
     def members(self) -> dict[str, StoredArray]:
@@ -156,7 +158,8 @@ class SparseReader:
 
     def _values(self, start: int, stop: int) -> Array:
         # SciPy has no float16, and repeated integers could overflow as they add up.
-        return self._data.take(start, stop).astype(float_type(self._array.dtype), copy=False)
+        coding = Coding(float_type(self._array.dtype), self._array.markers)
+        return coding.decode(self._data.take(start, stop))
 
     def _line_starts(self, start: int, stop: int) -> Array:
         pointers = self._pointers.take(start, stop + 1).astype(np.int64)

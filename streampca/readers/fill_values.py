@@ -1,0 +1,55 @@
+"""Numbers that stand for "missing" because the user says so, though the file doesn't."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import float_type
+from streampca.coding import Coding
+from streampca.errors import InputError
+from streampca.readers.sparse import SparseArray
+from streampca.stored import StoredArray
+
+
+def with_fill_values(array: StoredArray, values: tuple[float, ...]) -> StoredArray:
+    """Return the array with NaN in place of these stored values, beside those that it declares."""
+    if not values or array.dtype.kind not in "buif":
+        return array
+    coding = array.coding or Coding(array.dtype.newbyteorder("="))
+    stored = array.dtype if coding.integers is None else coding.integers
+    is_packed = (coding.scale, coding.offset) != (1, 0)
+    markers: list[float] = []
+    for value in values:
+        forms = _as_stored(value, stored)
+        if is_packed and not forms:
+            raise InputError(
+                f"{array.label} is packed as {stored}, which can't hold {value}. "
+                "Give --fill-value as it is stored, before the scale and offset."
+            )
+        markers += forms
+    if not markers:
+        return array
+    if array.n_stored is None:
+        joined = tuple(dict.fromkeys((*coding.markers, *markers)))
+        physical = coding.dtype if coding.dtype.kind == "f" else float_type(coding.dtype)
+        return replace(array, coding=replace(coding, dtype=physical, markers=joined))
+    if 0 in markers or not isinstance(array, SparseArray):
+        raise InputError(
+            f"{array.label} is sparse, so --fill-value can't be 0, nor apply to Dask's blocks. "
+            "Store NaN for its missing values."
+        )
+    return replace(array, dtype=float_type(array.dtype), markers=tuple(markers))
+
+
+def _as_stored(value: float, dtype: np.dtype[Any]) -> list[float]:
+    """Return the forms that `value` may have in an array of `dtype`. There are none if it doesn't fit."""
+    if dtype.kind != "f":
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return [int(value)] if least <= value <= most and value == int(value) else []
+    with np.errstate(over="ignore"):
+        forms = [float(dtype.type(value))]
+        # Values in float64 have often been float32 before, where 1e20 is 100000002004087734272.
+        if dtype.itemsize > 4 and not isinstance(value, int):
+            forms.append(float(np.float32(value)))
+    return [each for each in forms if each == value or (each != 0 and np.isfinite(each))]
