@@ -8,7 +8,7 @@ from support import assert_promise, command, correlated, read
 
 import streampca
 from streampca import InputError
-from streampca.readers.csv_first_row import is_header
+from streampca.readers.csv_first_row import check_first_row, is_header
 
 DATA = correlated(40, 3).round(4)
 FRAME = pd.DataFrame(DATA, columns=["a", "b", "c"])
@@ -77,6 +77,18 @@ def test_two_rows_of_labels(first, saved):
     assert streampca.fit(path, skip_rows=0, header=True).n_samples == 31
 
 
+def test_years_under_a_header_of_text(saved):
+    counts = np.random.default_rng(2).integers(0, 10**5, (30, 5))
+    with pytest.raises(InputError, match="1990, 2000, 2005, 2010 under its header"):
+        streampca.fit(saved("land,pop,pop2,pop3,pop4,pop5\n" + by_country(counts)))
+
+
+def test_a_file_of_weights_may_start_with_any_number(saved):
+    weights = [100, *np.linspace(0.11, 0.89, 39)]
+    model = streampca.fit(DATA, sample_weights=saved("\n".join(map(str, weights))))
+    assert_allclose(model.mean, np.average(DATA, axis=0, weights=weights))
+
+
 def test_ordinary_rows_are_seldom_doubted():
     random = np.random.default_rng(1)
     makers = [
@@ -89,8 +101,10 @@ def test_ordinary_rows_are_seldom_doubted():
     doubted = 0
     for number in range(500):
         values = makers[number % 5]((random.integers(2, 100), random.integers(2, 12)))
+        rows = values.astype(str).tolist()
+        assert not is_header(rows, has_corner=False)
         try:
-            assert not is_header("data", values.astype(str).tolist(), has_corner=False)
+            check_first_row("data", rows)
         except InputError:
             doubted += 1
     assert doubted <= 5

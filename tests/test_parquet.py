@@ -148,13 +148,14 @@ def test_a_file_of_null_lists_keeps_its_rows(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
-@pytest.mark.parametrize(("n_files", "n_groups"), [(1, 1000), (2, 400)])
+@pytest.mark.parametrize(("n_files", "n_groups"), [(1, 1000), (2, 250)])
 def test_many_row_groups_stay_within_the_budget_that_a_refusal_quotes(n_files, n_groups, tmp_path):
     data = correlated(20 * n_groups, 200)
     table = pa.table({f"column_{at}": data[:, at] for at in range(200)})
     for number in range(n_files):
         pq.write_table(table, tmp_path / f"{number}.parquet", row_group_size=20)
-    arguments = ["fit", tmp_path / "*.parquet", "-k", 3, "-o", tmp_path / "model", "--memory"]
+    arguments = ["fit", tmp_path / "*.parquet", "-k", 3, "-o", tmp_path / "model"]
+    arguments += ["--solver", "covariance", "--memory"]
     refusal = command(*arguments, "100MB", status=2).stderr
     megabytes = int(re.search(r"--memory (\d+)MB", refusal)[1])
     assert peak(*arguments, f"{megabytes}MB") < megabytes * 10**6

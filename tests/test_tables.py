@@ -265,7 +265,10 @@ def test_lists_with_null_rows(dtype, lists, tmp_path):
     )
     kinds = {"large": pa.large_list(kind), "fixed": pa.list_(kind, 3)}
     table = pa.table({"id": range(60), "v": pa.array(rows, kinds.get(lists, pa.list_(kind)))})
-    pq.write_table(table, source := tmp_path / "data.parquet", row_group_size=40)
+    try:
+        pq.write_table(table, source := tmp_path / "data.parquet", row_group_size=40)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow can't write null lists of a fixed size")
     source = table.to_pandas() if lists == "frame" else source
     assert_promise(model := streampca.fit(source), np.delete(data, [0, 33], axis=0))
     streampca.encode(model, source, tmp_path / "codes", id_column="id")

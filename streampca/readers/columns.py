@@ -91,7 +91,7 @@ def choose_columns(
     if repeated := [name for name in (*features, id_column, weights) if name and counts[name] > 1]:
         raise InputError(f"{label} has several columns named {repeated[0]!r}. Rename or --exclude them.")
     is_settled = wanted.columns or wanted.var or usual or wanted.usual_width == len(features)
-    if len(features) > 1 and not is_settled and _counts_rows(first_values(features[0])):
+    if len(features) > 1 and not (is_settled or wanted.is_quiet) and _counts_rows(first_values(features[0])):
         raise InputError(
             f"{label}: column {features[0]!r} rises by 1 from row to row, so it may be no feature. "
             "Pass it to --id-column or --exclude, or keep it with --columns '*'."

@@ -120,6 +120,7 @@ class CsvArray(BatchedArray):
             title = self.titles[int(cell[1])]
             return InputError(
                 f"{place}, column {title!r} holds {cell[2][:40]!r}, {NOT_A_NUMBER}"
+                + " If its mark parts thousands, pass --decimal." * bool(re.search(r"\d[.,]\d{3}", cell[2]))
                 + " If that line is a header, pass --header." * (self.titles[0] == "0")
             )
         if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):

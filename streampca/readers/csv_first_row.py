@@ -13,37 +13,44 @@ LEAD_ROWS = 3  # any of which may be labels too, so they are no measure of the d
 FEW_ROWS = 8  # say little about the data's range
 MOST_CELLS = 100_000  # to compare with
 LEAST_ORDERED = 6  # fewer numbers are often in order by chance
+SURELY_ORDERED = 10
 YEARS = (1500, 2200)
 
 
-def is_header(label: str, rows: list[Row], has_corner: bool) -> bool:
-    """Return whether the first row names the columns, and refuse where that is in doubt."""
-    first = rows[0]
-    if has_corner and [cell for cell in first if cell] == list(map(str, range(sum(map(bool, first))))):
-        return any(first)  # as pandas names them
-    if len(rows) < 2 or np.isnan(list(map(as_number, first))).all():
+def is_header(rows: list[Row], has_corner: bool) -> bool:
+    """Whether the first row plainly names the columns."""
+    names = [cell for cell in rows[0] if cell]
+    if has_corner and names and names == list(map(str, range(len(names)))):  # as pandas names them
+        return True
+    if not _can_compare(rows):
         return False
     values, below = _as_numbers(rows)
-    has_fractions = _has_fractions(first)
-    is_written_otherwise = all(_has_fractions(row) != has_fractions for row in rows[1:])
-    is_series = _is_only_series(values, below)
-    is_whole_above_fractions = is_written_otherwise and not has_fractions
-    if (is_series or values.tolist() == [0, 1]) and (has_corner or is_whole_above_fractions):
-        return True
-    if is_series or is_far(values, below) or (is_written_otherwise and len(rows) > FEW_ROWS):
+    is_whole_above_fractions = _is_written_otherwise(rows) and not _has_fractions(rows[0])
+    is_series = _is_only_series(values, below) or values.tolist() == [0, 1]
+    return is_series and (has_corner or is_whole_above_fractions)
+
+
+def check_first_row(label: str, rows: list[Row]) -> None:
+    """Refuse a file without a header whose first row may be one."""
+    if not _can_compare(rows):
+        return
+    values, below = _as_numbers(rows)
+    is_odd = len(rows) > FEW_ROWS and _is_written_otherwise(rows)
+    if is_odd or _is_only_series(values, below) or is_far(values, below):
         raise InputError(
-            f"{label} starts with the numbers {', '.join(first[:4])}, which are unlike the rows below, and "
-            "may be a header or data. Pass --header or --no-header."
+            f"{label} starts with the numbers {', '.join(rows[0][:4])}, which are unlike the rows below, "
+            "and may be a header or data. Pass --header or --no-header."
         )
-    return False
 
 
 def check_below_header(label: str, rows: list[Row]) -> None:
     """Refuse a second row of labels. Under a header it takes more to doubt a row."""
-    if len(rows) < 2 or not rows[0]:
+    if not _can_compare(rows):
         return
     values, below = _as_numbers(rows)
-    if _is_only_series(values, below) and is_far(values, below):
+    if not _is_only_series(values, below):
+        return
+    if _is_years(values) or _is_ordered(values, SURELY_ORDERED) or is_far(values, below):
         raise InputError(
             f"{label} has the numbers {', '.join(rows[0][:4])} under its header, which are unlike the rows "
             "below, and may be labels or data. Pass --skip-rows N with --header or --no-header, where N "
@@ -66,12 +73,22 @@ def is_far(values: Array, others: Array) -> bool:
     return bool(2 * is_outside.sum() >= len(values))
 
 
+def _can_compare(rows: list[Row]) -> bool:
+    return len(rows) > 1 and not np.isnan(list(map(as_number, rows[0]))).all()
+
+
 def _as_numbers(rows: list[Row]) -> tuple[Array, Array]:
     """Return the first row, and the rows to compare it with."""
-    start = LEAD_ROWS if len(rows) > LEAD_ROWS + 2 else 1
+    start = min(LEAD_ROWS, len(rows) // 2)
     below = rows[start : start + max(20, MOST_CELLS // len(rows[0]))]
     values = np.array([list(map(as_number, row)) for row in (rows[0], *below)])
     return values[0], values[1:]
+
+
+def _is_written_otherwise(rows: list[Row]) -> bool:
+    """Whether the first row is the only one with fractions, or the only one without."""
+    has_fractions = _has_fractions(rows[0])
+    return all(_has_fractions(row) != has_fractions for row in rows[1:])
 
 
 def _has_fractions(row: Row) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from streampca.errors import InputError
 from streampca.readers.columns import Kind
-from streampca.readers.csv_first_row import check_below_header, is_header
+from streampca.readers.csv_first_row import check_below_header, check_first_row, is_header
 from streampca.readers.csv_text import NUMBER, Row
 from streampca.readers.wanted import Wanted
 
@@ -121,9 +121,12 @@ def _find_header(
     start = next((at for at in rest if count(rows[at])[0] and (above or len(rows[at]) == width)), first)
     if found is None and header is not False and start < len(rows):
         has_corner = bool(numeric) and _has_corner(rows[start], numeric[0])
-        if header or is_header(label, _numbers_in(rows[start:], numeric), has_corner):
+        data = _numbers_in(rows[start:], numeric)
+        if header or (data and is_header(data, has_corner)):
             found, start = start, start + 1
-    if found is not None:
+        elif not wanted.is_quiet:
+            check_first_row(label, data)
+    if found is not None and not wanted.is_quiet:
         check_below_header(label, _numbers_in(rows[start:], numeric))
     # Under a header, a row of empty cells is a row with no value.
     while found is not None and not any(rows[start - 1]):

@@ -47,7 +47,7 @@ def read_footer(file: Place) -> tuple[Footer, Any]:
     _latest.clear()
     metadata = _parse(file)
     chunks = metadata.num_columns * metadata.num_row_groups
-    footer = Footer(file, COLUMN_CHUNK_BYTES * chunks + 2 * metadata.serialized_size, uuid.uuid4().hex)
+    footer = Footer(file, COLUMN_CHUNK_BYTES * chunks + metadata.serialized_size, uuid.uuid4().hex)
     if footer.parsed_bytes > SMALL_FOOTER_BYTES:
         _latest[footer.token] = metadata
         weakref.finalize(footer, _latest.pop, footer.token, None)

@@ -54,7 +54,8 @@ class Wanted:
     scratch: str | os.PathLike[str] | None = None  # the folder for batches that can be read only once
     is_alone: bool = True  # whether the job has no other input
     threads: int = 1  # for a library that parses one file on several
-    is_quiet: bool = False  # about the columns that it uses
+    # For weights and labels, whose shape is checked instead: no word on columns, and no doubt of a header.
+    is_quiet: bool = False
 
     @property
     def axis(self) -> int | str:
