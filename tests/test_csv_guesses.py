@@ -120,6 +120,24 @@ def test_a_title_with_quotes_loses_no_file(saved):
         streampca.fit([first, second])
 
 
+def test_a_title_as_wide_as_the_table_is_not_its_header(saved):
+    text = 'Export of "Run B", "Run C" (raw)\n' + FRAME[["a", "b"]].to_csv(index=False, quoting=1)
+    assert streampca.fit(saved(text)).feature_names == ("a", "b")
+
+
+def test_many_rows_of_words_are_not_skipped_as_units(saved):
+    with pytest.raises(InputError, match="line 2, column 'a' holds '-'"):
+        streampca.fit(saved(CLEAN.replace("\n", "\n-,-,-" * 4 + "\n", 1)))
+
+
+@pytest.mark.parametrize(
+    "text", ["[[1,2],\n[3,4],\n[5,7]]", "<r>1,2,3</r>\n<r>4,5,7</r>\n", "1 1:0.5 2:7\n0 1:2 2:-1e-3\n"]
+)
+def test_other_kinds_of_text_are_not_tables(text, saved):
+    with pytest.raises(InputError, match="unknown format"):
+        streampca.fit([saved(CLEAN, "first.csv"), saved(text)])
+
+
 def test_errors_count_the_lines_of_the_file_as_it_is(saved):
     text = 'A "title"\n\n' + CLEAN + "1,oops,3\r\n"
     with pytest.raises(InputError, match="line 44, column 'b' holds 'oops'"):

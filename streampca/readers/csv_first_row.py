@@ -39,10 +39,11 @@ def check_first_row(label: str, rows: list[Row]) -> None:
     if is_odd or _is_only_series(values, below) or is_far(values, below):
         raise InputError(
             f"{label} starts with the numbers {', '.join(rows[0][:4])}, which are unlike the rows below, "
-            "and may be a header or data. Pass --header or --no-header."
+            "and may be a header or data. Pass --header or --no-header, or --skip-rows if they are neither."
         )
 
 
+@np.errstate(over="ignore")
 def check_below_header(label: str, rows: list[Row]) -> None:
     """Refuse a second row of labels. Under a header it takes more to doubt a row."""
     if not _can_compare(rows):
@@ -95,6 +96,7 @@ def _has_fractions(row: Row) -> bool:
     return any(mark in cell for cell in row for mark in ".,eE")
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _is_only_series(values: Array, below: Array) -> bool:
     """Whether the row runs as labels do, in a way that none of the rows below does."""
     tests = (_is_evenly_spaced, _is_years, _is_ordered)

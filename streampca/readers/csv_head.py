@@ -14,6 +14,7 @@ from streampca.readers.csv_first_row import check_below_header, check_first_row,
 from streampca.readers.csv_text import NUMBER, Row
 from streampca.readers.wanted import Wanted
 
+MOST_UNIT_ROWS = 3  # of text, between the header and the data
 MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>")
 # A number with a currency, a unit or grouped digits, which must be refused rather than taken for text.
 DRESSED_NUMBER = re.compile(r"[(<>~$€£¥+−-]{0,2} ?\d+([.,' \xa0\u202f]\d+)*(\)| ?[%$€£¥]| [^\W\d]{1,3})?-?")
@@ -116,9 +117,13 @@ def _find_header(
         first = above[0] + 1
     if above and header is False:
         return None, above[0]
-    found = max(above, key=lambda at: sum(map(bool, rows[at])), default=None)
+    found = max(above, key=lambda at: (sum(map(bool, rows[at])), '"' not in "".join(rows[at])), default=None)
     rest = range(0 if found is None else found + 1, first)
     start = next((at for at in rest if count(rows[at])[0] and (above or len(rows[at]) == width)), first)
+    # More lines of text under the header are data with bad cells, which reading will name.
+    most_units = MOST_UNIT_ROWS if start < len(rows) else 1
+    if found is not None and sum(map(any, rows[found + 1 : start])) > most_units:
+        start = found + 1
     if found is None and header is not False and start < len(rows):
         has_corner = bool(numeric) and _has_corner(rows[start], numeric[0])
         data = _numbers_in(rows[start:], numeric)

@@ -21,7 +21,8 @@ FORMATS = "streampca reads Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Matrix Marke
 # The readers whose modules are not named as in --format.
 MODULES = {"mtx": "matrix_market", "zarr": "zarr_store"}
 BINARY = re.compile(rb"[\x00-\x08]")
-JSON_OR_MARKUP = re.compile(rb'\s*(\{\s*["}]|<[?!]|<html)', re.IGNORECASE)
+# Text that would pass for a table with few of its numbers: JSON, XML or HTML, and LIBSVM.
+OTHER_TEXT = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{]|<[?!]|<.*</|\S+( \d+:[-+.\de]+){2})', re.DOTALL)
 
 
 def format_of(path: Place, given: str | None = None) -> str:
@@ -52,7 +53,7 @@ def format_of(path: Place, given: str | None = None) -> str:
     if not start:
         raise InputError(f"{path} is empty. {FORMATS}.")
     # The CSV reader refuses UTF-16 by name.
-    if start.startswith(UTF16_MARKS) or not (BINARY.search(start) or JSON_OR_MARKUP.match(start)):
+    if start.startswith(UTF16_MARKS) or not (BINARY.search(start) or OTHER_TEXT.match(start)):
         return _format_of_text(start)
     raise InputError(f"{path} is in an unknown format. {FORMATS}. If it is one of these, pass --format.")
 

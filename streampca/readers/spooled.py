@@ -50,7 +50,7 @@ def is_in_memory(item: Any) -> bool:
 class Spool:
     """A scratch file that grows, and is removed once no array refers to it."""
 
-    def __init__(self, scratch: str | os.PathLike[str] | None) -> None:
+    def __init__(self, scratch: str | None) -> None:
         folder = locate(scratch or tempfile.gettempdir())
         if not isinstance(folder, Path):
             raise InputError("--scratch must be a folder on a local or mounted disk.")

@@ -1,8 +1,7 @@
 """What to take from each input."""
 
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, TypedDict
 
@@ -51,7 +50,8 @@ class Wanted:
     usual_columns: tuple[str, ...] | None = None
     usual_id: str | None = None
     usual_width: int | None = None  # its number of features
-    scratch: str | os.PathLike[str] | None = None  # the folder for batches that can be read only once
+    # The folder for batches that can be read only once. It changes no value, so no job's key covers it.
+    scratch: str | None = field(default=None, compare=False)
     is_alone: bool = True  # whether the job has no other input
     threads: int = 1  # for a library that parses one file on several
     # For weights and labels, whose shape is checked instead: no word on columns, and no doubt of a header.
@@ -74,7 +74,8 @@ class Wanted:
             raise InputError(f"--decimal is {given['decimal']!r}, but must be . or ,")
         if given.get("format") not in (None, *FORMATS):
             raise InputError(f"--format is {given['format']!r}, but must be one of {', '.join(FORMATS)}.")
-        return cls(**given, scratch=options.get("scratch"))
+        scratch = options.get("scratch")
+        return cls(**given, scratch=str(scratch) if scratch else None)
 
     def describe(self) -> str:
         """Equal for options that pick the same values from a file."""
