@@ -141,6 +141,10 @@ def _connect(url: str, process: int) -> tuple[Any, str]:
             "An s3:// URL can't hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
     try:
+        if scheme in ("http", "https"):
+            from streampca.web import WebFileSystem
+
+            return WebFileSystem(use_listings_cache=False), url
         # A cached listing would hide what other processes write.
         return url_to_fs(url, use_listings_cache=False)
     except ImportError as error:

@@ -1,10 +1,13 @@
 """Which files and batches an input stands for, and which of their values are missing."""
 
 import gc
+import http.server
 import io
 import subprocess
 import sys
+import threading
 import zipfile
+from functools import partial
 
 import dask.array as da
 import dask.dataframe as dd
@@ -63,6 +66,35 @@ def test_members_of_one_name_in_two_archives(member, tmp_path):
     for count in (1, 2):
         streampca.update(tmp_path / "state", urls[:count], 4)
     assert_promise(streampca.load(tmp_path / "state"), DATA)
+
+
+@pytest.mark.parametrize("has_listings", [True, False])
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_zarr_folder_over_http(zarr_format, has_listings, tmp_path, monkeypatch):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            return super().list_directory(path) if has_listings else self.send_error(404)
+
+    def write(rows):
+        group = xr.Dataset({"v": (("step", "site"), rows)}, {"site": list("abcd")})
+        group.to_zarr(tmp_path / "g.zarr", mode="w", zarr_format=zarr_format, consolidated=False)
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/g.zarr"
+        try:
+            for count in (30, 60):  # no stamp may hide that it grew
+                write(DATA[:count])
+                streampca.update(tmp_path / "state", url, 4, var=None if has_listings else "v")
+            assert_promise(streampca.fit(f"{url}/v/", 4, tmp_path / "model"), DATA)
+            with pytest.raises(InputError, match="does not exist"):
+                streampca.fit(f"{url}/other")
+        finally:
+            server.shutdown()
+    model = streampca.load(tmp_path / "state")
+    assert_promise(model, DATA)
+    assert model.feature_names == tuple("abcd")
 
 
 FORKING = """
