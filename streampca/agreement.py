@@ -1,30 +1,20 @@
 """Features are matched by position, so two data sets must agree on what their positions and values mean."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from streampca.blocks import Array
-from streampca.coordinates import TEXT, Attributes, Coordinate
+from streampca.coordinates import TEXT, Attributes, Coordinate, as_text
 from streampca.errors import InputError
 from streampca.layout import Layout
+from streampca.physical_units import PASCALS, normalised
 from streampca.regions import without_item
 from streampca.times import in_units_of, is_time
 
 # Two grids are the same where they differ by no more than float32's rounding.
 GRID_ROUNDING = 2.0**-22
-PASCALS = {"pa": 1, "hpa": 100, "mb": 100, "mbar": 100, "millibar": 100, "millibars": 100, "dbar": 10_000}
-SPELLINGS = {
-    r"degrees?|deg": "",
-    r"kelvins?": "k",
-    r"celsius": "c",
-    r"percent": "%",
-    r"met(er|re)s?": "m",
-    r"/ *([a-z]+)[*^]*(\d?)": lambda match: f"{match[1]}-{match[2] or 1}",
-    r"[\s*^_.°]": "",
-}
 
 
 @dataclass(frozen=True)
@@ -41,6 +31,19 @@ class Described:
             check_labels(self.label, *own[key], other.label, theirs[key][1])
         self._check_quantity(other)
 
+    def check_same_variable(self, other: "Described") -> None:
+        """Refuse to pool the rows of variables with different names, unless their standard names agree."""
+        if not all(each.layout.dimensions and each.layout.name for each in (self, other)):
+            return
+        standard_name = self.attributes.get("standard_name")
+        is_one_quantity = standard_name and standard_name == other.attributes.get("standard_name")
+        if self.layout.name != other.layout.name and not is_one_quantity:
+            raise InputError(
+                f"{self.label} holds the variable {self.layout.name}, but {other.label} holds "
+                f"{other.layout.name}. Choose one with --var or, if they are the same quantity, give them "
+                "the same name or standard_name attribute."
+            )
+
     def _check_quantity(self, other: "Described") -> None:
         names = [str(each.attributes.get("standard_name", "")).strip() for each in (self, other)]
         if all(names) and names[0] != names[1]:
@@ -49,7 +52,7 @@ class Described:
                 "are meant, give them the same standard_name attribute."
             )
         units = [each.attributes.get("units") for each in (self, other)]
-        if all(units) and _normalised(units[0]) != _normalised(units[1]):
+        if all(units) and normalised(units[0]) != normalised(units[1]):
             raise InputError(
                 f"{self.label} is in {units[0]}, but {other.label} is in {units[1]}. Convert one of them or, "
                 "if both mean the same, give them the same units attribute."
@@ -95,16 +98,30 @@ def check_labels(label: str, name: str, coordinate: Coordinate, other_label: str
     )
 
 
+def differing_scalars(coordinates: Iterable[Coordinate], others: Iterable[Coordinate]) -> set[str]:
+    """Return the names of the scalar coordinates that only one side has, or that have other values."""
+    own = {each.name: each for each in coordinates if each.name and not each.axes}
+    theirs = {each.name: each for each in others if each.name and not each.axes}
+    names = own.keys() ^ theirs.keys()
+    for name in own.keys() & theirs.keys():
+        if _are_levels(own[name], theirs[name]):
+            continue  # `check_labels` refuses those that differ
+        converted = in_units_of(own[name], theirs[name].attributes)
+        if converted is None or as_text(converted.read().item()) != as_text(theirs[name].read().item()):
+            names.add(name)
+    return names
+
+
 def _are_levels(*scalars: Coordinate) -> bool:
     """Vertical by CF's rules, and comparable. Others, such as an ensemble's member, may well differ."""
-    units, first = {_normalised(each.attributes.get("units")) for each in scalars}, scalars[0].attributes
+    units, first = {normalised(each.attributes.get("units")) for each in scalars}, scalars[0].attributes
     is_vertical = "positive" in first or first.get("axis") == "Z"
     is_numeric = not any(each.is_text for each in scalars)
     return is_numeric and (units <= PASCALS.keys() or (is_vertical and len(units) == 1))
 
 
 def _pascals(level: Coordinate) -> float:
-    return PASCALS.get(_normalised(level.attributes.get("units")), 1)
+    return PASCALS.get(normalised(level.attributes.get("units")), 1)
 
 
 def _differs(own: Array, theirs: Array) -> Array:
@@ -112,11 +129,3 @@ def _differs(own: Array, theirs: Array) -> Array:
         return own != theirs
     allowed = GRID_ROUNDING * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max()
     return ~np.isclose(own, theirs, rtol=0, atol=allowed, equal_nan=True)
-
-
-def _normalised(units: object) -> str:
-    """The usual spellings of a unit come out the same: K and kelvin, m/s and m s**-1."""
-    text = str(units).lower()
-    for pattern, replacement in SPELLINGS.items():
-        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
-    return text

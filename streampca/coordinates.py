@@ -19,6 +19,8 @@ Attributes = dict[str, Any]  # JSON values
 
 TEXT = np.dtype(object)
 PIECE_ROWS = 2**18
+PIECE_BYTES = 2**21
+TEXT_BYTES = 2**9  # assumed for a label whose length is not known before it is read
 # These describe how a file stores an array, or name arrays that don't travel with it.
 STORAGE_ATTRIBUTES = (
     *CODING_ATTRIBUTES,
@@ -60,6 +62,11 @@ class Coordinate:
 
     def loaded(self) -> "Coordinate":
         return replace(self, pieces=partial(sliced, self.read()))
+
+    def repeated(self, axis: int, count: int) -> "Coordinate":
+        """Return a scalar coordinate as the label of each of `count` positions along `axis`."""
+        pieces = partial(_repeated, self.pieces)
+        return replace(self, axes=(axis,), shape=(count,), pieces=pieces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,16 +117,41 @@ def label_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     )
 
 
+def stored_runs(values: Any, start: int, stop: int, least: int = 1) -> Iterator[Array]:
+    """Yield runs of the rows of anything that can be sliced, in multiples of `least`. A scalar is one row."""
+    dtype = np.dtype(values.dtype)
+    cell_bytes = TEXT_BYTES if dtype.kind in "OT" else max(8, dtype.itemsize)
+    row_bytes = cell_bytes * max(1, math.prod(values.shape[1:]))
+    step = least * max(1, PIECE_BYTES // (least * row_bytes))
+    for first in range(start, stop, step):
+        rows = slice(first, min(stop, first + step)) if values.shape else ()
+        yield np.atleast_1d(values[rows])
+
+
+def as_labels(stored: Array) -> Array:
+    """Return numbers or text. A record stands for its first field."""
+    stored = stored[stored.dtype.names[0]] if stored.dtype.names else stored
+    dtype = label_type(stored.dtype)
+    if dtype != TEXT:
+        return stored.astype(dtype, copy=False)
+    return np.array(list(map(as_text, stored.ravel().tolist())), TEXT).reshape(stored.shape)
+
+
 def sliced(values: Any, start: int, stop: int) -> Iterator[Array]:
-    """`Pieces` of anything that can be sliced. A scalar is one row, and a record its first field."""
-    for first in range(start, stop, PIECE_ROWS):
-        rows = slice(first, min(stop, first + PIECE_ROWS)) if values.shape else ()
-        piece = np.atleast_1d(values[rows])
-        piece = piece[piece.dtype.names[0]] if piece.dtype.names else piece
-        if (dtype := label_type(piece.dtype)) == TEXT:
-            yield np.array(list(map(as_text, piece.ravel().tolist())), TEXT).reshape(piece.shape)
-        else:
-            yield piece.astype(dtype, copy=False)
+    """Yield the `Pieces` of anything that can be sliced."""
+    return map(as_labels, stored_runs(values, start, stop))
+
+
+def mapped(function: Callable[[Array], Array], pieces: Pieces) -> Pieces:
+    return partial(_mapped, function, pieces)
+
+
+def _mapped(function: Callable[[Array], Array], pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
+    return map(function, pieces(start, stop))
+
+
+def _repeated(scalar: Pieces, start: int, stop: int) -> Iterator[Array]:
+    return stored_runs(np.broadcast_to(next(scalar(0, 1)), stop), start, stop)
 
 
 def labels_as(dtype: np.dtype[Any], coordinate: Coordinate | None) -> Pieces:
@@ -144,7 +176,9 @@ def _labels_as(dtype: np.dtype[Any], pieces: Pieces | None, start: int, stop: in
 def as_text(value: Any) -> str:
     if isinstance(value, float | np.floating):  # a null turns a column of whole ids into floats
         return "" if math.isnan(value) else str(value).removesuffix(".0")
-    return value.decode(errors="replace") if isinstance(value, bytes) else "" if value is None else str(value)
+    if isinstance(value, bytes):  # escapes keep names apart that are not UTF-8
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else str(value)
 
 
 def plain_attributes(attributes: Mapping[str, Any]) -> Attributes:

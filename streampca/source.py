@@ -1,6 +1,5 @@
 """A data set: stored arrays stacked along their sample axis."""
 
-import logging
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -17,9 +16,7 @@ from streampca.files import Place
 from streampca.layout import Layout, is_numbered
 from streampca.regions import Region, Shape, narrowed, whole, with_item, without_item
 from streampca.stored import StoredArray
-from streampca.times import in_units_of, is_time
-
-log = logging.getLogger("streampca")
+from streampca.times import in_units_of, is_time, spelled_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +28,7 @@ class Source:
     feature_names: tuple[str, ...] | None = None
     rows: tuple[range, ...] = ()  # of each array that take part; by default all
     other_paths: tuple[Place, ...] = ()  # that the job reads too
+    row_scalars: frozenset[str] = frozenset()  # the scalar coordinates that label each array's rows
 
     def __post_init__(self) -> None:
         if not self.rows:
@@ -89,35 +87,44 @@ class Source:
     def annotations(self) -> Annotations:
         """The first array's."""
         first = self.arrays[0]
-        coordinates = tuple(each.loaded() for each in first.feature_coordinates(self.layout.sample_axis))
+        coordinates = first.feature_coordinates(self.layout.sample_axis)
+        shared = tuple(each.loaded() for each in coordinates if each.name not in self.row_scalars)
         ids = (each.name for each in first.coordinates if first.is_table and each.axes == (0,))
-        return Annotations(first.attributes, first.file_attributes, coordinates, next(ids, None))
+        # xarray would cast a mean, or any other result, to the type that this attribute names.
+        attributes = {name: value for name, value in first.attributes.items() if name != "dtype"}
+        return Annotations(attributes, first.file_attributes, shared, next(ids, None))
 
     @cached_property
     def sample_coordinates(self) -> list[Coordinate]:
-        """Across all arrays. Text is blank for an array without it, and numbers need every array."""
-        axes, joined = (self.layout.sample_axis,), []
-        found = [
-            {each.name: each for each in array.coordinates if each.axes == axes} for array in self.arrays
-        ]
-        for name in dict.fromkeys(name for each in found for name in each):
-            first = next(each[name] for each in found if name in each)
-            own = [in_units_of(each[name], first.attributes) if name in each else None for each in found]
-            dtype = np.result_type(*(dtypes := {each.dtype for each in own if each}))
-            if (
-                dtype.kind == "f"
-                and not is_time(first.attributes)
-                and any(each.kind != "f" and each.itemsize == 8 for each in dtypes)
-            ):
-                dtype = TEXT  # which keeps all their digits
-            if dtype != TEXT and not all(own):
-                log.warning(
-                    "Not all inputs have comparable %s labels, so these are left out", name or "sample"
-                )
-                continue
-            pieces = self._chain([labels_as(dtype, each) for each in own])
-            joined.append(Coordinate(name, axes, (self.n_samples,), dtype, pieces, first.attributes))
-        return joined
+        """Across all arrays. Labels that some lack, or that have no common units, become text."""
+        found = list(map(self._row_labels, self.arrays))
+        names = dict.fromkeys(name for each in found for name in each)
+        return [self._joined([each.get(name) for each in found]) for name in names]
+
+    def _row_labels(self, array: StoredArray) -> dict[str | None, Coordinate]:
+        axis = self.layout.sample_axis
+        labels = {each.name: each for each in array.coordinates if each.axes == (axis,)}
+        for each in array.coordinates:
+            if not each.axes and each.name in self.row_scalars:
+                labels[each.name] = each.repeated(axis, array.shape[axis])
+        return labels
+
+    def _joined(self, own: list[Coordinate | None]) -> Coordinate:
+        """Join one coordinate of each array."""
+        first = next(filter(None, own))
+        attributes = first.attributes
+        converted = [each and in_units_of(each, attributes) for each in own]
+        dtypes = {each.dtype for each in converted if each}
+        dtype = np.result_type(*dtypes)
+        has_long_integers = any(each.kind != "f" and each.itemsize == 8 for each in dtypes)
+        if dtype.kind == "f" and has_long_integers and not is_time(attributes):
+            dtype = TEXT  # which keeps all their digits
+        elif dtype == TEXT or not all(converted):
+            dtype = TEXT
+            converted = [each and spelled_out(each) for each in own]
+            attributes = next(filter(None, converted)).attributes
+        pieces = self._chain([labels_as(dtype, each) for each in converted])
+        return Coordinate(first.name, first.axes, (self.n_samples,), dtype, pieces, attributes)
 
     @property
     def coordinates(self) -> list[Coordinate]:

@@ -3,77 +3,119 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from streampca.agreement import Described
+from streampca.coordinates import as_text
 from streampca.errors import InputError
 from streampca.layout import Layout, describe_features, is_numbered, match_names
+from streampca.ordering import check_times_come_once, in_coordinate_order, varying_scalars
 from streampca.regions import without_item
 from streampca.source import Source
 from streampca.stored import StoredArray
-from streampca.times import in_units_of, is_time
 
 log = logging.getLogger("streampca")
 
 
 def stack(
-    arrays: list[StoredArray], sample_axis: int | str, model_names: tuple[str, ...] | None = None
+    arrays: list[StoredArray],
+    sample_axis: int | str,
+    model_names: tuple[str, ...] | None = None,
+    may_repeat: bool = False,
 ) -> Source:
-    """Named features are put in the model's order, or the first array's."""
+    """Join the arrays along their samples. Named features are put in the model's order, or the first array's.
+
+    `may_repeat` lets arrays share times, for a job that itself finds the rows that it has seen.
+    """
     for array in arrays:
         check_numbers(array.label, array.dtype)
         array.check_size()
     # An empty file often has no meaningful width.
     arrays = [array for array in arrays if 0 not in array.shape] or arrays[:1]
-    find_axis(arrays[0], sample_axis)
+    axis = _common_axis(arrays, sample_axis)
     if 0 in arrays[0].shape:
         raise InputError(f"{arrays[0].label} has shape {arrays[0].shape}: it holds 0 values.")
-    arrays = _in_coordinate_order(arrays, sample_axis)
-    first, wanted, owner = arrays[0], model_names, "the model"
-    unnamed = []
-    for position, array in enumerate(arrays):
-        if not (names := feature_names(array, sample_axis)) or is_numbered(names):
-            unnamed.append(array)
+    arrays, names = _with_features_in_order(in_coordinate_order(arrays, axis), axis, model_names)
+    _check_agreement(arrays, axis)
+    source = Source(tuple(arrays), find_layout(arrays[0], axis), names, row_scalars=varying_scalars(arrays))
+    if not may_repeat:
+        check_times_come_once(source)
+    return source
+
+
+def _common_axis(arrays: list[StoredArray], wanted: int | str) -> int:
+    first = arrays[0]
+    axis = find_axis(first, wanted)
+    for array in arrays[1:]:
+        if (other := find_axis(array, wanted)) != axis:
+            raise InputError(
+                f"{array.label} has its samples along axis {other}, but {first.label} has them along axis "
+                f"{axis}. Check --sample-axis, or put the dimensions of both in the same order."
+            )
+    return axis
+
+
+def _with_features_in_order(
+    arrays: list[StoredArray], axis: int, model_names: tuple[str, ...] | None
+) -> tuple[list[StoredArray], tuple[str, ...] | None]:
+    """Return the arrays, each with its selection of features, and the names of those."""
+    wanted = model_names
+    owner = "the model"
+    unnamed = None
+    ordered = []
+    for array in arrays:
+        names = feature_names(array, axis)
+        if not names or is_numbered(names):
+            unnamed = unnamed or array
         if names:
             # Real names take over from mere numbers.
             if wanted is None or (not model_names and is_numbered(wanted) and not "".join(names).isdecimal()):
-                wanted, owner = names, array.label
+                wanted = names
+                owner = array.label
             if model_names is None:  # a fit drops no feature
                 match_names(owner, wanted, names, array.label, array.is_table)
-            arrays[position] = select_features(array, names, wanted, owner)
-    source = Source(tuple(arrays), layout := find_layout(arrays[0], sample_axis), wanted)
-    odd_variable = None
+            array = select_features(array, names, wanted, owner)
+        ordered.append(array)
+    if wanted and not is_numbered(wanted) and unnamed:
+        if other := next((array for array in ordered if array.selection is not None), None):
+            raise InputError(
+                f"{unnamed.label} has no names of features, and could follow the order of {owner} or that "
+                f"of {other.label}. Name its features, or put all in the same order."
+            )
+        log.warning(
+            "%s has no names of features, so they are matched with %s by position", unnamed.label, owner
+        )
+    return ordered, wanted
+
+
+def _check_agreement(arrays: list[StoredArray], axis: int) -> None:
+    if len(arrays) == 1:
+        return
+    first = arrays[0]
+    layout = find_layout(first, axis)
+    grid = [each.loaded() for each in first.feature_coordinates(axis)]
+    expected = Described(first.label, layout, grid, first.attributes)
     for array in arrays[1:]:
-        other = find_layout(array, sample_axis)
+        other = find_layout(array, axis)
         if array.is_table and first.is_table and array.name and first.name and array.name != first.name:
             raise InputError(f"{array.label} and {first.label} are different columns. Choose one with --var.")
-        if array.dimensions and first.dimensions and array.name != first.name:
-            odd_variable = odd_variable or array
         if other.feature_shape != layout.feature_shape:
             raise InputError(
                 f"{array.label} has {describe_features(other.feature_shape)}, but {first.label} has "
                 f"{describe_features(layout.feature_shape)}. All inputs must have the same features."
             )
-        coordinates = array.feature_coordinates(other.sample_axis)
-        Described(array.label, other, coordinates, array.attributes).check_against(
-            Described(first.label, layout, source.annotations.coordinates, first.attributes)
-        )
-    if odd_variable:
-        log.warning("%s and %s are stacked, though their variables differ", first.label, odd_variable.label)
-    if wanted and not is_numbered(wanted) and unnamed:
-        log.warning(
-            "%s has no names of features, so they are matched with %s by position", unnamed[0].label, owner
-        )
-    return source
+        found = Described(array.label, other, array.feature_coordinates(axis), array.attributes)
+        found.check_against(expected)
+        found.check_same_variable(expected)
 
 
 def feature_names(array: StoredArray, sample_axis: int | str) -> tuple[str, ...] | None:
-    if len(array.shape) != 2 or not (index := array.index(1 - find_axis(array, sample_axis))):
+    labels = array.feature_labels(find_axis(array, sample_axis))
+    if labels is None:
         return None
-    return tuple(index.read()) if index.is_text else None
+    return tuple(labels.read() if labels.is_text else map(as_text, labels.read()))
 
 
 def select_features(
@@ -97,6 +139,8 @@ def find_axis(array: StoredArray, wanted: int | str) -> int:
             f"{label} has shape {shape}, but samples and features need two axes or more. "
             "One feature is (samples, 1), and one sample is (1, features)."
         )
+    if array.sample_axis is not None:
+        return array.sample_axis
     axis = names.index(wanted) if names and isinstance(wanted, str) and wanted in names else wanted
     if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         choices = f"0 to {rank - 1}" + (f", or one of {', '.join(names)}" if names else "")
@@ -107,29 +151,3 @@ def find_axis(array: StoredArray, wanted: int | str) -> int:
 def check_numbers(label: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "buif":
         raise InputError(f"{label} has dtype {dtype}, but PCA needs real numbers (bool, integer or float).")
-
-
-def _in_coordinate_order(arrays: list[StoredArray], sample_axis: int | str) -> list[StoredArray]:
-    """As given, unless each has a numeric index along its samples."""
-    indexes = [array.index(find_axis(array, sample_axis)) for array in arrays]
-    numeric = [index for index in indexes if index and not index.is_text]
-    if len(arrays) == 1 or len(numeric) < len(arrays):
-        return arrays
-    ends = []
-    for array, index in zip(arrays, numeric, strict=True):
-        if (converted := in_units_of(index, numeric[0].attributes)) is None:
-            log.warning(
-                "The sample coordinates of %s and %s can't be compared, so the order given holds",
-                *(arrays[0].label, array.label),
-            )
-            return arrays
-        ends.append([converted.read(row, row + 1)[0].item() for row in (0, index.shape[0] - 1)])
-    falls = any(first > last for first, last in ends) and not any(first < last for first, last in ends)
-    ends = [[-first, -last] for first, last in ends] if falls else ends
-    order = sorted(range(len(arrays)), key=lambda position: ends[position][0])
-    overlap = next(((one, other) for one, other in pairwise(order) if ends[other][0] <= ends[one][1]), None)
-    if overlap and is_time(numeric[0].attributes):
-        log.warning(
-            "%s and %s overlap in time, and all their rows count", *(arrays[at].label for at in overlap)
-        )
-    return [arrays[position] for position in order]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.axes import is_horizontal
 from streampca.blocks import Array, Tile
 from streampca.coding import Coding
 from streampca.coordinates import PIECE_ROWS, Attributes, Coordinate, Pieces
@@ -36,6 +37,7 @@ class StoredArray:
     chunks: tuple[int, ...] | None = None  # the unit of decoding; None where any region reads at its own cost
     name: str | None = None
     dimensions: tuple[str, ...] | None = None
+    sample_axis: int | None = None  # where its dimensions settle that, in place of the default
     coding: Coding | None = None
     attributes: Attributes = field(default_factory=dict)
     file_attributes: Attributes = field(default_factory=dict)
@@ -86,15 +88,29 @@ class StoredArray:
     def index(self, axis: int) -> Coordinate | None:
         return next((each for each in self.coordinates if each.name is None and each.axes == (axis,)), None)
 
+    def feature_labels(self, sample_axis: int) -> Coordinate | None:
+        """Return what names the features of a matrix: its index, or the ids of a table's rows."""
+        if len(self.shape) != 2:
+            return None
+        if self.is_table and sample_axis == 1:
+            ids = next((each for each in self.coordinates if each.axes == (0,)), None)
+            # Numbers that merely count the rows are no names.
+            return ids if ids and (ids.is_text or not _counts_up(ids.read())) else None
+        index = self.index(1 - sample_axis)
+        return index if index and index.is_text else None
+
     def feature_coordinates(self, sample_axis: int) -> list[Coordinate]:
-        """Those that hold for every sample, but for a table's names of features, which may be reordered."""
+        """Return those that hold for every sample, but for an index of names, which may be reordered."""
         names = self.index(1 - sample_axis) if len(self.shape) == 2 else None
-        return [
-            each
-            for each in self.coordinates
-            if sample_axis not in each.axes and not (each is names and each.is_text)
-            if self.selection is None or not each.axes
-        ]
+        found = []
+        for each in self.coordinates:
+            if (each is names and each.is_text) or (self.selection is not None and each.axes):
+                continue
+            if sample_axis not in each.axes:
+                found.append(each)
+            elif each.axes[0] == sample_axis and (grid := _fixed_grid(each)):
+                found.append(grid)
+        return found
 
     def reader_bytes(self, is_staging: bool) -> int:
         """What an open reader holds, beyond the chunks that it decodes."""
@@ -131,9 +147,12 @@ class StoredArray:
 
     def read_blocks(self, start: int, stop: int) -> Iterator[Array]:
         """Physical values along the first axis, of an array with short rows."""
+        step = max(1, PIECE_ROWS // max(1, math.prod(self.shape[1:])))
+        if self.chunks:
+            step += -step % self.chunks[0]
         with self.computed().open() as read:
-            for first in range(start, stop, PIECE_ROWS):
-                values, _ = read(narrowed(whole(self.shape), 0, first, min(stop, first + PIECE_ROWS)))
+            for first in range(start, stop, step):
+                values, _ = read(narrowed(whole(self.shape), 0, first, min(stop, first + step)))
                 yield self.coding.decode(values) if self.coding else values
 
     def streams_along(self, axis: int) -> bool:
@@ -163,6 +182,21 @@ class StoredArray:
     def span(self, region: Region, axis: int) -> Any:
         """For a task that reads `region` in runs along `axis`: a `Span`, or a Dask task that gives one."""
         return Span(self, region)
+
+
+def _counts_up(ids: Array) -> bool:
+    return ids[0] in (0, 1) and bool((np.diff(ids) == 1).all())
+
+
+def _fixed_grid(coordinate: Coordinate) -> Coordinate | None:
+    """Return one step of a latitude or longitude that is stored again for each sample, as WRF does."""
+    if len(coordinate.axes) < 2 or not is_horizontal(coordinate.name or "", coordinate.attributes):
+        return None
+    count = coordinate.shape[0]
+    first, *others = (coordinate.read(row, row + 1)[0] for row in (0, count // 2, count - 1))
+    if not all(np.array_equal(first, other, equal_nan=True) for other in others):
+        return None  # a nest that moves
+    return Coordinate.of(coordinate.name, coordinate.axes[1:], first, coordinate.attributes)
 
 
 @dataclass(frozen=True)

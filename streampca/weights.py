@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streampca.agreement import check_labels
+from streampca.axes import is_latitude
 from streampca.blocks import Array, is_instance
 from streampca.coordinates import Annotations, Coordinate
 from streampca.errors import InputError
@@ -17,7 +18,8 @@ from streampca.readers.wanted import Wanted
 from streampca.regions import without_item
 from streampca.stacking import check_numbers
 
-LATITUDE_NAMES = ("lat", "latitude", "nav_lat", "xlat")
+# Of the largest weight. In float32, cos(90°) is −4e-8.
+WEIGHT_ROUNDING = 2.0**-22
 
 
 def feature_weights(
@@ -64,6 +66,8 @@ def feature_weights(
             "Give it that shape, with 1 for each axis that it is constant along."
         )
     values = values.reshape(-1).copy()
+    largest = values.max(where=np.isfinite(values), initial=0)
+    values[(values < 0) & (values >= -WEIGHT_ROUNDING * largest)] = 0
     if (values < 0).any() or np.isinf(values).any() or not (values > 0).any():
         raise InputError("--weights must be finite and 0 or more, and not all 0.")
     return values
@@ -87,19 +91,11 @@ def _spread(values: Array, axes: tuple[int, ...], layout: Layout) -> Array:
 def _cos_latitude(layout: Layout, annotations: Annotations) -> Array:
     def rank(name: str, coordinate: Coordinate) -> int:
         """On a rotated grid, the cells' areas follow its own latitude."""
-        standard, units = (
-            str(coordinate.attributes.get(key, "")).lower() for key in ("standard_name", "units")
-        )
-        is_latitude = (
-            standard == "latitude" or name.lower() in LATITUDE_NAMES or units.endswith(("_north", "_n"))
-        )
-        return (
-            0
-            if coordinate.is_text or not coordinate.axes
-            else 2
-            if standard == "grid_latitude"
-            else is_latitude
-        )
+        if coordinate.is_text or not coordinate.axes:
+            return 0
+        if coordinate.attributes.get("standard_name") == "grid_latitude":
+            return 2
+        return int(is_latitude(name, coordinate.attributes))
 
     found = max(layout.name_all(annotations.coordinates).items(), key=lambda item: rank(*item), default=None)
     if not found or not rank(*found):

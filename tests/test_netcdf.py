@@ -253,7 +253,7 @@ def test_files_of_one_time_step_each(solver, tmp_path):
     xr.testing.assert_allclose(xr.open_dataset(tmp_path / "codes", engine="streampca"), data)
 
 
-def test_another_quantity_or_level_is_refused(tmp_path, caplog):
+def test_another_quantity_or_level_is_refused():
     def field(name="t", standard_name="air_temperature", level=850, member=0, units="hPa"):
         data = cube()["t"].rename(name).assign_attrs(standard_name=standard_name)
         return data.assign_coords(level=((), level, {"units": units}), member=member)
@@ -268,8 +268,7 @@ def test_another_quantity_or_level_is_refused(tmp_path, caplog):
         with pytest.raises(InputError, match=message):
             model.transform(other)
     assert_allclose(model.transform(field(level=85000, units="Pa")), model.transform(field()))
-    streampca.fit([field(), field("tas")], 2)
-    assert "their variables differ" in caplog.text
+    assert streampca.fit([field(), field("tas", member=1)], 2).n_samples == 72
 
 
 def test_times_among_the_features_are_compared_as_times():
@@ -278,7 +277,7 @@ def test_times_among_the_features_are_compared_as_times():
         return cube()["t"].fillna(0).assign_coords(time=time).transpose("lon", ...)
 
     with pytest.raises(InputError, match=r"another grid.*--sample-axis"):
-        streampca.fit([year(2000), year(2001)], 2)
+        streampca.fit([year(2000), year(2001)], 2, sample_axis="lon")
 
 
 def test_a_datasets_bounds_are_no_candidate():

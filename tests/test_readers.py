@@ -273,7 +273,7 @@ def test_zarr_from_xarray_is_never_read_raw(zarr_format, tmp_path):
     round_trip(stored(), tmp_path, sample_axis="time")
     xr.testing.assert_allclose(xr.open_zarr(tmp_path / "restored.zarr", consolidated=False), data)
     packed = stored(scale_factor=0.01, dtype="i2", _FillValue=-9999)
-    assert_promise(streampca.fit(packed, 2), xr.open_zarr(packed)["rain"].values)
+    assert_promise(streampca.fit(packed, 2, sample_axis=0), xr.open_zarr(packed)["rain"].values)
     data["rain"][1, 20] = np.nan
     with pytest.raises(InputError, match="row 20, feature 1 is missing"):
         streampca.fit(stored(_FillValue=1e20, dtype="f4"), 2, sample_axis="time")

@@ -7,13 +7,19 @@ from streampca.errors import InputError
 MOST_LISTED = 8
 
 
-def choose_array(path: str, shapes: Mapping[str, tuple[int, ...]], var: str | None) -> str:
-    """The array named `var`, or else the only one that could hold samples and features."""
+def choose_array(
+    path: str, shapes: Mapping[str, tuple[int, ...]], var: str | None, usual: str | None = None
+) -> str:
+    """Return the array named `var`, or else the only one that could hold samples and features.
+
+    Among several, `usual` picks the one that a model was fitted on. It is a name without its groups.
+    """
     if var is not None and var.strip("/") in shapes:
         return var.strip("/")
     candidates = [name for name, shape in shapes.items() if len(shape) >= 2] or list(shapes)
-    if var is None and len(candidates) == 1:
-        return candidates[0]
+    namesakes = [name for name in candidates if name.rpartition("/")[2] == usual]
+    if var is None and len(namesakes or candidates) == 1:
+        return (namesakes or candidates)[0]
     if not candidates:
         raise InputError(f"{path} holds no array of numbers.")
     candidates.sort(key=lambda name: (name.count("/"), name))

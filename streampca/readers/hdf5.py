@@ -1,5 +1,6 @@
 """HDF5 data sets. h5py holds one global lock, so common filters are undone here, in parallel."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,16 +13,24 @@ import h5py
 import numpy as np
 
 from streampca.blocks import Array
-from streampca.coding import Coding
-from streampca.coordinates import Pieces, as_text, plain_attributes, sliced
+from streampca.coding import Coding, unwritten_value
+from streampca.coordinates import Pieces, plain_attributes, stored_runs
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, codec_decoder
+from streampca.readers.hdf5_netcdf import (
+    HIDDEN_PREFIX,
+    dimensions_of,
+    is_netcdf,
+    is_variable,
+    name_of,
+    shape_of,
+)
 from streampca.readers.hdf5_virtual import count_absent, find_sources
 from streampca.readers.raw import RawArray
-from streampca.readers.trees import UNWRITTEN, open_in_tree, sparse_form, sparse_shape, with_default_fill
+from streampca.readers.trees import open_in_tree, sparse_form, sparse_shape
 from streampca.readers.wanted import Wanted
-from streampca.regions import Region, extent, within
+from streampca.regions import Region, extent, whole, within
 from streampca.stored import Read, StoredArray
 
 
@@ -44,6 +53,9 @@ def _numcodecs(name: str) -> Callable[[Any, int, int], Any]:
 
 # By the identifiers that The HDF Group registers.
 DECODERS = {1: _inflate, 2: _unshuffle, 32001: _numcodecs("blosc"), 32015: _numcodecs("zstd")}
+BLOSC = 32001
+BLOSC_COMPRESSORS = (0, 1, 2, 4, 5)  # those that numcodecs is built with: all but Snappy
+MOST_LINKS = 16  # that HDF5 follows in a row
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,34 +76,41 @@ class Hdf5Array(StoredArray):
             )
 
     def _read_regions(self, dataset: h5py.Dataset) -> Read:
+        values = _Padded(dataset, self.shape)
+
         def read(region: tuple[slice, ...]) -> tuple[Array, int]:
             with reading(self.label):
-                return dataset[region], 0 if any(span.start for span in region) else self.absent
+                return values[region], 0 if any(span.start for span in region) else self.absent
 
         return read
 
     def _read_chunks(self, dataset: h5py.Dataset) -> Read:
-        chunks, filters, itemsize = dataset.chunks, _filters(dataset), self.dtype.itemsize
+        chunks = dataset.chunks
+        filters = _filters(dataset)
+        itemsize = self.dtype.itemsize
         size = int(np.prod(chunks)) * itemsize
-        is_direct, written = _decodes_directly(dataset), dataset.shape[0]
+        is_direct = _decodes_directly(dataset)
+        written = dataset.shape
+        values = _Padded(dataset, self.shape)
 
         def load(index: ChunkIndex, region: Region) -> Array | None:
-            corner = tuple(at * step for at, step in zip(index, chunks, strict=True))
-            if corner[0] >= written or not (stored := self._read_stored(dataset, corner)):
+            corner = tuple(map(operator.mul, index, chunks))
+            if any(map(operator.ge, corner, written)) or not (stored := self._read_stored(dataset, corner)):
                 return None
             skipped, data = stored
             del stored
-            if not is_direct:
+            # Only HDF5 knows whether a chunk at the edge skipped its filters, and what lies past the edge.
+            is_doubtful = (bool(filters) and len(data) == size) or written != self.shape
+            is_at_edge = is_doubtful and any(map(operator.gt, map(operator.add, corner, chunks), written))
+            if is_at_edge or not is_direct:
                 del data
-                piece = dataset[within(tuple(map(slice, corner, corner)), region)]
-                lacking = [(0, size - found) for size, found in zip(extent(region), piece.shape, strict=True)]
-                return np.pad(piece, lacking, constant_values=dataset.fillvalue) if lacking[0][1] else piece
+                return values[within(tuple(map(slice, corner, corner)), region)]
             for position in reversed(range(len(filters))):
                 if not skipped >> position & 1:
                     data = DECODERS[filters[position]](data, size, itemsize)
             return np.frombuffer(data, self.dtype).reshape(chunks)[region]
 
-        return chunk_reader(self, load, dataset.fillvalue)
+        return chunk_reader(self, load, values.fill_value)
 
     def _read_stored(self, dataset: h5py.Dataset, corner: tuple[int, ...]) -> tuple[int, Any] | None:
         """The mask of skipped filters and the bytes of a chunk, unless it is absent."""
@@ -101,6 +120,35 @@ class Hdf5Array(StoredArray):
             if dataset.id.get_chunk_info_by_coord(corner).byte_offset is None:
                 return None
             raise
+
+
+@dataclass(frozen=True)
+class _Padded:
+    """A data set's values as h5py reads them. NetCDF may give it a larger shape than HDF5 does."""
+
+    dataset: h5py.Dataset
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.dataset.dtype
+
+    @property
+    def fill_value(self) -> Any:
+        if self.dtype.kind not in "buif":
+            return b""
+        if is_netcdf(self.dataset):  # in no-fill mode, HDF5's own is 0
+            return unwritten_value(self.dataset.attrs, self.dtype)
+        return self.dataset.fillvalue
+
+    def __getitem__(self, region: Any) -> Array:
+        values = self.dataset[region]
+        if self.shape == self.dataset.shape:
+            return values
+        spans = np.index_exp[region]
+        padded = np.full((*extent(spans), *self.shape[len(spans) :]), self.fill_value, self.dtype)
+        padded[whole(values.shape)] = values
+        return padded
 
 
 @contextmanager
@@ -122,44 +170,70 @@ class Hdf5Tree:
     paths: tuple[Place, ...]
 
     def attributes(self, key: str) -> Mapping[str, Any] | None:
-        return None if (node := self.group.get(key or ".")) is None else node.attrs
+        node = self._node(key)
+        return None if node is None else node.attrs
 
     def is_array(self, key: str) -> bool:
-        return _is_variable(self.group.get(key or "."))
+        return is_variable(self._node(key))
+
+    def names_in(self, key: str) -> list[str]:
+        group = self._node(key)
+        own = (name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink))
+        return [name.removeprefix(HIDDEN_PREFIX) for name in own]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        links: dict[str, Any] = {}
+        self.group.visititems_links(links.__setitem__)
         shapes = {}
-
-        def note(name: str, link: Any) -> None:
+        for name, link in links.items():
             # A soft link is a second name for an array, not a second candidate.
-            member = None if isinstance(link, h5py.SoftLink) else self.group.get(name)
-            if member is not None and _is_variable(member):
-                shapes[name] = member.shape or ()
+            member = None if isinstance(link, h5py.SoftLink) else self._node(name)
+            if member is not None and is_variable(member):
+                if member.dtype != "S1":  # NetCDF's rows of letters
+                    shapes[name.replace(HIDDEN_PREFIX, "")] = member.shape or ()
             elif member is not None and sparse_form(member.attrs):
                 shapes[name] = sparse_shape(member.attrs)
-
-        self.group.visititems_links(note)
         return shapes
 
     def array(self, key: str) -> StoredArray:
-        return describe_dataset(self.group[key], f"{self.label} ({key})", self.paths)
+        return describe_dataset(self._node(key), f"{self.label} ({key})", self.paths)
 
     def pieces(self, key: str) -> Pieces:
-        dataset = self.group[key]
+        dataset = self._node(key)
         _load_filters(self.label, dataset)
-        return partial(_read_labels, _file_of(dataset, self.paths), dataset.name)
+        return partial(_read_labels, _file_of(dataset, self.paths), dataset.name, shape_of(dataset))
 
+    def _node(self, key: str) -> Any:
+        if self.paths and not isinstance(self.paths[0], Path):
+            self._refuse_external_links(self.group, key)
+        node = self.group.get(key or ".")
+        if isinstance(node, h5py.Dataset) and not is_variable(node):
+            return node.parent.get(HIDDEN_PREFIX + name_of(node), node)
+        return node
 
-def _is_variable(node: Any) -> bool:
-    """NetCDF-4 keeps an empty data set for each dimension that has no coordinate."""
-    return isinstance(node, h5py.Dataset) and "not a netCDF variable" not in as_text(node.attrs.get("NAME"))
+    def _refuse_external_links(self, node: Any, key: str, depth: int = 0) -> None:
+        """At a URL, HDF5 would look for the link's target in this same file."""
+        node = node.file if key.startswith("/") else node
+        for name in key.split("/"):
+            if name in ("", ".") or not isinstance(node, h5py.Group):
+                continue
+            link = node.get(name, getlink=True)
+            if isinstance(link, h5py.ExternalLink):
+                raise InputError(
+                    f"{self.label}: {name} is a link to {link.path} in {link.filename}, which HDF5 follows "
+                    "only on disk. Pass that file, or choose one of this file's own arrays with --var."
+                )
+            if isinstance(link, h5py.SoftLink) and depth < MOST_LINKS:
+                self._refuse_external_links(node, link.path, depth + 1)
+            node = node.get(name)
 
 
 def describe_attributes(dataset: h5py.Dataset) -> dict[str, Any]:
-    """The fields of a StoredArray that they give."""
-    is_netcdf = dataset.dtype.kind == "f" and float(dataset.fillvalue) == UNWRITTEN
-    attributes = with_default_fill(dataset.attrs, dataset.dtype) if is_netcdf else dataset.attrs
-    return {"coding": Coding.of(attributes, dataset.dtype), "attributes": plain_attributes(attributes)}
+    """Return the fields of a StoredArray that they give."""
+    return {
+        "coding": Coding.of(dataset.attrs, dataset.dtype, is_netcdf(dataset)),
+        "attributes": plain_attributes(dataset.attrs),
+    }
 
 
 def _file_of(dataset: h5py.Dataset, paths: tuple[Place, ...]) -> Place:
@@ -173,9 +247,9 @@ def _file_of(dataset: h5py.Dataset, paths: tuple[Place, ...]) -> Place:
     return paths[0]
 
 
-def _read_labels(path: Place, key: str, start: int, stop: int) -> Iterator[Array]:
+def _read_labels(path: Place, key: str, shape: tuple[int, ...], start: int, stop: int) -> Iterator[Array]:
     with reading(f"{path} ({key})"), _open_file(path) as file:
-        yield from sliced(file[key], start, stop)
+        yield from stored_runs(_Padded(file[key], shape), start, stop)
 
 
 def can_reopen(file: h5py.File) -> bool:
@@ -195,10 +269,10 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...]
     sources = list(find_sources(dataset, label))
     fields: dict[str, Any] = {
         "label": label,
-        "name": dataset.name.rpartition("/")[2],
-        "shape": _shape(dataset),
+        "name": name_of(dataset),
+        "shape": shape_of(dataset),
         "dtype": dataset.dtype,
-        "dimensions": _dimensions(dataset),
+        "dimensions": dimensions_of(dataset),
         **describe_attributes(dataset),
         "paths": (*paths, file, *(source.path for source in sources)),
         "file": file,
@@ -219,30 +293,6 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...]
     return Hdf5Array(key=dataset.name, chunks=chunks, absent=absent, **fields)
 
 
-def _shape(dataset: h5py.Dataset) -> tuple[int, ...]:
-    """A NetCDF variable is as long as its unlimited dimension, even if its last rows were never written."""
-    if not (
-        dataset.shape
-        and dataset.maxshape[0] is None
-        and "DIMENSION_LIST" in dataset.attrs
-        and len(dataset.dims[0])
-    ):
-        return dataset.shape or ()
-    is_netcdf = "_Netcdf4Dimid" in (scale := dataset.dims[0][0]).attrs
-    return (max(len(dataset), len(scale) * is_netcdf), *dataset.shape[1:])
-
-
-def _dimensions(dataset: h5py.Dataset) -> tuple[str, ...] | None:
-    if not dataset.shape:
-        return None
-    if dataset.is_scale and dataset.ndim == 1:
-        return (dataset.name.rpartition("/")[2],)
-    names = tuple(
-        axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else "") for axis in dataset.dims
-    )
-    return names if all(names) else None
-
-
 def _is_plain(dataset: h5py.Dataset) -> bool:
     """Whether the stored bytes are NumPy's. HDF5 also has 12-bit integers, custom floats and more."""
     return dataset.dtype.kind in "buif" and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
@@ -254,10 +304,16 @@ def _filters(dataset: h5py.Dataset) -> list[int]:
 
 
 def _decodes_directly(dataset: h5py.Dataset) -> bool:
+    """Tell whether its filters are among those that are undone here. h5py reads all others."""
     filters = _filters(dataset)
     # Only one compressor, last, is sure to decode to exactly a chunk's size.
-    is_usual = set(filters[:-1]) <= {h5py.h5z.FILTER_SHUFFLE} and set(filters) <= DECODERS.keys()
-    return is_usual and _is_plain(dataset)
+    if not (set(filters[:-1]) <= {h5py.h5z.FILTER_SHUFFLE} and set(filters) <= DECODERS.keys()):
+        return False
+    if BLOSC in filters:
+        settings = dataset.id.get_create_plist().get_filter_by_id(BLOSC)[1]
+        if len(settings) > 6 and settings[6] not in BLOSC_COMPRESSORS:
+            return False
+    return _is_plain(dataset)
 
 
 def _load_filters(label: str, dataset: h5py.Dataset) -> None:

@@ -7,7 +7,6 @@ places: netCDF-C reads only from disk and under one lock, and SciPy only a whole
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -15,10 +14,10 @@ import numpy as np
 from streampca import files
 from streampca.blocks import Array
 from streampca.coding import Coding
-from streampca.coordinates import Pieces, plain_attributes, sliced
+from streampca.coordinates import Pieces, plain_attributes
 from streampca.files import Place
 from streampca.readers.raw import RawArray
-from streampca.readers.trees import open_in_tree, with_default_fill
+from streampca.readers.trees import open_in_tree
 from streampca.readers.wanted import Wanted
 from streampca.stored import StoredArray
 
@@ -50,6 +49,9 @@ class NetcdfTree:
     def is_array(self, key: str) -> bool:
         return key in self.variables
 
+    def names_in(self, key: str) -> list[str]:
+        return list(self.variables)
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {key: each.shape for key, each in self.variables.items() if each.dtype.kind != "S"}
 
@@ -61,7 +63,7 @@ class NetcdfTree:
             shape=variable.shape,
             dtype=variable.dtype,
             dimensions=variable.dimensions,
-            coding=Coding.of(with_default_fill(variable.attributes, variable.dtype), variable.dtype),
+            coding=Coding.of(variable.attributes, variable.dtype, is_netcdf=True),
             attributes=plain_attributes(variable.attributes),
             paths=(self.file,),
             file=self.file,
@@ -71,18 +73,13 @@ class NetcdfTree:
 
     def pieces(self, key: str) -> Pieces:
         array = self.array(key)
-        return partial(_read_labels, replace(array, shape=array.shape or (1,), coding=None))
+        return replace(array, shape=array.shape or (1,), coding=None).read_blocks
 
 
 def open_array(path: Place, wanted: Wanted) -> StoredArray:
     with path.open("rb") as stream:
         tree = NetcdfTree(str(path), path.absolute(), *_Header(stream, files.size(path)).read())
     return open_in_tree(tree, wanted)
-
-
-def _read_labels(array: RawArray, start: int, stop: int) -> Iterator[Array]:
-    for values in array.read_blocks(start, stop):
-        yield from sliced(values, 0, len(values))
 
 
 class _Header:

@@ -11,30 +11,25 @@ from typing import Any
 
 import numpy as np
 
+from streampca.axes import is_horizontal, is_latitude
 from streampca.blocks import as_numpy, as_tile, is_instance, is_sparse
-from streampca.coding import Coding
+from streampca.coding import DEFAULT_FILLS, Coding
 from streampca.coordinates import TEXT, Coordinate, plain_attributes, sliced
 from streampca.errors import InputError, reading
+from streampca.readers.cf_labels import COMPANION_LISTS, listed_in
 from streampca.readers.containers import choose_array
 from streampca.readers.dask_array import from_dask
 from streampca.readers.raw import RawArray
 from streampca.readers.sliced import SlicedArray
 from streampca.readers.sparse import describe_sparse, from_sparse
-from streampca.readers.trees import (
-    COMPANION_LISTS,
-    is_other_matrix,
-    listed_in,
-    open_in_tree,
-    sparse_form,
-    sparse_shape,
-)
+from streampca.readers.trees import is_other_matrix, open_in_tree, sparse_form, sparse_shape, with_labels
 from streampca.readers.wanted import Wanted
 from streampca.regions import whole
 from streampca.stored import StoredArray
 
 
 def wrap_object(item: Any, label: str, wanted: Wanted) -> StoredArray:
-    var, file_attributes = wanted.var, {}
+    file_attributes = {}
     with reading(label):
         if is_instance(item, "anndata", "AnnData"):
             return _from_anndata(item, label, wanted)
@@ -44,13 +39,66 @@ def wrap_object(item: Any, label: str, wanted: Wanted) -> StoredArray:
             return from_frame(item, label, wanted)
         if _is_group(item) and "obs" in item and "var" in item:
             return _from_annotated_group(item, label, wanted)
-        if is_instance(item, "xarray", "Dataset") or (_is_group(item) and not sparse_form(item.attrs)):
-            file_attributes = plain_attributes(item.attrs) if not _is_group(item) else {}
-            item = item[var if var and var in item else choose_array(label, dict(_shapes(item)), var)]
-        stored = _describe(item, label)
+        if _is_netcdf_object(item):
+            from streampca.readers.netcdf_object import from_netcdf
+
+            return from_netcdf(item, label, wanted)
+        if is_instance(item, "h5py", "Group") and not sparse_form(item.attrs):
+            from streampca.readers.hdf5 import Hdf5Tree, can_reopen
+
+            if can_reopen(item.file):
+                item.file.flush()
+                return open_in_tree(Hdf5Tree(item, item.file.filename, ()), wanted)
+        if is_instance(item, "xarray", "Dataset"):
+            file_attributes = plain_attributes(item.attrs)
+            item = _with_positions(item[_choose(item, label, wanted)], item)
+        elif _is_group(item) and not sparse_form(item.attrs):
+            item = item[_choose(item, label, wanted)]
+        stored = _with_stored_labels(_describe(item, label), item, wanted)
+        if file_attributes:
+            stored = replace(stored, file_attributes=file_attributes)
         if is_instance(item, "xarray", "DataArray") and wanted.weights_name in item.coords:
             stored = replace(stored, sample_weights=partial(sliced, item[wanted.weights_name].to_numpy()))
-        return replace(stored, paths=(*stored.paths, *_files_behind(item)), file_attributes=file_attributes)
+        return replace(stored, paths=(*stored.paths, *_files_behind(item)))
+
+
+def _choose(group: Any, label: str, wanted: Wanted) -> str:
+    if wanted.var and wanted.var in group:
+        return wanted.var
+    return choose_array(label, dict(_shapes(group)), wanted.var, wanted.usual_var)
+
+
+def _with_positions(variable: Any, dataset: Any) -> Any:
+    """Add the latitudes and longitudes that an xarray Dataset holds as data, if the variable has none."""
+    if any(is_latitude(str(name), each.attrs) for name, each in variable.coords.items()):
+        return variable
+    positions = {
+        name: each.variable
+        for name, each in dataset.data_vars.items()
+        if name != variable.name
+        and is_horizontal(str(name), each.attrs)
+        and set(each.dims) <= set(variable.dims)
+    }
+    return variable.assign_coords(positions)
+
+
+def _with_stored_labels(array: StoredArray, item: Any, wanted: Wanted) -> StoredArray:
+    """Give an open Zarr or HDF5 array the coordinates that it has when it is read from its path."""
+    if isinstance(array, SlicedArray) or not array.dimensions:
+        return array
+    if is_instance(item, "zarr", "Array"):
+        from streampca.readers.zarr_store import with_group_labels
+
+        return with_group_labels(array, item.store.root / item.path, wanted)
+    if is_instance(item, "h5py", "Dataset"):
+        from streampca.readers.hdf5 import Hdf5Tree
+
+        return with_labels(Hdf5Tree(item.file, item.file.filename, ()), item.name.lstrip("/"), array, wanted)
+    return array
+
+
+def _is_netcdf_object(item: Any) -> bool:
+    return type(item).__module__.startswith("netCDF4")
 
 
 def describe_in_memory(item: Any, label: str, wanted: Wanted) -> tuple[StoredArray, Any]:
@@ -58,11 +106,11 @@ def describe_in_memory(item: Any, label: str, wanted: Wanted) -> tuple[StoredArr
     if isinstance(item, str | os.PathLike):
         raise InputError("transform takes an array in memory. For files, use streampca.encode.")
     is_anndata = is_instance(item, "anndata", "AnnData")
-    has_labels = is_anndata or (hasattr(item, "attrs") and hasattr(item, "shape"))
+    has_labels = is_anndata or _is_netcdf_object(item) or (hasattr(item, "attrs") and hasattr(item, "shape"))
     described = wrap_object(item, label, wanted) if has_labels else None
     if described and is_anndata:
         item = _anndata_matrix(item, label, described.name)[1]
-    elif isinstance(described, SlicedArray) and described.is_table:
+    elif isinstance(described, SlicedArray) and (described.is_table or _is_netcdf_object(item)):
         item = described.values[whole(described.shape)]
     item = item.data if is_instance(item, "xarray", "DataArray") else item
     item = item.to_memory() if hasattr(item, "to_memory") else item
@@ -221,12 +269,16 @@ def _from_xarray(array: Any, label: str) -> StoredArray:
         stored: StoredArray = from_dask(array.data, label)
     else:  # slicing keeps a file-backed variable lazy
         stored = SlicedArray(label=label, shape=array.shape, dtype=array.dtype, values=array.variable)
+    attributes = dict(array.attrs)
+    if array.dtype.kind == "f" and "source" in array.encoding and "_FillValue" not in array.encoding:
+        # xarray leaves NetCDF's mark of what was never written among the values.
+        attributes.setdefault("_FillValue", DEFAULT_FILLS.get(array.dtype.str[1:], ()))
     coordinates = (_from_xarray_coordinate(array, name) for name in array.coords)
     return replace(
         stored,
         name=None if array.name is None else str(array.name),
         dimensions=tuple(map(str, array.dims)),
-        coding=Coding.of(array.attrs, array.dtype),
+        coding=Coding.of(attributes, array.dtype),
         attributes=plain_attributes(array.attrs),
         coordinates=tuple(
             each for each in coordinates if each and (len(each.shape) <= 1 or not each.is_text)
@@ -236,7 +288,7 @@ def _from_xarray(array: Any, label: str) -> StoredArray:
 
 def _from_xarray_coordinate(array: Any, name: Any) -> Coordinate | None:
     """Times become numbers with units, as in a file."""
-    from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
+    from xarray.coding import times  # xarray.coders is there only since 2025
 
     variable, is_index = array[name].variable, array[name].dims == (name,)
     if is_index and name in array.indexes and array.indexes[name].nlevels > 1:
@@ -245,7 +297,7 @@ def _from_xarray_coordinate(array: Any, name: Any) -> Coordinate | None:
     variable.encoding = {
         key: variable.encoding[key] for key in ("units", "calendar") if key in variable.encoding
     }
-    variable = CFTimedeltaCoder().encode(CFDatetimeCoder().encode(variable.compute()))
+    variable = times.CFTimedeltaCoder().encode(times.CFDatetimeCoder().encode(variable.compute()))
     axes = tuple(map(array.get_axis_num, variable.dims))
     return Coordinate.of(
         None if is_index else str(name), axes, variable.values, plain_attributes(variable.attrs)

@@ -1,10 +1,11 @@
-"""Files that each hold one sample, with a scalar coordinate in place of its dimension."""
+"""Finding an array's axis of samples. A file of one sample may have a scalar coordinate in its place."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from streampca.axes import is_in_space, is_in_time
 from streampca.blocks import Array
 from streampca.errors import InputError
 from streampca.readers.wanted import Wanted
@@ -27,11 +28,35 @@ class Snapshot(StoredArray):
             yield read
 
 
+def sample_axis_of(array: StoredArray, wanted: Wanted) -> int | str:
+    """Return the axis that the user gave, or the model's, or one that is plainly time, or else the first."""
+    dimensions = array.dimensions or ()
+    if wanted.sample_axis is not None:
+        return wanted.sample_axis
+    if wanted.usual_dimension in dimensions:
+        return wanted.usual_dimension
+    if wanted.usual_axis or not dimensions or dimensions[0] in ("sample", "component"):
+        return wanted.usual_axis
+    indexes = map(array.index, range(len(dimensions)))
+    attributes = [index.attributes if index else {} for index in indexes]
+    times = [name for name, own in zip(dimensions, attributes, strict=True) if is_in_time(name, own)]
+    if not times or times[0] == dimensions[0]:
+        return 0
+    if len(times) == 1 and is_in_space(dimensions[0], attributes[0]):
+        return times[0]
+    raise InputError(
+        f"{array.label} has the dimensions ({', '.join(dimensions)}), so its samples could be {times[0]} or "
+        f"{dimensions[0]}. Pass --sample-axis {times[0]} or --sample-axis {dimensions[0]}."
+    )
+
+
 def as_wanted(array: StoredArray, wanted: Wanted) -> StoredArray:
-    """With a first axis of one sample, if the sample dimension is one of its scalar coordinates."""
+    """Settle its axis of samples. If that is one of its scalar coordinates, it becomes a first axis."""
     name = wanted.usual_dimension if wanted.sample_axis is None else wanted.sample_axis
     if array.is_lazy or not any(each.name == name and not each.axes for each in array.coordinates):
-        return array
+        dimensions = array.dimensions or ()
+        axis = sample_axis_of(array, wanted)
+        return replace(array, sample_axis=dimensions.index(axis)) if axis in dimensions else array
     coordinates = tuple(
         replace(each, name=None, axes=(0,), shape=(1,))
         if each.name == name
@@ -42,6 +67,7 @@ def as_wanted(array: StoredArray, wanted: Wanted) -> StoredArray:
         "shape": (1, *array.shape),
         "chunks": array.chunks and (1, *array.chunks),
         "dimensions": (name, *(array.dimensions or ())),
+        "sample_axis": 0,
         "coordinates": coordinates,
     }
     own = {each.name: getattr(array, each.name) for each in fields(StoredArray)}
@@ -52,7 +78,7 @@ def check_not_snapshots(arrays: list[StoredArray]) -> None:
     """By default their latitudes would pass for samples."""
     first, other = arrays[:2]
     indexes = [each.index(0) for each in (first, other)]
-    if not all(indexes) or any(each and is_time(each.attributes) for each in indexes):
+    if first.sample_axis or not all(indexes) or any(each and is_time(each.attributes) for each in indexes):
         return
     if time := next((each for each in first.coordinates if not each.axes and is_time(each.attributes)), None):
         raise InputError(

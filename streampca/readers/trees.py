@@ -1,36 +1,41 @@
-"""Finding an array and its labels in a tree of arrays, by the conventions of NetCDF, xarray and AnnData."""
+"""Finding an array and its labels in a tree of arrays: an HDF5 or NetCDF file, or a Zarr group."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, Protocol
 
-import numpy as np
-
-from streampca.blocks import Array
-from streampca.coding import Coding
-from streampca.coordinates import TEXT, Coordinate, Pieces, as_text, label_type, plain_attributes
+from streampca.coordinates import Coordinate, Pieces, as_text, plain_attributes
 from streampca.errors import InputError
 from streampca.marks import KIND_ATTRIBUTE
+from streampca.readers import single_cell
+from streampca.readers.cf_labels import (
+    COMPANION_LISTS,
+    beside,
+    find_coordinates,
+    find_nearest,
+    listed_in,
+    read_labels,
+)
 from streampca.readers.containers import choose_array
+from streampca.readers.single_cell import is_other_matrix
+from streampca.readers.snapshots import sample_axis_of
 from streampca.readers.sparse import describe_sparse
 from streampca.readers.wanted import Wanted
 from streampca.stacking import find_axis
 from streampca.stored import StoredArray
 
-# For each of AnnData's matrices, the tables that name its rows and its columns.
-AXIS_TABLES = {
-    r"X|layers/.+": ("obs", "var"),
-    r"raw/X": ("obs", "raw/var"),
-    r"raw\.X": ("obs", "raw.var"),
-    r"obsm/.+": ("obs", None),
-}
-# CF attributes that name a variable's coordinates, and those that name its other companions.
-COORDINATE_LISTS = ("coordinates", "grid_mapping")
-COMPANION_LISTS = (*COORDINATE_LISTS, "bounds", "climatology", "cell_measures", "ancillary_variables")
-# What NetCDF writes where a variable without a _FillValue was never given a value.
-UNWRITTEN = 9.969209968386869e36
+__all__ = [
+    "Tree",
+    "find_coordinates",
+    "is_other_matrix",
+    "open_in_tree",
+    "sparse_form",
+    "sparse_shape",
+    "with_labels",
+]
+
+# As --id-column, it labels each row with the name of its file.
+FILE_COLUMN = "file"
 
 
 class Tree(Protocol):
@@ -40,79 +45,64 @@ class Tree(Protocol):
     def label(self) -> str: ...
 
     def attributes(self, key: str) -> Mapping[str, Any] | None:
-        """None where there is no such node."""
+        """Return None where there is no such node."""
 
     def is_array(self, key: str) -> bool: ...
 
+    def names_in(self, key: str) -> list[str]:
+        """Return the names of a group's own members."""
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of every array and sparse group."""
+        """Return those of every array and sparse group."""
 
     def array(self, key: str) -> StoredArray: ...
 
     def pieces(self, key: str) -> Pieces:
-        """An array's stored values, as labels."""
+        """Return an array's values as they are stored."""
 
 
 def open_in_tree(tree: Tree, wanted: Wanted) -> StoredArray:
-    is_anndata = is_annotated(tree)
-    usual = wanted.usual_var if is_anndata and is_other_matrix(wanted.usual_var) else None
-    key = _choose(tree, wanted.var or usual, is_anndata, wanted.usual_var)
-    if form := sparse_form(tree.attributes(key) or {}):
-        label, shape = f"{tree.label} ({key})", sparse_shape(tree.attributes(key) or {})
-        matrix = describe_sparse(label, form, shape, lambda name: tree.array(f"{key}/{name}".lstrip("/")))
-        array: StoredArray = replace(matrix, name=key.rpartition("/")[2] or None)
+    key = _choose(tree, wanted)
+    attributes = tree.attributes(key) or {}
+    array: StoredArray
+    if form := sparse_form(attributes):
+        matrix = describe_sparse(
+            f"{tree.label} ({key})",
+            form,
+            sparse_shape(attributes),
+            lambda name: tree.array(f"{key}/{name}".lstrip("/")),
+        )
+        array = replace(matrix, name=key.rpartition("/")[2] or None)
+    elif not tree.is_array(key):
+        array = single_cell.open_cell_ranger(tree, key)
+    elif (key == "matrix" or key.startswith("layers/")) and single_cell.is_loom(tree):
+        array = single_cell.open_loom(tree, key, wanted)
     else:
         array = tree.array(key)
-    coordinates: list[Coordinate] = []
-    if is_anndata and len(array.shape) == 2 and (tables := axis_tables(key)):
-        indexes = ((axis, table and _index(tree, table)) for axis, table in enumerate(tables))
-        coordinates = [
-            Coordinate(None, (at,), array.shape[at : at + 1], TEXT, each) for at, each in indexes if each
-        ]
-        array = replace(array, name=key)
+    return with_labels(tree, key, array, wanted)
+
+
+def with_labels(tree: Tree, key: str, array: StoredArray, wanted: Wanted) -> StoredArray:
+    """Add what the rest of the tree says about the array at `key`."""
+    if len(array.shape) == 2 and single_cell.axis_tables(key) and single_cell.is_annotated(tree):
+        array = replace(array, name=key, coordinates=tuple(single_cell.annotated_names(tree, key, array)))
     elif key and array.dimensions:
-        coordinates, own = list(find_coordinates(tree, key, array)), tree.attributes("") or {}
+        own = tree.attributes("") or {}
         # The rest of the attributes of streampca's stores describe the store.
         file_attributes = own.get("file_attributes", {}) if KIND_ATTRIBUTE in own else plain_attributes(own)
-        array = replace(array, file_attributes=file_attributes)
-    for name, option in ((wanted.id_column, "--id-column"), (wanted.weights_name, "--sample-weights")):
-        if name and (column := _sample_column(tree, key, name, array, wanted)) is None:
-            raise InputError(
-                f"{option} {name} names nothing in {tree.label} that has one value for each sample."
-                + _list_obs(tree) * is_anndata
-            )
-        if name and column and option == "--sample-weights":
-            array = replace(array, sample_weights=column.pieces)
-        elif (
-            name and column and name not in (*(array.dimensions or ()), *(each.name for each in coordinates))
-        ):
-            coordinates.append(column)
-    return replace(array, coordinates=tuple(coordinates)) if coordinates else array
-
-
-def _list_obs(tree: Tree) -> str:
-    names = [as_text(each) for each in (tree.attributes("obs") or {}).get("column-order", ())]
-    return f" Its obs has {', '.join(names[:20])}." if names else ""
-
-
-def with_default_fill(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> Mapping[str, Any]:
-    """For a NetCDF variable. An integer's default could be a real value, but no float's is."""
-    if dtype.kind != "f" or "_FillValue" in attributes:
-        return attributes
-    return {**attributes, "_FillValue": UNWRITTEN}
-
-
-def axis_tables(key: str) -> tuple[str, str | None] | None:
-    return next((tables for pattern, tables in AXIS_TABLES.items() if re.fullmatch(pattern, key)), None)
-
-
-def is_other_matrix(key: str | None) -> bool:
-    """Whether `key` names one of AnnData's matrices, but not the default one."""
-    return bool(key and key != "X" and axis_tables(key))
-
-
-def is_annotated(tree: Tree) -> bool:
-    return all(tree.attributes(table) is not None for table in ("obs", "var"))
+        coordinates = tuple(find_coordinates(tree, key, array))
+        array = replace(array, file_attributes=file_attributes, coordinates=coordinates)
+    known = (*(array.dimensions or ()), *(each.name for each in array.coordinates))
+    if wanted.id_column and wanted.id_column not in known:
+        ids = _sample_column(tree, key, wanted.id_column, array, wanted)
+        ids = ids or _file_label(tree, wanted.id_column, array, wanted)
+        array = replace(array, coordinates=(*array.coordinates, ids))
+    if wanted.weights_name:
+        weights = _sample_column(tree, key, wanted.weights_name, array, wanted)
+        if weights is None:
+            raise _no_column(tree, "--sample-weights", wanted.weights_name)
+        array = replace(array, sample_weights=weights.pieces)
+    return array
 
 
 def sparse_form(attributes: Mapping[str, Any]) -> str | None:
@@ -124,111 +114,72 @@ def sparse_shape(attributes: Mapping[str, Any]) -> tuple[int, ...]:
     return tuple(map(int, attributes["h5sparse_shape" if "h5sparse_shape" in attributes else "shape"]))
 
 
-def _choose(tree: Tree, var: str | None, is_anndata: bool, usual: str | None) -> str:
-    name = "X" if var is None and is_anndata else (var or "").strip("/")
-    for key in ("", name, *[f"layers/{name}"] * is_anndata):
-        if tree.is_array(key) or sparse_form(tree.attributes(key) or {}):
+def _is_matrix(tree: Tree, key: str) -> bool:
+    attributes = tree.attributes(key)
+    return attributes is not None and (tree.is_array(key) or bool(sparse_form(attributes)))
+
+
+def _choose(tree: Tree, wanted: Wanted) -> str:
+    """Return the key of the array that holds the data."""
+    if _is_matrix(tree, ""):
+        return ""
+    var = wanted.var
+    usual = wanted.usual_var
+    has_layers = True
+    if single_cell.is_annotated(tree):
+        var = var or (usual if is_other_matrix(usual) else "X")
+    elif single_cell.is_loom(tree):
+        layer = (usual or "").removeprefix("layers/")
+        var = var or (layer if layer and tree.is_array(f"layers/{layer}") else "matrix")
+    else:
+        has_layers = False
+    if var:
+        keys = [var.strip("/"), f"layers/{var}"] if has_layers else [var.strip("/")]
+        if key := next((key for key in keys if _is_matrix(tree, key)), None):
             return key
+    return choose_array(tree.label, _candidates(tree), var, usual)
+
+
+def _candidates(tree: Tree) -> dict[str, tuple[int, ...]]:
     shapes = tree.shapes()
+    groups = [key.removesuffix("/barcodes") for key in shapes if key.endswith("/barcodes")]
+    for group in groups:
+        if single_cell.is_cell_ranger(tree, group):
+            shapes[group] = single_cell.cell_ranger_shape(tree, group)
     companions = {
-        _beside(key, name)
-        for key in shapes
-        for name in listed_in(tree.attributes(key) or {}, COMPANION_LISTS)
+        beside(key, name) for key in shapes for name in listed_in(tree.attributes(key) or {}, COMPANION_LISTS)
     }
     shapes = {key: shape for key, shape in shapes.items() if key not in companions}
     if all(len(shape) < 2 for shape in shapes.values()):  # weights, beside their own coordinate
         shapes = {key: shape for key, shape in shapes.items() if not _is_index(tree, key)} or shapes
-    # A file of several variables is another day of the same data, where one of arrays may be a test set.
-    is_usual = var is None and usual in shapes and tree.array(usual).dimensions
-    return usual if usual and is_usual else choose_array(tree.label, shapes, var)
+    return shapes
 
 
 def _is_index(tree: Tree, key: str) -> bool:
     return tree.array(key).dimensions == (key.rpartition("/")[2],)
 
 
-def _beside(key: str, name: str) -> str:
-    return f"{key.rpartition('/')[0]}/{name}".lstrip("/")
-
-
-def listed_in(attributes: Mapping[str, Any], lists: tuple[str, ...]) -> list[str]:
-    return [name for each in lists if each in attributes for name in as_text(attributes[each]).split()]
-
-
-def find_coordinates(tree: Tree, key: str, array: StoredArray) -> Iterator[Coordinate]:
-    dimensions = array.dimensions or ()
-    for name in dict.fromkeys([*dimensions, *listed_in(tree.attributes(key) or {}, COORDINATE_LISTS)]):
-        # As in NetCDF, a group sees the coordinates of the groups around it.
-        if not (own := next(filter(tree.is_array, (_beside(key, name), name)), None)) or own == key:
-            continue
-        stored, pieces = tree.array(own), tree.pieces(own)
-        shape, names = stored.shape, stored.dimensions or ((name,) if name in dimensions else ())
-        if stored.dtype == "S1" and names and names[-1] not in dimensions:  # NetCDF-3's form of text
-            shape, names, pieces = shape[:-1], names[:-1], partial(_joined_letters, pieces)
-        axes = tuple(dimensions.index(each) for each in names if each in dimensions)
-        dtype = label_type(stored.value_dtype)
-        if shape == tuple(array.shape[axis] for axis in axes) and (
-            len(shape) <= 1 or stored.dtype.kind in "uif"
-        ):
-            is_index = name in dimensions and axes == (dimensions.index(name),)
-            pieces = partial(_decoded, stored.coding, pieces) if stored.coding else pieces
-            yield Coordinate(None if is_index else name, axes, shape, dtype, pieces, stored.attributes)
-
-
 def _sample_column(tree: Tree, key: str, name: str, array: StoredArray, wanted: Wanted) -> Coordinate | None:
-    """An array beside the data, or a column of AnnData's `obs`."""
-    axis = find_axis(array, wanted.axis)
-    shape, own = (
-        array.shape[axis : axis + 1],
-        next(filter(tree.is_array, (_beside(key, name), f"obs/{name}", name)), None),
+    """Return a column of AnnData's `obs` or of loom's cells, or an array beside the data."""
+    axis = find_axis(array, sample_axis_of(array, wanted))
+    column = single_cell.obs_column(tree, name, axis)
+    if column is None:
+        own = find_nearest(tree, key, name) or find_nearest(tree, "", f"col_attrs/{name}")
+        column = read_labels(tree, own, (axis,), name) if own else None
+    return column if column and column.shape == (array.shape[axis],) else None
+
+
+def _file_label(tree: Tree, name: str, array: StoredArray, wanted: Wanted) -> Coordinate:
+    """Return one label for all of the file's rows: one of its attributes, or its own name."""
+    label = {FILE_COLUMN: tree.label, **array.file_attributes, **array.attributes}.get(name)
+    if not isinstance(label, str | int | float):
+        raise _no_column(tree, "--id-column", name)
+    axis = find_axis(array, sample_axis_of(array, wanted))
+    return Coordinate.of(name, (), label).repeated(axis, array.shape[axis])
+
+
+def _no_column(tree: Tree, option: str, name: str) -> InputError:
+    return InputError(
+        f"{option} {name} names nothing in {tree.label} that has one value for each sample."
+        + single_cell.list_obs(tree)
     )
-    if own is None:
-        is_group = tree.attributes(f"obs/{name}") is not None
-        return Coordinate(name, (axis,), shape, TEXT, _text_column(tree, f"obs/{name}")) if is_group else None
-    stored = tree.array(own)
-    pieces = partial(_decoded, stored.coding, tree.pieces(own)) if stored.coding else tree.pieces(own)
-    return (
-        Coordinate(name, (axis,), shape, label_type(stored.value_dtype), pieces)
-        if stored.shape == shape
-        else None
-    )
-
-
-def _decoded(coding: Coding, pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
-    return map(coding.decode, pieces(start, stop))
-
-
-def _joined_letters(pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
-    return (np.array(["".join(row).rstrip() for row in piece], TEXT) for piece in pieces(start, stop))
-
-
-def _index(tree: Tree, table: str) -> Pieces | None:
-    if tree.is_array(table):  # before AnnData 0.7 a table was one array of records
-        return tree.pieces(table)
-    if (column := (tree.attributes(table) or {}).get("_index")) is None:
-        return None
-    key = f"{table}/{as_text(column)}"
-    return _text_column(tree, key)
-
-
-def _text_column(tree: Tree, key: str) -> Pieces:
-    if tree.is_array(f"{key}/codes"):
-        count = tree.array(f"{key}/categories").shape[0]
-        return partial(_categorical, tree.pieces(f"{key}/codes"), tree.pieces(f"{key}/categories"), count)
-    # Text that may be missing is a group of values and a mask.
-    names = partial(_as_names, tree.pieces(key if tree.is_array(key) else f"{key}/values"))
-    return partial(_blanked, names, tree.pieces(f"{key}/mask")) if tree.is_array(f"{key}/mask") else names
-
-
-def _blanked(names: Pieces, mask: Pieces, start: int, stop: int) -> Iterator[Array]:
-    pairs = zip(names(start, stop), mask(start, stop), strict=True)
-    return (np.where(is_missing, "", piece) for piece, is_missing in pairs)
-
-
-def _as_names(pieces: Pieces, start: int, stop: int) -> Iterator[Array]:
-    return (piece if piece.dtype == TEXT else piece.astype(str).astype(TEXT) for piece in pieces(start, stop))
-
-
-def _categorical(codes: Pieces, categories: Pieces, count: int, start: int, stop: int) -> Iterator[Array]:
-    labels = np.concatenate([*_as_names(categories, 0, count), np.array([""], TEXT)])  # −1 is a missing one
-    return (labels[piece] for piece in codes(start, stop))

@@ -28,6 +28,8 @@ Fetch = Callable[[str, slice | None], Array | None]
 Decode = Callable[[Any], Any]
 
 ABSENT = 2**64 - 1  # in a shard's index
+# Those that are undone here. zarr reads all others.
+VERSION_2_CODECS = ("blosc", "zstd", "lz4", "zlib", "gzip", "bz2", "lzma", "shuffle", "delta", "crc32")
 
 
 @contextmanager
@@ -86,6 +88,8 @@ class Encoding:
         """None for the rare codecs that are left to zarr."""
         if metadata["zarr_format"] == 2:
             configurations = [metadata["compressor"], *reversed(metadata["filters"] or ())]
+            if any(each and each.get("id") not in VERSION_2_CODECS for each in configurations):
+                return None
             steps = [codec_decoder(dict(each)) for each in configurations if each]
             axes = tuple(range(len(metadata["chunks"])))
             return Encoding(steps, dtype, metadata["chunks"], axes[:: -1 if metadata["order"] == "F" else 1])

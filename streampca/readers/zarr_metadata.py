@@ -31,6 +31,8 @@ class Metadata:
 
     @classmethod
     def of_array(cls, array: Any) -> "Metadata":
+        if array.size and 0 in (*array.chunks, *(array.shards or ())):
+            raise ValueError("its metadata gives a chunk length of 0")
         document = array.metadata.to_dict() | {"attributes": dict(array.attrs)}
         return cls(
             document, array.dtype, array.metadata.fill_value, array.chunks, array.shards or array.chunks

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,19 +15,22 @@ import numpy as np
 
 from streampca import files
 from streampca.blocks import Array
-from streampca.coordinates import Pieces, sliced
+from streampca.coordinates import Pieces, stored_runs
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.marks import KIND_ATTRIBUTE, MARK_FILE, check_format
 from streampca.packing import digest
 from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, chunk_region, regular_edges
 from streampca.readers.raw import open_zip
-from streampca.readers.trees import open_in_tree, sparse_form, sparse_shape
+from streampca.readers.single_cell import axis_tables
+from streampca.readers.trees import open_in_tree, sparse_form, sparse_shape, with_labels
 from streampca.readers.wanted import Wanted
 from streampca.readers.zarr_chunks import ChunkFiles, Encoding, Fetch, open_files
 from streampca.readers.zarr_metadata import Metadata
 from streampca.regions import Region, within
 from streampca.stored import Read, StoredArray
+
+METADATA_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -95,9 +99,38 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
                 f"{path} is a{'n' * (kind[0] == 'a')} {kind}, not data. "
                 "Leave it out of the inputs, or name an array with --var."
             )
-        return open_in_tree(
-            tree, replace(wanted, var="scores") if wanted.var is None and kind == "codes" else wanted
-        )
+        if kind == "codes" and wanted.var is None:
+            wanted = replace(wanted, var="scores")
+        if is_folder and (tree.is_array("") or sparse_form(tree.attributes("") or {})):
+            return with_group_labels(open_in_tree(tree, Wanted()), path, wanted)
+        if not (wanted.var or tree.is_array("") or tree.attributes("X") or tree.names_in("")):
+            raise InputError(f"{path} is empty, or its server lists no members. Name an array with --var.")
+        return open_in_tree(tree, wanted)
+
+
+def with_group_labels(array: StoredArray, folder: Place, wanted: Wanted) -> StoredArray:
+    """Give an array that was named by its own folder the labels that it has in the groups around it."""
+    root = folder = Path(os.path.abspath(folder)) if isinstance(folder, Path) else folder
+    in_anndata = axis_tables(folder.name) or axis_tables(f"{folder.parent.name}/{folder.name}")
+    key = ""
+    if array.dimensions or in_anndata or wanted.id_column or wanted.weights_name:
+        # Above the host of a web address there is only its scheme.
+        while root.parents and not root.parent.name.endswith(":") and _is_data_group(root.parent):
+            key = f"{root.name}/{key}".rstrip("/")
+            root = root.parent
+    if key and array.dimensions:
+        array = replace(array, name=folder.name)
+    with open_files(root, "", is_folder=True) as fetch:
+        return with_labels(ZarrTree(root, True, "", fetch), key, array, wanted)
+
+
+def _is_data_group(folder: Place) -> bool:
+    with open_files(folder, "", is_folder=True) as fetch:
+        try:
+            attributes = ZarrTree(folder, True, "", fetch).attributes("")
+        except PermissionError:  # access may be granted to one prefix alone
+            return False
+    return attributes is not None and attributes.get(KIND_ATTRIBUTE) in (None, "decoded")
 
 
 @dataclass(frozen=True)
@@ -119,6 +152,15 @@ class ZarrTree:
 
     def is_array(self, key: str) -> bool:
         return "shape" in (self._document(key) or {})
+
+    def names_in(self, key: str) -> list[str]:
+        if self.is_folder:
+            names = set(files.names_in(self.store / key))
+        else:
+            group = PurePosixPath(self.root, key)
+            nodes = map(PurePosixPath, _zipped_nodes(self.store))
+            names = {node.name for node in nodes if node.parent == group and node != group}
+        return sorted(names - set(METADATA_FILES))
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         if self.is_folder:
@@ -149,7 +191,7 @@ class ZarrTree:
     def _keys_under(self, key: str) -> Iterator[str]:
         yield key
         if self._document(key) and not self.is_array(key):
-            for name in files.names_in(self.store / key):
+            for name in self.names_in(key):
                 yield from self._keys_under(f"{key}/{name}".lstrip("/"))
 
     def _document(self, key: str) -> dict[str, Any] | None:
@@ -176,7 +218,7 @@ def _read_labels(path: Place, key: str, is_folder: bool, start: int, stop: int) 
                     path / key / (name := array.metadata.encode_chunk_key((at, *rest)[: array.ndim]))
                 ).exists():
                     raise InputError(f"{path} ({key}): chunk {name} is missing. Restore the store.")
-        yield from sliced(array, start, stop)
+        yield from stored_runs(array, start, stop, least=(array.chunks or (1,))[0])
 
 
 def describe_array(

@@ -19,6 +19,8 @@ from streampca.stores.arrays import LEAST_GROWING_SHARE, array_document, checksu
 from streampca.stores.groups import is_node_name, read_document
 
 CHUNK_LABELS = 2**16
+CHUNK_LETTERS = 2**22  # a chunk of text is held several times over while it is encoded
+RUN_LABELS = 2**8  # taken at a time, while a chunk's letters are counted
 
 # What a group records of a coordinate: its array, its own name (None for an index), and its axes.
 Entry = dict[str, Any]
@@ -46,18 +48,37 @@ def linking(entries: Iterable[Entry], dimensions: tuple[str, ...]) -> Attributes
 def write_labels(
     group: Place, layout: Layout, entry: Entry, coordinate: Coordinate, may_grow: bool = False
 ) -> None:
-    path, count = group / entry["array"], (coordinate.shape or (1,))[0]
+    path = group / entry["array"]
+    count = (coordinate.shape or (1,))[0]
     most = max(1, CHUNK_LABELS // math.prod(coordinate.shape[1:]))
     step = max(min(count, most), int(may_grow * LEAST_GROWING_SHARE * most))
-    values = Queue(coordinate.pieces(0, count))
-    for start in range(0, count, step):
-        place = _chunk_place(path, start // step, len(coordinate.shape))
-        files.make_folder(place.parent, parents=True)
-        files.put(place, *_encode(values.take(min(step, count - start)), coordinate.dtype, step))
+    # Shorter chunks are more, so they replace all that an earlier try has written.
+    while shorter := _write_chunks(path, coordinate, step):
+        step = shorter
     dimensions = tuple(layout.dimension_names()[axis] for axis in coordinate.axes)
     chunks = coordinate.shape and (step, *coordinate.shape[1:])
     kind = "string" if coordinate.is_text else coordinate.dtype.name
     write_metadata(path, array_document(coordinate.shape, chunks, kind, dimensions, coordinate.attributes))
+
+
+def _write_chunks(path: Place, coordinate: Coordinate, step: int) -> int | None:
+    """Write chunks of `step` labels. If one would take too much memory, stop and return a shorter step."""
+    count = (coordinate.shape or (1,))[0]
+    values = Queue(coordinate.pieces(0, count))
+    run_length = RUN_LABELS if coordinate.is_text else step
+    for start in range(0, count, step):
+        stop = min(count, start + step)
+        runs = []
+        letters = 0
+        for first in range(start, stop, run_length):
+            runs.append(values.take(min(run_length, stop - first)))
+            letters += sum(map(len, runs[-1])) if coordinate.is_text else 0
+            if letters > CHUNK_LETTERS and step > 1:
+                return max(1, sum(map(len, runs)) // 2)
+        place = _chunk_place(path, start // step, len(coordinate.shape))
+        files.make_folder(place.parent, parents=True)
+        files.put(place, *_encode(np.concatenate(runs), coordinate.dtype, step))
+    return None
 
 
 def append_labels(group: Place, entry: Entry, old_count: int, count: int, pieces: Iterator[Array]) -> None:
@@ -111,19 +132,36 @@ def read_annotations(group: Place, record: Attributes) -> Annotations:
     return replace(Annotations(**record), coordinates=tuple(coordinates))
 
 
-def names_entry(layout: Layout) -> Entry:
-    """Of a table's features."""
+def write_feature_names(
+    group: Place, layout: Layout, names: tuple[str, ...] | None, taken: Collection[str]
+) -> bool | str:
+    """Return what the group must record: whether there are names, or their array if it is not the usual."""
+    indexes = layout.names_index(names)
+    if not indexes:
+        return False
+    entry = _names_entry(layout)
+    is_usual = entry["array"] not in taken and is_node_name(entry["array"])
+    if not is_usual:
+        (entry,) = list_entries(layout, indexes, taken)
+    write_labels(group, layout, entry, indexes[0])
+    return is_usual or entry["array"]
+
+
+def read_feature_names(group: Place, layout: Layout, record: bool | str | None) -> tuple[str, ...] | None:
+    if not record:
+        return None
+    entry = _names_entry(layout) | ({"array": record} if isinstance(record, str) else {})
+    return tuple(open_labels(group, entry).read())
+
+
+def arrays_of(record: Attributes) -> list[str]:
+    """Return the names of the arrays that `write_annotations` wrote."""
+    return [entry["array"] for entry in record.get("coordinates", ())]
+
+
+def _names_entry(layout: Layout) -> Entry:
     axis = 1 - layout.sample_axis
     return {"array": layout.dimension_names()[axis], "name": None, "axes": [axis]}
-
-
-def write_feature_names(group: Place, layout: Layout, names: tuple[str, ...] | None) -> None:
-    for index in layout.names_index(names):
-        write_labels(group, layout, names_entry(layout), index)
-
-
-def read_feature_names(group: Place, layout: Layout) -> tuple[str, ...]:
-    return tuple(open_labels(group, names_entry(layout)).read())
 
 
 def _chunk_length(document: dict[str, Any]) -> int:

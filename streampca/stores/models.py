@@ -14,6 +14,7 @@ from streampca.stores.arrays import read_array, write_array
 from streampca.stores.commit import publish
 from streampca.stores.groups import read_group, write_group
 from streampca.stores.labels import (
+    arrays_of,
     linking,
     read_annotations,
     read_feature_names,
@@ -44,7 +45,8 @@ def write_model_arrays(model: Coder, path: Place) -> dict[str, Any]:
     arrays = model.arrays() | {
         name: getattr(model, name) for name in DERIVED_ARRAYS if isinstance(model, Model)
     }
-    record = write_annotations(path, model.layout, model.annotations, [*arrays, "summary"])
+    taken = [*arrays, "summary"]
+    record = write_annotations(path, model.layout, model.annotations, taken)
     links, own = linking(record.get("coordinates", ()), features), model.annotations.attributes
 
     def write(name: str) -> None:
@@ -66,8 +68,8 @@ def write_model_arrays(model: Coder, path: Place) -> dict[str, Any]:
             )
 
     list(overlapped(write, arrays))
-    write_feature_names(path, model.layout, model.feature_names)
-    contents = {"arrays": sorted(model.arrays()), "feature_names": model.feature_names is not None}
+    names = write_feature_names(path, model.layout, model.feature_names, [*taken, *arrays_of(record)])
+    contents = {"arrays": sorted(model.arrays()), "feature_names": names}
     return {"id": model.id, "settings": model.settings(), **contents} | (
         {"annotations": record} if record else {}
     )
@@ -85,7 +87,7 @@ def load(path: Location) -> Any:
         layout = Layout.from_json(settings["layout"])
         labels = {
             "layout": layout,
-            "feature_names": read_feature_names(group, layout) if attributes.get("feature_names") else None,
+            "feature_names": read_feature_names(group, layout, attributes.get("feature_names")),
             "annotations": read_annotations(group, attributes.get("annotations", {})),
         }
         model = (Model if kind == "model" else Autoencoder.from_arrays)(**arrays | settings | labels)

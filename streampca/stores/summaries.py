@@ -13,6 +13,7 @@ from streampca.stores.arrays import read_array, write_array
 from streampca.stores.commit import publish
 from streampca.stores.groups import read_group, write_group
 from streampca.stores.labels import (
+    arrays_of,
     read_annotations,
     read_feature_names,
     write_annotations,
@@ -20,6 +21,8 @@ from streampca.stores.labels import (
 )
 from streampca.summaries.mean import Mean
 from streampca.summary import Share, Summary
+
+MEMBERS = ("r", "origin", "offset", "present")  # whose names no label may take
 
 
 def save_summary(summary: Summary, path: Location, overwrite: bool = False) -> None:
@@ -34,13 +37,12 @@ def write_summary(summary: Summary, path: Place) -> None:
         write_array(path / "offset", factor.mean.offset, ("flat_feature",))
     if summary.present is not None:
         write_array(path / "present", summary.present, ("any_feature",))
-    write_feature_names(path, summary.layout, summary.feature_names)
+    record = write_annotations(path, summary.layout, summary.annotations, MEMBERS)
+    names = write_feature_names(path, summary.layout, summary.feature_names, [*MEMBERS, *arrays_of(record)])
     contents: dict[str, Any] = {
         "n_samples": summary.n_samples,
-        "feature_names": summary.feature_names is not None,
-        "annotations": write_annotations(
-            path, summary.layout, summary.annotations, ("r", "origin", "offset", "present")
-        ),
+        "feature_names": names,
+        "annotations": record,
         "is_masked": summary.present is not None,
         "total_weight": summary.total_weight,
     }
@@ -60,7 +62,7 @@ def load_outline(location: Location) -> Summary:
                 "layout": layout,
                 "annotations": read_annotations(path, attributes.get("annotations", {})),
                 "present": read_array(path, "present") > 0 if attributes.get("is_masked") else None,
-                "feature_names": read_feature_names(path, layout) if attributes["feature_names"] else None,
+                "feature_names": read_feature_names(path, layout, attributes["feature_names"]),
                 "shards": tuple(map(Shard.from_json, settings["shards"])),
                 "shares": tuple(
                     Share(each["inputs"], each["count"], tuple(each["indices"]))

@@ -1,0 +1,85 @@
+"""Putting the arrays of a data set in order, and finding what tells their rows apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streampca.agreement import differing_scalars
+from streampca.blocks import Array
+from streampca.coordinates import Coordinate, as_text
+from streampca.errors import InputError
+from streampca.source import Source
+from streampca.stored import StoredArray
+from streampca.times import in_units_of, is_time
+
+TIME_DIGITS = 6  # of a unit; a conversion between units may change those beyond
+
+
+def in_coordinate_order(arrays: list[StoredArray], axis: int) -> list[StoredArray]:
+    """Keep the order given, unless all have numeric indexes along their samples that can be compared."""
+    indexes = _comparable_indexes(arrays, axis)
+    if not indexes:
+        return arrays
+    ends = list(map(_ends, indexes))
+    falls = any(first > last for first, last in ends) and not any(first < last for first, last in ends)
+    order = sorted(range(len(arrays)), key=lambda position: ends[position][0], reverse=falls)
+    return [arrays[position] for position in order]
+
+
+def varying_scalars(arrays: Sequence[StoredArray]) -> frozenset[str]:
+    """Return the names of the scalar coordinates that are not the same in all arrays."""
+    labelled = [array for array in arrays if array.dimensions]
+    if len(labelled) < 2:
+        return frozenset()
+    first = [each.loaded() for each in labelled[0].coordinates if not each.axes]
+    return frozenset(name for array in labelled[1:] for name in differing_scalars(first, array.coordinates))
+
+
+def check_times_come_once(source: Source) -> None:
+    """Refuse arrays that share a time, unless another label tells those rows apart."""
+    indexes = _comparable_indexes(source.arrays, source.layout.sample_axis)
+    if not indexes or not is_time(indexes[0].attributes):
+        return
+    spans = [np.round(sorted(_ends(index)), TIME_DIGITS) for index in indexes]
+    # The hashes of the rows of each array that reaches the time at hand, once they are needed.
+    current: dict[int, Array | None] = {}
+    for position in sorted(range(len(spans)), key=lambda position: spans[position][0]):
+        current = {other: rows for other, rows in current.items() if spans[other][1] >= spans[position][0]}
+        own = _row_hashes(source, position) if current else None
+        for other, rows in current.items():
+            current[other] = rows = _row_hashes(source, other) if rows is None else rows
+            if own is not None and (count := len(np.intersect1d(own, rows))):
+                raise InputError(
+                    f"{source.arrays[other].label} and {source.arrays[position].label} share {count} of "
+                    "their times, which would count twice. Leave one out. If they are different samples, "
+                    "such as an ensemble's members, pass --id-column with an attribute or a coordinate that "
+                    "tells them apart, or --id-column file."
+                )
+        current[position] = own
+
+
+def _comparable_indexes(arrays: Sequence[StoredArray], axis: int) -> list[Coordinate]:
+    """Return each array's index in the first one's units, or none at all."""
+    indexes = [array.index(axis) for array in arrays]
+    numeric = [index for index in indexes if index and not index.is_text]
+    if len(arrays) == 1 or len(numeric) < len(arrays):
+        return []
+    converted = [in_units_of(index, numeric[0].attributes) for index in numeric]
+    return list(filter(None, converted)) if all(converted) else []
+
+
+def _ends(index: Coordinate) -> list[float]:
+    return [index.read(row, row + 1)[0].item() for row in (0, index.shape[0] - 1)]
+
+
+def _row_hashes(source: Source, position: int) -> Array:
+    """Return a hash of all the labels of each row of one array."""
+    start, stop = source.starts[position : position + 2]
+    hashes = np.zeros(stop - start, np.int64)
+    for coordinate in source.sample_coordinates:
+        pieces = coordinate.pieces(start, stop)
+        if not coordinate.is_text and is_time(coordinate.attributes):
+            pieces = (piece.round(TIME_DIGITS) + 0 for piece in pieces)  # adding 0 turns −0 into 0
+        labels = (hash((coordinate.name, as_text(label))) for piece in pieces for label in piece)
+        hashes ^= np.fromiter(labels, np.int64, stop - start)
+    return hashes
