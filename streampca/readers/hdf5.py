@@ -1,14 +1,13 @@
 """HDF5 data sets. h5py holds one global lock, so common filters are undone here, in parallel."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import deflate
 import h5py
 import numpy as np
 
@@ -17,7 +16,8 @@ from streampca.coding import Coding, unwritten_value
 from streampca.coordinates import Pieces, plain_attributes, stored_runs
 from streampca.errors import InputError, reading
 from streampca.files import Place
-from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader, codec_decoder
+from streampca.readers.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader
+from streampca.readers.hdf5_filters import DECODERS, decodes_directly, filters_of, is_plain, load_filters
 from streampca.readers.hdf5_netcdf import (
     HIDDEN_PREFIX,
     dimensions_of,
@@ -33,28 +33,15 @@ from streampca.readers.wanted import Wanted
 from streampca.regions import Region, extent, whole, within
 from streampca.stored import Read, StoredArray
 
-
-def _inflate(data: Any, size: int, itemsize: int) -> Any:
-    return deflate.zlib_decompress(data, size)
-
-
-def _unshuffle(data: Any, size: int, itemsize: int) -> Array:
-    out = np.empty((size // itemsize, itemsize), np.uint8)
-    planes = np.frombuffer(data, np.uint8).reshape(itemsize, -1)
-    for start in range(0, len(out), step := 2**17):  # stays in cache between planes
-        for byte, plane in enumerate(planes):
-            out[start : start + step, byte] = plane[start : start + step]
-    return out
-
-
-def _numcodecs(name: str) -> Callable[[Any, int, int], Any]:
-    return lambda data, size, itemsize: codec_decoder({"id": name})(data)
-
-
-# By the identifiers that The HDF Group registers.
-DECODERS = {1: _inflate, 2: _unshuffle, 32001: _numcodecs("blosc"), 32015: _numcodecs("zstd")}
-BLOSC = 32001
-BLOSC_COMPRESSORS = (0, 1, 2, 4, 5)  # those that numcodecs is built with: all but Snappy
+KEPT_LABEL_BYTES = 512  # so few labels are kept, to save opening their file again
+SCALE_ATTRIBUTES = (
+    "CLASS",
+    "NAME",
+    "DIMENSION_LIST",
+    "REFERENCE_LIST",
+    "_Netcdf4Coordinates",
+    "_Netcdf4Dimid",
+)
 MOST_LINKS = 16  # that HDF5 follows in a row
 
 
@@ -70,7 +57,7 @@ class Hdf5Array(StoredArray):
             with reading(self.label):
                 file = cleanup.enter_context(_open_file(self.file))
             dataset = file[self.key]
-            _load_filters(self.label, dataset)
+            load_filters(self.label, dataset)
             yield (
                 self._read_chunks(dataset) if dataset.chunks and self.chunks else self._read_regions(dataset)
             )
@@ -86,10 +73,10 @@ class Hdf5Array(StoredArray):
 
     def _read_chunks(self, dataset: h5py.Dataset) -> Read:
         chunks = dataset.chunks
-        filters = _filters(dataset)
+        filters = filters_of(dataset)
         itemsize = self.dtype.itemsize
         size = int(np.prod(chunks)) * itemsize
-        is_direct = _decodes_directly(dataset)
+        is_direct = decodes_directly(dataset)
         written = dataset.shape
         values = _Padded(dataset, self.shape)
 
@@ -168,6 +155,9 @@ class Hdf5Tree:
     group: h5py.Group
     label: str
     paths: tuple[Place, ...]
+    # Each call into h5py is slow, and a job may open thousands of files.
+    nodes: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, StoredArray] = field(default_factory=dict)
 
     def attributes(self, key: str) -> Mapping[str, Any] | None:
         node = self._node(key)
@@ -196,14 +186,24 @@ class Hdf5Tree:
         return shapes
 
     def array(self, key: str) -> StoredArray:
-        return describe_dataset(self._node(key), f"{self.label} ({key})", self.paths)
+        if key not in self.arrays:
+            self.arrays[key] = describe_dataset(self._node(key), f"{self.label} ({key})", self.paths)
+        return self.arrays[key]
 
     def pieces(self, key: str) -> Pieces:
         dataset = self._node(key)
-        _load_filters(self.label, dataset)
-        return partial(_read_labels, _file_of(dataset, self.paths), dataset.name, shape_of(dataset))
+        array = self.array(key)
+        if array.dtype.kind in "uif" and 0 < array.nbytes <= KEPT_LABEL_BYTES:
+            region = whole(array.shape)
+            return partial(stored_runs, np.asarray(_Padded(dataset, array.shape)[region]))
+        return partial(_read_labels, _file_of(dataset, self.paths), dataset.name, array.shape)
 
     def _node(self, key: str) -> Any:
+        if key not in self.nodes:
+            self.nodes[key] = self._find(key)
+        return self.nodes[key]
+
+    def _find(self, key: str) -> Any:
         if self.paths and not isinstance(self.paths[0], Path):
             self._refuse_external_links(self.group, key)
         node = self.group.get(key or ".")
@@ -230,9 +230,11 @@ class Hdf5Tree:
 
 def describe_attributes(dataset: h5py.Dataset) -> dict[str, Any]:
     """Return the fields of a StoredArray that they give."""
+    stored = dataset.attrs
+    attributes = {name: stored[name] for name in stored if name not in SCALE_ATTRIBUTES}
     return {
-        "coding": Coding.of(dataset.attrs, dataset.dtype, is_netcdf(dataset)),
-        "attributes": plain_attributes(dataset.attrs),
+        "coding": Coding.of(attributes, dataset.dtype, is_netcdf(dataset)),
+        "attributes": plain_attributes(attributes),
     }
 
 
@@ -265,7 +267,7 @@ def can_reopen(file: h5py.File) -> bool:
 
 def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...] = ()) -> StoredArray:
     file = _file_of(dataset, paths)
-    _load_filters(label, dataset)
+    load_filters(label, dataset)
     sources = list(find_sources(dataset, label))
     fields: dict[str, Any] = {
         "label": label,
@@ -277,52 +279,17 @@ def describe_dataset(dataset: h5py.Dataset, label: str, paths: tuple[Place, ...]
         "paths": (*paths, file, *(source.path for source in sources)),
         "file": file,
     }
-    if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) and _is_plain(dataset):
+    if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) and is_plain(dataset):
         return RawArray(offset=offset, **fields)
     # Reads of a virtual data set follow its sources' chunks, so as not to decode them again and again.
     grids = [source.chunks for source in sources if source.chunks and len(source.chunks) == dataset.ndim]
     chunks = tuple(map(max, zip(*grids, strict=True))) if grids else dataset.chunks
     if (
         dataset.chunks
-        and not _filters(dataset)
+        and not filters_of(dataset)
         and np.prod(chunks) * dataset.dtype.itemsize > LARGE_CHUNK_BYTES
     ):
         chunks = None  # HDF5 reads any region of such a chunk directly
     is_by_chunks = dataset.chunks and chunks
     absent = 0 if is_by_chunks else count_absent(dataset) + sum(source.absent for source in sources)
     return Hdf5Array(key=dataset.name, chunks=chunks, absent=absent, **fields)
-
-
-def _is_plain(dataset: h5py.Dataset) -> bool:
-    """Whether the stored bytes are NumPy's. HDF5 also has 12-bit integers, custom floats and more."""
-    return dataset.dtype.kind in "buif" and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
-
-
-def _filters(dataset: h5py.Dataset) -> list[int]:
-    properties = dataset.id.get_create_plist()
-    return [properties.get_filter(position)[0] for position in range(properties.get_nfilters())]
-
-
-def _decodes_directly(dataset: h5py.Dataset) -> bool:
-    """Tell whether its filters are among those that are undone here. h5py reads all others."""
-    filters = _filters(dataset)
-    # Only one compressor, last, is sure to decode to exactly a chunk's size.
-    if not (set(filters[:-1]) <= {h5py.h5z.FILTER_SHUFFLE} and set(filters) <= DECODERS.keys()):
-        return False
-    if BLOSC in filters:
-        settings = dataset.id.get_create_plist().get_filter_by_id(BLOSC)[1]
-        if len(settings) > 6 and settings[6] not in BLOSC_COMPRESSORS:
-            return False
-    return _is_plain(dataset)
-
-
-def _load_filters(label: str, dataset: h5py.Dataset) -> None:
-    if not dataset.is_virtual and _decodes_directly(dataset):
-        return
-    with suppress(ImportError):
-        import hdf5plugin  # noqa: F401  (importing registers its filters)
-    if unknown := [code for code in _filters(dataset) if not h5py.h5z.filter_avail(code)]:
-        raise InputError(
-            f"{label} needs HDF5 filter {unknown[0]}. Install streampca's hdf5-filters extra "
-            "(the hdf5plugin package), or set HDF5_PLUGIN_PATH."
-        )

@@ -18,9 +18,12 @@ def is_variable(node: Any) -> bool:
 
 def is_netcdf(dataset: h5py.Dataset) -> bool:
     """Since version 4.4.1 the file says so. Before that, only a variable or its dimensions did."""
-    if "_NCProperties" in dataset.file.attrs or "_nc3_strict" in dataset.file.attrs:
-        return True
     if dataset.dtype.kind == "f" and float(dataset.fillvalue) == DEFAULT_FILLS["f8"]:
+        return True
+    if dataset.shape and not len(dataset.attrs):
+        return False  # a variable has at least the attribute that ties it to its dimensions
+    own = dataset.file.attrs
+    if "_NCProperties" in own or "_nc3_strict" in own:
         return True
     return any(each is not None and "_Netcdf4Dimid" in each.attrs for each in (dataset, *_scales(dataset)))
 
@@ -30,7 +33,7 @@ def name_of(node: h5py.Dataset) -> str:
 
 
 def dimensions_of(dataset: h5py.Dataset) -> tuple[str, ...] | None:
-    if not dataset.shape:
+    if not dataset.shape or not len(dataset.attrs):
         return None
     if dataset.is_scale:
         names = ["" if scale is None else name_of(scale) for scale in _scales(dataset)]

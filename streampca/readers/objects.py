@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.axes import is_horizontal, is_latitude
 from streampca.blocks import as_numpy, as_tile, is_instance, is_sparse
-from streampca.coding import DEFAULT_FILLS, Coding
 from streampca.coordinates import TEXT, Coordinate, plain_attributes, sliced
 from streampca.errors import InputError, reading
 from streampca.readers.cf_labels import COMPANION_LISTS, listed_in
@@ -24,6 +22,7 @@ from streampca.readers.sliced import SlicedArray
 from streampca.readers.sparse import describe_sparse, from_sparse
 from streampca.readers.trees import is_other_matrix, open_in_tree, sparse_form, sparse_shape, with_labels
 from streampca.readers.wanted import Wanted
+from streampca.readers.xarray_object import from_xarray, with_positions
 from streampca.regions import whole
 from streampca.stored import StoredArray
 
@@ -51,7 +50,7 @@ def wrap_object(item: Any, label: str, wanted: Wanted) -> StoredArray:
                 return open_in_tree(Hdf5Tree(item, item.file.filename, ()), wanted)
         if is_instance(item, "xarray", "Dataset"):
             file_attributes = plain_attributes(item.attrs)
-            item = _with_positions(item[_choose(item, label, wanted)], item)
+            item = with_positions(item[_choose(item, label, wanted)], item)
         elif _is_group(item) and not sparse_form(item.attrs):
             item = item[_choose(item, label, wanted)]
         stored = _with_stored_labels(_describe(item, label), item, wanted)
@@ -66,20 +65,6 @@ def _choose(group: Any, label: str, wanted: Wanted) -> str:
     if wanted.var and wanted.var in group:
         return wanted.var
     return choose_array(label, dict(_shapes(group)), wanted.var, wanted.usual_var)
-
-
-def _with_positions(variable: Any, dataset: Any) -> Any:
-    """Add the latitudes and longitudes that an xarray Dataset holds as data, if the variable has none."""
-    if any(is_latitude(str(name), each.attrs) for name, each in variable.coords.items()):
-        return variable
-    positions = {
-        name: each.variable
-        for name, each in dataset.data_vars.items()
-        if name != variable.name
-        and is_horizontal(str(name), each.attrs)
-        and set(each.dims) <= set(variable.dims)
-    }
-    return variable.assign_coords(positions)
 
 
 def _with_stored_labels(array: StoredArray, item: Any, wanted: Wanted) -> StoredArray:
@@ -184,7 +169,7 @@ def _describe(item: Any, label: str) -> StoredArray:
     if is_instance(item, "h5py", "Dataset"):
         return _from_h5py(item, label)
     if is_instance(item, "xarray", "DataArray"):
-        return _from_xarray(item, label)
+        return from_xarray(item, label)
     if isinstance(item, np.memmap) and (raw := _from_memory_map(item)):
         return raw
     if is_instance(item, "anndata", "Raw"):
@@ -261,46 +246,6 @@ def _from_h5py(dataset: Any, label: str) -> StoredArray:
         chunks=dataset.chunks,
         **describe_attributes(dataset),
         values=dataset,
-    )
-
-
-def _from_xarray(array: Any, label: str) -> StoredArray:
-    if array.chunks:
-        stored: StoredArray = from_dask(array.data, label)
-    else:  # slicing keeps a file-backed variable lazy
-        stored = SlicedArray(label=label, shape=array.shape, dtype=array.dtype, values=array.variable)
-    attributes = dict(array.attrs)
-    if array.dtype.kind == "f" and "source" in array.encoding and "_FillValue" not in array.encoding:
-        # xarray leaves NetCDF's mark of what was never written among the values.
-        attributes.setdefault("_FillValue", DEFAULT_FILLS.get(array.dtype.str[1:], ()))
-    coordinates = (_from_xarray_coordinate(array, name) for name in array.coords)
-    return replace(
-        stored,
-        name=None if array.name is None else str(array.name),
-        dimensions=tuple(map(str, array.dims)),
-        coding=Coding.of(attributes, array.dtype),
-        attributes=plain_attributes(array.attrs),
-        coordinates=tuple(
-            each for each in coordinates if each and (len(each.shape) <= 1 or not each.is_text)
-        ),
-    )
-
-
-def _from_xarray_coordinate(array: Any, name: Any) -> Coordinate | None:
-    """Times become numbers with units, as in a file."""
-    from xarray.coding import times  # xarray.coders is there only since 2025
-
-    variable, is_index = array[name].variable, array[name].dims == (name,)
-    if is_index and name in array.indexes and array.indexes[name].nlevels > 1:
-        return None  # each of its levels is a coordinate too
-    variable = variable.to_base_variable()
-    variable.encoding = {
-        key: variable.encoding[key] for key in ("units", "calendar") if key in variable.encoding
-    }
-    variable = times.CFTimedeltaCoder().encode(times.CFDatetimeCoder().encode(variable.compute()))
-    axes = tuple(map(array.get_axis_num, variable.dims))
-    return Coordinate.of(
-        None if is_index else str(name), axes, variable.values, plain_attributes(variable.attrs)
     )
 
 
