@@ -27,6 +27,7 @@ from streampca.lazy_scores import encode_column_blocks
 from streampca.missing import Gaps
 from streampca.packing import digest
 from streampca.projection import Decoder, Encoder, apply_in_tiles
+from streampca.readers.fill_values import blank_fill_values, remembered_fill_values
 from streampca.readers.objects import describe_in_memory
 from streampca.readers.wanted import Wanted
 from streampca.resources import machine_limits
@@ -119,6 +120,10 @@ class Coder:
         if layout.sample_axis:
             data = data.T.tocsr() if is_sparse(data) else np.moveaxis(data, layout.sample_axis, 0)
         data = data if described.selection is None else data[:, described.selection]
+        if fill_values := remembered_fill_values(self.annotations.attributes):
+            blank = partial(blank_fill_values, fill_values)
+            is_lazy = is_instance(data, "dask.array", "Array")
+            data = data.map_blocks(blank, meta=blank(data._meta)) if is_lazy else blank(data)
         return apply_step(self.step("encoder", data.dtype, is_sparse(getattr(data, "_meta", data))), data)
 
     def inverse_transform(self, scores: Any) -> Any:

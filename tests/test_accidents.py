@@ -221,6 +221,23 @@ def test_integers_beyond_float64(fit, small_parts, dtype, offset):
     assert_allclose(model.transform(data), exact @ model.components.T, atol=1e-6)
 
 
+def test_sparse_integers_beyond_float64_are_refused():
+    with pytest.raises(InputError, match="which float64 would round"):
+        streampca.fit(sparse.csr_array(17 * 10**17 + np.arange(12).reshape(4, 3)), 1)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, da.from_array])
+def test_a_model_remembers_its_fill_values(form, tmp_path):
+    marked, blank = DATA.copy(), DATA.copy()
+    marked[[5, 90], [1, 4]] = -9999, 1e20
+    blank[[5, 90], [1, 4]] = np.nan
+    streampca.fit(marked, 2, tmp_path / "model", missing="mean", fill_value=[-9999, 1e20])
+    expected = streampca.fit(blank, 2, missing="mean").transform(blank)
+    streampca.encode(tmp_path / "model", form(marked), tmp_path / "codes")
+    assert_allclose(read(tmp_path / "codes", "scores"), expected, atol=1e-10)
+    assert_allclose(streampca.load(tmp_path / "model").transform(form(marked)), expected, atol=1e-10)
+
+
 @pytest.mark.parametrize(("n_features", "lead"), [(20_000, 1e-5), (5000, 3e-6)])
 def test_a_slightly_larger_variance_above_many_equal_ones(n_features, lead):
     variances = np.ones(n_features)
@@ -326,7 +343,7 @@ def test_a_share_holds_for_each_column_of_a_table(option, small_parts, tmp_path)
 
 
 def test_integers_that_would_be_rounded_before_compressing_are_refused(tmp_path):
-    nanoseconds = 17 * 10**17 + np.arange(1000)
+    nanoseconds = 17 * 10**17 + 7 * np.arange(1000)
     pd.DataFrame({"moment": nanoseconds, "value": np.sin(np.arange(1000))}).to_parquet(
         tmp_path / "table.parquet"
     )

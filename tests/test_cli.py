@@ -24,7 +24,6 @@ from support import COMMAND, assert_promise, command, correlated, read, snapshot
 
 import streampca
 from streampca.cli import main
-from streampca.cli.console import Command
 
 DATA = correlated(2000, 8)
 
@@ -153,7 +152,7 @@ def test_help_imports_no_numerical_library():
 @pytest.mark.parametrize("name", main.commands)
 def test_no_option_loses_a_value_by_being_given_twice(name):
     options = [each for each in main.commands[name].params if isinstance(each, click.Option)]
-    strict = Command(name, params=main.commands[name].params)
+    strict = main.commands[name]
     for option in options:
         if option.secondary_opts:
             arguments = [option.opts[0], option.secondary_opts[0]]

@@ -263,7 +263,7 @@ def test_repeated_small_integers_do_not_overflow(solver):
 
 def test_the_plan_follows_the_density_of_dask_blocks():
     def lazy(density):
-        block = sparse.random_array((1000, 30_000), density=density, rng=0, format="csr")
+        block = sparse.random_array((1000, 30_000), density=density, random_state=0, format="csr")
         return da.map_blocks(lambda: block, chunks=((1000,) * 50, (30_000,)), meta=block)
 
     sparser, denser = (streampca.plan(lazy(density), 2, workers=1).memory for density in (1e-4, 1e-2))

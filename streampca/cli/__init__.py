@@ -6,7 +6,7 @@ import click
 
 import streampca
 from streampca.cli import options, text
-from streampca.cli.console import job
+from streampca.cli.console import Command, job
 from streampca.errors import InputError
 
 
@@ -15,9 +15,12 @@ from streampca.errors import InputError
 def main() -> None:
     """PCA on data larger than memory.
 
-    An INPUT is Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Parquet or CSV, at a path, a URL or a glob.
-    Several are stacked.
+    An INPUT is Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Matrix Market, Parquet or CSV, at a path, a URL
+    or a glob. Several are stacked.
     """
+
+
+main.command_class = Command
 
 
 @main.command()

@@ -6,6 +6,7 @@ from typing import Any
 from streampca.coordinates import Annotations
 from streampca.layout import Layout
 from streampca.passes.running import Running, local_resources
+from streampca.readers.fill_values import remembered_fill_values
 from streampca.readers.wanted import Reading, Wanted
 from streampca.vectors import column_name
 
@@ -42,4 +43,6 @@ def as_before(
         usual_var=layout.name,
         usual_columns=names,
         usual_id=annotations.id_column,
+        usual_width=layout.n_features,
+        fill_value=wanted.fill_value or remembered_fill_values(annotations.attributes),
     )

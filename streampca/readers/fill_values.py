@@ -5,17 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import float_type
+from streampca.blocks import Tile, float_type, is_sparse, with_entries
 from streampca.coding import Coding
+from streampca.coordinates import Attributes
 from streampca.errors import InputError
 from streampca.readers.sparse import SparseArray
+from streampca.readers.wanted import Wanted
 from streampca.stored import StoredArray
+
+# Among the data's attributes, which a model keeps, so that it treats new data as it did those.
+FILL_ATTRIBUTE = "streampca_fill_values"
+
+
+def remembered_fill_values(attributes: Attributes) -> tuple[float, ...]:
+    """Return the fill values that data with these attributes were read with."""
+    return Wanted.take({"fill_value": attributes.get(FILL_ATTRIBUTE, "").split()}).fill_value
+
+
+def blank_fill_values(values: tuple[float, ...], tile: Tile) -> Tile:
+    """Return a tile in memory as floats, with NaN in place of these values."""
+    markers = tuple(form for value in values for form in _as_stored(value, tile.dtype))
+    decode = Coding(float_type(tile.dtype), markers).decode
+    return with_entries(tile, decode(tile.data)) if is_sparse(tile) else decode(tile)
 
 
 def with_fill_values(array: StoredArray, values: tuple[float, ...]) -> StoredArray:
     """Return the array with NaN in place of these stored values, beside those that it declares."""
     if not values or array.dtype.kind not in "buif":
         return array
+    array = replace(array, attributes={**array.attributes, FILL_ATTRIBUTE: " ".join(map(str, values))})
     coding = array.coding or Coding(array.dtype.newbyteorder("="))
     stored = array.dtype if coding.integers is None else coding.integers
     is_packed = (coding.scale, coding.offset) != (1, 0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array, Tile, float_type
+from streampca.blocks import Array, Tile, exceeds_float64, float_type
 from streampca.coding import Coding
 from streampca.errors import InputError
 from streampca.readers.sliced import SlicedArray
@@ -159,7 +159,13 @@ class SparseReader:
     def _values(self, start: int, stop: int) -> Array:
         # SciPy has no float16, and repeated integers could overflow as they add up.
         coding = Coding(float_type(self._array.dtype), self._array.markers)
-        return coding.decode(self._data.take(start, stop))
+        stored = self._data.take(start, stop)
+        if exceeds_float64(stored):
+            raise InputError(
+                f"{self._array.label} is sparse, and holds integers above 2⁵³, which float64 would round. "
+                "Store it dense, or as floats if those digits don't matter."
+            )
+        return coding.decode(stored)
 
     def _line_starts(self, start: int, stop: int) -> Array:
         pointers = self._pointers.take(start, stop + 1).astype(np.int64)
