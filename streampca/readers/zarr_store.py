@@ -154,7 +154,11 @@ class ZarrTree:
         return "shape" in (self._document(key) or {})
 
     def names_in(self, key: str) -> list[str]:
-        if self.is_folder:
+        if self.is_folder and self.label.startswith(("http://", "https://")):
+            names = self._consolidated_names(key)
+            with suppress(OSError):  # many servers refuse to list a folder
+                names = names or set(files.names_in(self.store / key))
+        elif self.is_folder:
             names = set(files.names_in(self.store / key))
         else:
             group = PurePosixPath(self.root, key)
@@ -187,6 +191,14 @@ class ZarrTree:
 
     def pieces(self, key: str) -> Pieces:
         return partial(_read_labels, self.store.absolute(), f"{self.root}/{key}".strip("/"), self.is_folder)
+
+    def _consolidated_names(self, group: str) -> set[str]:
+        nodes = ((self._document("") or {}).get("consolidated_metadata") or {}).get("metadata", ())
+        if not nodes and (text := self.fetch(".zmetadata", None)) is not None:
+            nodes = [key.rpartition("/")[0] for key in json.loads(bytes(text))["metadata"]]
+        return {
+            name for parent, _, name in (node.rpartition("/") for node in nodes) if name and parent == group
+        }
 
     def _keys_under(self, key: str) -> Iterator[str]:
         yield key
