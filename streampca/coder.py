@@ -110,6 +110,9 @@ class Coder:
         """Scores, as (samples, k). A Dask array gives a lazy Dask array, and anything else a NumPy array."""
         wanted = Wanted(var, usual_var=self.layout.name, usual_columns=self.feature_names)
         described, data = describe_in_memory(data, "The input", wanted)
+        dimension = self.layout.dimensions[self.layout.sample_axis] if self.layout.dimensions else None
+        if sample_axis is None and dimension in (described.dimensions or ()):
+            sample_axis = dimension
         if sample_axis is None:
             sample_axis = self.layout.sample_axis if data.ndim == len(self.layout.feature_shape) + 1 else 0
         check_numbers("The input", data.dtype)

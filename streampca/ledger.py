@@ -77,8 +77,14 @@ class Shard:
 
 
 def stamp_of(array: StoredArray) -> str | None:
+    """The stamp must be that of the file whose header was read, which may have been minutes ago."""
+    if not array.origin:
+        return None
     with reading(array.label):
-        return files.stamp(array.paths) if array.origin else None
+        stamp = files.stamp(array.paths)
+        if array.opened_marks and array.opened_marks != files.marks_of_writing(array.origin):
+            raise changed_while_read(array.label)
+    return stamp
 
 
 def stamp_files(place: Place) -> str | None:

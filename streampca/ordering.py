@@ -62,7 +62,7 @@ def _comparable_indexes(arrays: Sequence[StoredArray], axis: int) -> list[Coordi
     """Return each array's index in the first one's units, or none at all."""
     indexes = [array.index(axis) for array in arrays]
     numeric = [index for index in indexes if index and not index.is_text]
-    if len(arrays) == 1 or len(numeric) < len(arrays):
+    if len(arrays) < 2 or len(numeric) < len(arrays):
         return []
     converted = [in_units_of(index, numeric[0].attributes) for index in numeric]
     return list(filter(None, converted)) if all(converted) else []

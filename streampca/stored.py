@@ -48,6 +48,7 @@ class StoredArray:
     paths: tuple[Place, ...] = ()  # what no output may touch
     origin: Place | None = None  # the input that it was opened from, resolved; None for a Python object
     member: str = ""  # what its label adds to that input's
+    opened_marks: tuple[str, ...] | None = None  # of that input before it was opened, if it is a file on disk
 
     # A lazy array's rows come from tasks, a whole part at a time.
     is_lazy = False

@@ -175,6 +175,7 @@ def check_compatible(name: str, part: Summary, other_name: str, other: Summary) 
             for label, each in ((name, part), (other_name, other))
         )
         own.check_against(theirs)
+        own.check_same_variable(theirs)
         return
     raise InputError(f"{name} does not go with {other_name}: {difference}. Summarize both alike.")
 

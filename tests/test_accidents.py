@@ -73,6 +73,27 @@ def test_an_input_that_changes_during_a_job_is_an_error(job, change, tmp_path):
     assert not output.exists()
 
 
+def test_a_file_that_is_replaced_while_later_ones_are_opened_is_an_error(tmp_path):
+    source = write_npy(tmp_path, DATA)
+
+    class SlowToOpen:
+        def __array__(self, *arguments, **options):
+            write_npy(tmp_path, np.c_[DATA, DATA], "wider.npy").rename(source)
+            return DATA
+
+    with pytest.raises(InputError, match="changed while it was read"):
+        streampca.fit([source, SlowToOpen()], 2)
+
+
+def test_new_shards_that_share_times_are_refused(tmp_path):
+    for day in range(2):
+        times = pd.date_range(f"2020-01-0{1 + day}", periods=60)
+        rows = xr.DataArray(DATA[60 * day : 60 * day + 60], {"time": times}, ("time", "x"), "value")
+        rows.to_netcdf(tmp_path / f"{day}.nc")
+    with pytest.raises(InputError, match="share 59 of their times"):
+        streampca.update(tmp_path / "state", tmp_path / "*.nc", 2)
+
+
 def test_sample_weights_that_change_during_a_fit_are_an_error(tmp_path):
     weights = write_npy(tmp_path, np.ones(len(DATA)))
     with pytest.raises(InputError, match="changed while it was read"):

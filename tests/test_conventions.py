@@ -491,3 +491,27 @@ def test_long_ids_stay_within_the_budget(short, tmp_path):
     assert peak("decode", codes, "-o", restored, "--memory", "200MB") < 200e6
     assert read(restored, "id").tolist() == ids
     shutil.rmtree(tmp_path)
+
+
+def test_an_appended_member_gets_its_own_scalar_or_is_refused(tmp_path):
+    members = [saved(field(at).assign_coords(realization=at), tmp_path / f"{at}.nc") for at in range(3)]
+    model = streampca.fit(members, 2)
+    for count in (2, 3):
+        streampca.encode(model, members[:count], tmp_path / "codes", append=True)
+    assert_array_equal(opened(tmp_path / "codes").realization, np.repeat(range(3), 20))
+    streampca.encode(model, members[0], tmp_path / "one")
+    with pytest.raises(InputError, match="another realization"):
+        streampca.encode(model, members[1], tmp_path / "one", append=True)
+
+
+def test_an_update_skips_a_copy_and_refuses_another_variable(tmp_path):
+    copies = [saved(field(name="u"), tmp_path / name) for name in ("a.nc", "b.nc")]
+    streampca.update(tmp_path / "state", copies, 2)
+    assert streampca.load(tmp_path / "state").n_samples == 20
+    with pytest.raises(InputError, match="holds the variable v"):
+        streampca.update(tmp_path / "state", field(20, "v"), 2)
+
+
+def test_transform_finds_the_samples_by_name():
+    model = streampca.fit(turned := field().transpose(..., "time"), 2)
+    assert_allclose(model.transform(field()), model.transform(turned))

@@ -60,6 +60,8 @@ def test_mnist(mnist, solver, tmp_path):
         ("10x_pbmc68k_reduced.h5ad", None, [40.3511986, 26.196982, 18.6041109], 767.464861),
         ("10x_pbmc68k_reduced.zarr.zip", None, [40.3511986, 26.196982, 18.6041109], 767.464861),
         ("10x_pbmc68k_reduced.zarr.zip", "counts", [3037.87452, 819.164114, 328.939893], 5695.20003),
+        ("cellranger/filtered_feature_bc_matrix", None, [38.5840309, 8.32735082, 3.19589333], 88.2708426),
+        ("cellranger/filtered_feature_bc_matrix.h5", None, [38.5840309, 8.32735082, 3.19589333], 88.2708426),
         ("regress_test_small.npy", None, [10.9105282, 4.80092506, 3.73347918], 104.797695),
     ],
 )
@@ -69,6 +71,19 @@ def test_known_variances(name, var, variances, total, tmp_path):
         command("fit", real_file(name), "-k", 3, "-o", tmp_path / "m", "--json", *options).stdout
     )
     assert_allclose([*facts["explained_variance"], facts["total_variance"]], [*variances, total], rtol=1e-6)
+    streampca.encode(tmp_path / "m", real_file(name), tmp_path / "codes")
+    assert_allclose(read(tmp_path / "codes", "scores").var(axis=0, ddof=1, dtype="f8"), variances, rtol=1e-5)
+    written = streampca.decode(tmp_path / "codes", tmp_path / "restored")
+    restored = read(written.path, written.array)
+    assert np.nansum(restored.var(axis=0, ddof=1, dtype="f8")) == pytest.approx(sum(variances), rel=1e-4)
+
+
+def test_two_months_of_an_ocean_model(tmp_path):
+    months = [real_file(f"nemo_1m_20150{month}01-20150{month + 1}01_grid-T.nc") for month in (1, 2)]
+    expected = np.concatenate([xr.open_dataset(each, decode_times=False)["tos"] for each in months])
+    streampca.encode(streampca.fit(months, 1), months, tmp_path / "codes")
+    written = streampca.decode(tmp_path / "codes", tmp_path / "restored")
+    assert_allclose(read(written.path, written.array), expected, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::Warning:anndata")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from streampca import files
+from streampca.agreement import differing_scalars
 from streampca.blocks import float_type
 from streampca.coder import Coder
 from streampca.coordinates import Pieces, labels_as
@@ -24,7 +25,7 @@ from streampca.stores.amending import amend_group
 from streampca.stores.arrays import Target
 from streampca.stores.codes import Codes, read_codes
 from streampca.stores.groups import is_ours, read_document, read_group
-from streampca.stores.labels import append_labels, open_labels, resize_labels
+from streampca.stores.labels import append_labels, open_labels, read_annotations, resize_labels
 from streampca.stores.workshop import Workshop
 from streampca.times import in_units_of, is_time
 
@@ -66,6 +67,7 @@ def append_codes(
 
     # Until the scores' metadata is replaced, all that is written lies past their end.
     assert scores.chunks is not None
+    _check_scalars(codes, source)
     labels = _labels_for(codes, source)
     codes = replace(codes, inputs=codes.inputs + list_origins(source), shards=unseen.shards)
     dimensions = (codes.sample_dimension, "component")
@@ -92,8 +94,21 @@ def append_codes(
     return describe_scores(path, model, codes.n_samples, scores.dtype, source.n_samples, passes.absent_chunks)
 
 
+def _check_scalars(codes: Codes, source: Source) -> None:
+    """A scalar coordinate that the codes hold once stands for all their rows, and so for the new ones."""
+    shared = read_annotations(codes.path, codes.annotations).coordinates
+    for array in source.arrays:
+        in_both = {each.name for each in shared} & {each.name for each in array.coordinates}
+        if names := differing_scalars(shared, array.coordinates) & in_both:
+            raise InputError(
+                f"{array.label} has another {min(names)} than all rows of {codes.path}. "
+                "Encode all inputs together, with --overwrite, so that each row gets its own."
+            )
+
+
 def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
     """The new rows' labels, in the order, units and dtypes of those stored."""
+    source = replace(source, row_scalars=source.row_scalars | {entry["name"] for entry in codes.labels})
     own, found = {each.name: each for each in source.sample_coordinates}, []
     for entry in codes.labels:
         stored, new = open_labels(codes.path, entry), own.pop(entry["name"], None)

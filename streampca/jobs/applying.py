@@ -56,7 +56,7 @@ def open_source_for(model: Coder, inputs: Any, wanted: Wanted) -> Source:
 
 def stack_for(model: Coder, wanted: Wanted, arrays: list[StoredArray]) -> Source:
     """Checked against the model, and with their features in its order."""
-    source = stack(arrays, wanted.axis, model.feature_names)
+    source = stack(arrays, wanted.axis, model.feature_names, may_repeat=True)
     model.check_input(source.arrays[0], source.layout)
     return source
 

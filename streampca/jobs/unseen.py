@@ -10,6 +10,7 @@ from streampca import files
 from streampca.errors import InputError, reading
 from streampca.files import Place
 from streampca.ledger import LEAD_ROWS, Cuts, Shard, Totals, changed_while_read, stamp_of, stamps_of
+from streampca.ordering import check_times_come_once
 from streampca.passes.running import Running, open_passes
 from streampca.planner import Cost, Geometry
 from streampca.readers import open_inputs
@@ -120,6 +121,7 @@ def find_unseen(items: list[Any], ledger: Sequence[Shard], intake: Intake) -> Un
         others = f" and {len(twins) - 1} more" * (len(twins) > 1)
         log.warning("%s%s: the same rows are counted already, so these are skipped", twins[0], others)
     new = source.select(zip(source.arrays, runs, strict=True))
+    check_times_come_once(new)
     taken = tuple(shard for shard, rows in zip(fresh, runs, strict=True) if rows)
     return Unseen(new if taken else None, _record(ledger, inputs, fresh), taken)
 

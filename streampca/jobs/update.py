@@ -96,7 +96,8 @@ def update(
             old = _with_missing(state, old, request.missing)
 
         def as_source(arrays: list[StoredArray]) -> Source:
-            source, _ = with_sample_weights(stack(arrays, wanted.axis, wanted.usual_columns), sample_weights)
+            stacked = stack(arrays, wanted.axis, wanted.usual_columns, may_repeat=True)
+            source, _ = with_sample_weights(stacked, sample_weights)
             check_width(source.layout.n_features, resources)
             if old:
                 new = replace(old, layout=source.layout, annotations=source.annotations)

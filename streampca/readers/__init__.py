@@ -4,10 +4,11 @@ import logging
 from dataclasses import replace
 from importlib import import_module
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from streampca.errors import InputError, reading
-from streampca.files import Place, overlapped
+from streampca.files import Place, marks_of_writing, overlapped
 from streampca.readers.batches import BatchedArray
 from streampca.readers.fill_values import with_fill_values
 from streampca.readers.formats import format_of
@@ -39,8 +40,10 @@ def open_inputs(items: list[Any], wanted: Wanted) -> list[StoredArray]:
     def open_one(position: int) -> list[StoredArray]:
         item = items[position]
         if isinstance(item, Place):
+            marks = marks_of_writing(item) if isinstance(item, Path) and item.is_file() else None
             array = prepared(open_path(item, wanted))
-            return [replace(array, origin=item.resolve(), member=array.label.removeprefix(str(item)))]
+            member = array.label.removeprefix(str(item))
+            return [replace(array, origin=item.resolve(), member=member, opened_marks=marks)]
         label = "the input" if len(items) == 1 else f"input {position}"
         if isinstance(item, Batches):
             return list(map(prepared, spool(item, label, wanted)))

@@ -16,6 +16,7 @@ from streampca.regions import Region, extent
 from streampca.stored import Read, StoredArray
 
 BATCH_VALUES = 2**19
+TEXT_BATCH_ROWS = 2**12  # labels may be long
 LEAST_BATCH_ROWS = 256  # for each column, a batch has a fixed cost
 SPARK_SPARSE = 0  # the `type` of a sparse vector
 
@@ -24,12 +25,14 @@ SPARK_SPARSE = 0  # the `type` of a sparse vector
 class BatchedArray(StoredArray):
     columns: tuple[str, ...]  # as the library knows them
     is_list: bool = False
+    most_batch_rows: int = BATCH_VALUES
 
     is_sequential = True
 
     @property
     def batch_rows(self) -> int:
-        return max(1 if self.is_list else LEAST_BATCH_ROWS, BATCH_VALUES // max(1, self.shape[1]))
+        rows = max(1 if self.is_list else LEAST_BATCH_ROWS, BATCH_VALUES // max(1, self.shape[1]))
+        return min(rows, self.most_batch_rows)
 
     def with_width(self, width: int) -> "BatchedArray":
         """Return the same column of lists, with so many values in a row."""
@@ -179,6 +182,8 @@ def _as_vector(values: Any, dtype: np.dtype[Any]) -> Array:
 def _read_column(
     array: BatchedArray, column: str, dtype: np.dtype[Any], start: int, stop: int
 ) -> Iterator[Array]:
+    if dtype == TEXT:
+        array = replace(array, most_batch_rows=TEXT_BATCH_ROWS)
     with reading(array.label), closing(array.batches((column,), start)) as batches:
         for batch in batches:
             if start >= stop:
