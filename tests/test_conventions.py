@@ -61,7 +61,7 @@ def new_variable(file, rows, dtype, **options):
 def test_a_masked_row_in_no_fill_mode(dtype, tmp_path):
     with netCDF4.Dataset(path := tmp_path / "data.nc", "w") as file:
         variable = new_variable(file, 21, dtype, fill_value=False, zlib=True)
-        variable[:] = np.ma.concatenate([DATA, np.ma.masked_all((1, 12))])
+        variable[:] = np.ma.concatenate([DATA, np.ma.array(np.zeros((1, 12)), mask=True)])
     with xr.open_dataset(path) as lazy, h5py.File(path) as file:
         for source in (path, lazy, file["v"]):
             assert_promise(streampca.fit(source, 3), DATA.astype(dtype))

@@ -79,9 +79,8 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
                     headers[member.removesuffix(".npy")] = read_header(stream)
         if wanted.var is None and {"format", "data", "shape"} <= headers.keys():
             return _open_sparse(path, archive, headers)
-        name = choose_array(
-            str(path), {name: header["shape"] for name, header in headers.items()}, wanted.var
-        )
+        shapes = {name: header["shape"] for name, header in headers.items()}
+        name = choose_array(str(path), shapes, wanted.var, wanted.usual_var)
         array = _open_member(path, archive, name, headers[name])
         if (key := wanted.id_column) in headers and (shape := headers[key]["shape"]) == (
             array.shape[find_axis(array, wanted.axis)],
