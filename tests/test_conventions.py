@@ -192,6 +192,8 @@ def test_a_categorical_of_anndata_0_7(codes, tmp_path):
     cells().write_h5ad(path := tmp_path / "cells.h5ad")
     with h5py.File(path, "r+") as file:
         file["obs"].attrs.update({"encoding-version": "0.1.0", "column-order": ["kind"]})
+        del file["obs/_index"]  # newer versions write a group there
+        file["obs/_index"] = list(cells().obs_names)
         categories = file.create_dataset("obs/__categories/kind", data=["B", "T"])
         categories.attrs["ordered"] = False
         file.create_dataset("obs/kind", data=np.int8(codes * 10)).attrs["categories"] = categories.ref
