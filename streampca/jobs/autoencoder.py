@@ -18,6 +18,7 @@ from streampca.missing import Gaps
 from streampca.network import Autoencoder
 from streampca.passes import Passes
 from streampca.passes.masks import around_gaps
+from streampca.passes.running import open_passes
 from streampca.passes.shuffling import shuffled_batches
 from streampca.planner import Cost
 from streampca.readers import open_source
@@ -61,7 +62,8 @@ def autoencoder(
     with run_job(Job("autoencoder", source, wanted, settings, output, overwrite, running=options)) as run:
         if run.is_published:
             return load(run.final)
-        with run.passes() as passes:
+        # Training can't be resumed, so its passes save no checkpoints.
+        with open_passes(source, replace(run.home, checkpoints=None), options) as passes:
             model = _train(passes, request, inner, epochs or math.inf, int(seed), options.get("progress"))
         if output is not None:
             write_model(model, run.store)
