@@ -45,9 +45,9 @@ def check_times_come_once(source: Source) -> None:
     current: dict[int, Array | None] = {}
     for position in sorted(range(len(spans)), key=lambda position: spans[position][0]):
         current = {other: rows for other, rows in current.items() if spans[other][1] >= spans[position][0]}
-        own = _row_hashes(source, position) if current else None
+        own = _array_hashes(source, position) if current else None
         for other, rows in current.items():
-            current[other] = rows = _row_hashes(source, other) if rows is None else rows
+            current[other] = rows = _array_hashes(source, other) if rows is None else rows
             if own is not None and (count := len(np.intersect1d(own, rows))):
                 raise InputError(
                     f"{source.arrays[other].label} and {source.arrays[position].label} share {count} of "
@@ -56,6 +56,28 @@ def check_times_come_once(source: Source) -> None:
                     "tells them apart, or --id-column file."
                 )
         current[position] = own
+
+
+def count_repeated_times(stored: Sequence[Coordinate], new: Sequence[Coordinate]) -> int:
+    """Count the stored rows whose time and other labels a new row has too.
+
+    Both list the same labels of samples, in the same order, units and dtypes.
+    """
+    pairs = zip(stored, new, strict=True)
+    times = [pair for pair in pairs if pair[0].name is None and is_time(pair[0].attributes)]
+    if not times or times[0][0].is_text:
+        return 0
+    stored_times, new_times = times[0]
+    arriving = new_times.read().round(TIME_DIGITS)
+    new_rows = None
+    count = start = 0
+    for piece in stored_times.pieces(0, stored_times.shape[0]):
+        # Hashing is slow, and only rows at the same time need it.
+        if np.isin(piece.round(TIME_DIGITS), arriving).any():
+            new_rows = _row_hashes(new, 0, len(arriving)) if new_rows is None else new_rows
+            count += int(np.isin(_row_hashes(stored, start, start + len(piece)), new_rows).sum())
+        start += len(piece)
+    return count
 
 
 def _comparable_indexes(arrays: Sequence[StoredArray], axis: int) -> list[Coordinate]:
@@ -72,11 +94,14 @@ def _ends(index: Coordinate) -> list[float]:
     return [index.read(row, row + 1)[0].item() for row in (0, index.shape[0] - 1)]
 
 
-def _row_hashes(source: Source, position: int) -> Array:
-    """Return a hash of all the labels of each row of one array."""
-    start, stop = source.starts[position : position + 2]
+def _array_hashes(source: Source, position: int) -> Array:
+    return _row_hashes(source.sample_coordinates, *source.starts[position : position + 2])
+
+
+def _row_hashes(coordinates: Sequence[Coordinate], start: int, stop: int) -> Array:
+    """Return a hash of all the labels of each of these rows."""
     hashes = np.zeros(stop - start, np.int64)
-    for coordinate in source.sample_coordinates:
+    for coordinate in coordinates:
         pieces = coordinate.pieces(start, stop)
         if not coordinate.is_text and is_time(coordinate.attributes):
             pieces = (piece.round(TIME_DIGITS) + 0 for piece in pieces)  # adding 0 turns −0 into 0

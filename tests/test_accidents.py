@@ -85,13 +85,22 @@ def test_a_file_that_is_replaced_while_later_ones_are_opened_is_an_error(tmp_pat
         streampca.fit([source, SlowToOpen()], 2)
 
 
-def test_new_shards_that_share_times_are_refused(tmp_path):
+def test_inputs_that_share_times_are_refused(tmp_path):
     for day in range(2):
         times = pd.date_range(f"2020-01-0{1 + day}", periods=60)
         rows = xr.DataArray(DATA[60 * day : 60 * day + 60], {"time": times}, ("time", "x"), "value")
         rows.to_netcdf(tmp_path / f"{day}.nc")
     with pytest.raises(InputError, match="share 59 of their times"):
         streampca.update(tmp_path / "state", tmp_path / "*.nc", 2)
+    model, codes = streampca.fit(tmp_path / "0.nc", 2), tmp_path / "codes"
+    with pytest.raises(InputError, match="share 59 of their times"):
+        streampca.evaluate(model, tmp_path / "*.nc")
+    with pytest.raises(InputError, match="share 59 of their times"):
+        streampca.encode(model, tmp_path / "*.nc", codes)
+    streampca.encode(model, tmp_path / "0.nc", codes)
+    with pytest.raises(InputError, match="has 59 of the times"):
+        streampca.encode(model, tmp_path / "1.nc", codes, append=True)
+    assert streampca.verify(codes).rows == 60
 
 
 def test_sample_weights_that_change_during_a_fit_are_an_error(tmp_path):

@@ -17,6 +17,7 @@ from streampca.jobs.recognise import recognise
 from streampca.jobs.scoring import create_codes, describe_scores, list_origins
 from streampca.jobs.unseen import Intake, find_unseen
 from streampca.ledger import job_key
+from streampca.ordering import count_repeated_times
 from streampca.passes.running import Running, open_passes
 from streampca.readers import open_path
 from streampca.readers.wanted import Wanted
@@ -69,6 +70,7 @@ def append_codes(
     assert scores.chunks is not None
     _check_scalars(codes, source)
     labels = _labels_for(codes, source)
+    _check_times_are_new(codes, source, labels)
     codes = replace(codes, inputs=codes.inputs + list_origins(source), shards=unseen.shards)
     dimensions = (codes.sample_dimension, "component")
     target = Target(
@@ -106,6 +108,20 @@ def _check_scalars(codes: Codes, source: Source) -> None:
             )
 
 
+def _check_times_are_new(codes: Codes, source: Source, labels: list[Pieces]) -> None:
+    stored = [open_labels(codes.path, entry) for entry in codes.labels]
+    new = [
+        replace(each, shape=(source.n_samples,), pieces=pieces)
+        for each, pieces in zip(stored, labels, strict=True)
+    ]
+    if count := count_repeated_times(stored, new):
+        raise InputError(
+            f"{source.label} has {count} of the times that {codes.path} holds already, which would count "
+            "twice. Leave those out. To replace them, or to tell them apart with --id-column, encode all "
+            "inputs together, with --overwrite."
+        )
+
+
 def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
     """The new rows' labels, in the order, units and dtypes of those stored."""
     source = replace(source, row_scalars=source.row_scalars | {entry["name"] for entry in codes.labels})
@@ -134,10 +150,6 @@ def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
                 f"{codes.path} labels its rows with numbers as {entry['array']!r}, but {source.label} has no "
                 "such number for every row: they are absent, null or of another dtype. Correct that."
             )
-        if new and new.name is None and is_time(stored.attributes) and stored.shape[0]:
-            first, last = (stored.read(row, row + 1)[0] for row in (0, codes.n_samples - 1))
-            if first <= new.read(0, 1)[0] <= last:
-                log.warning("%s starts within the times that %s holds already", source.label, codes.path)
         if not new:
             log.warning("%s has no %s that can be compared with those stored", source.label, entry["array"])
         found.append(labels_as(stored.dtype, new))

@@ -7,6 +7,7 @@ from streampca.coder import Coder
 from streampca.files import Location, Place, locate
 from streampca.jobs.options import as_before, take_wanted
 from streampca.jobs.writing import Hashers, write_rows
+from streampca.ordering import check_times_come_once
 from streampca.passes import Passes
 from streampca.passes.masks import counting_gaps
 from streampca.planner import Cost
@@ -51,7 +52,9 @@ def wanted_for(model: Coder, options: Any) -> Wanted:
 
 
 def open_source_for(model: Coder, inputs: Any, wanted: Wanted) -> Source:
-    return stack_for(model, wanted, open_inputs(list_inputs(inputs), wanted))
+    source = stack_for(model, wanted, open_inputs(list_inputs(inputs), wanted))
+    check_times_come_once(source)
+    return source
 
 
 def stack_for(model: Coder, wanted: Wanted, arrays: list[StoredArray]) -> Source:
