@@ -77,7 +77,7 @@ class Shard:
 
 
 def stamp_of(array: StoredArray) -> str | None:
-    """The stamp must be that of the file whose header was read, which may have been minutes ago."""
+    """Return the stamp of its files. It is an error if its file has changed since it was opened."""
     if not array.origin:
         return None
     with reading(array.label):

@@ -17,7 +17,7 @@ from streampca.stores.commit import Draft, publish
 
 @dataclass(frozen=True)
 class Job:
-    """All that decides a job's result, and where that goes. Its key covers every field but the last four."""
+    """What to run, and where its result goes. Its key covers `command`, `source`, `wanted` and `settings`."""
 
     command: str
     source: Source
@@ -63,10 +63,10 @@ class Run:
 
 
 @contextmanager
-def run_job(job: Job, check_inputs: Callable[[], None] | None = None) -> Iterator[Run]:
+def run_job(job: Job, check_unchanged: Callable[[], None] | None = None) -> Iterator[Run]:
     """Hold the job's output, and publish it if the block succeeds and the inputs have not changed.
 
-    `check_inputs` replaces the comparison of stamps, for an input that may safely grow.
+    `check_unchanged` replaces the comparison of stamps, for an input that may safely grow.
     """
     source = job.source
     stamps = stamps_of(source)
@@ -85,4 +85,4 @@ def run_job(job: Job, check_inputs: Callable[[], None] | None = None) -> Iterato
         publishing = publish(job.output, job.overwrite, [*job.protected, *source.paths], key)
     with publishing as draft:
         yield Run(job, stamps, draft)
-        (check_inputs or check_stamps)()
+        (check_unchanged or check_stamps)()
