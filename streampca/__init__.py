@@ -7,13 +7,13 @@ __version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from streampca import plots as plots
-    from streampca.errors import AccuracyError as AccuracyError
-    from streampca.errors import BudgetError as BudgetError
-    from streampca.errors import BusyError as BusyError
-    from streampca.errors import CheckError as CheckError
-    from streampca.errors import InputError as InputError
-    from streampca.errors import StreamPCAError as StreamPCAError
-    from streampca.errors import WriteError as WriteError
+    from streampca.core.errors import AccuracyError as AccuracyError
+    from streampca.core.errors import BudgetError as BudgetError
+    from streampca.core.errors import BusyError as BusyError
+    from streampca.core.errors import CheckError as CheckError
+    from streampca.core.errors import InputError as InputError
+    from streampca.core.errors import StreamPCAError as StreamPCAError
+    from streampca.core.errors import WriteError as WriteError
     from streampca.estimator import PCA as PCA
     from streampca.estimator import IncrementalPCA as IncrementalPCA
     from streampca.jobs.autoencoder import autoencoder as autoencoder
@@ -26,32 +26,32 @@ if TYPE_CHECKING:
     from streampca.jobs.fit import fit as fit
     from streampca.jobs.fit import plan as plan
     from streampca.jobs.info import info as info
-    from streampca.jobs.lazy import open as open
+    from streampca.jobs.open import open as open
     from streampca.jobs.report import report as report
     from streampca.jobs.summarize import merge as merge
     from streampca.jobs.summarize import summarize as summarize
     from streampca.jobs.update import prune as prune
     from streampca.jobs.update import update as update
     from streampca.jobs.verify import verify as verify
-    from streampca.model import Model as Model
-    from streampca.network import Autoencoder as Autoencoder
+    from streampca.models.autoencoder import Autoencoder as Autoencoder
+    from streampca.models.pca import Model as Model
+    from streampca.models.summary import Summary as Summary
     from streampca.stores.models import load as load
-    from streampca.summary import Summary as Summary
 
 # Names load on first use, so that `streampca --help` imports no numerical library.
 _HOMES = {
-    "AccuracyError": "errors",
-    "Autoencoder": "network",
-    "BudgetError": "errors",
-    "BusyError": "errors",
-    "CheckError": "errors",
+    "AccuracyError": "core.errors",
+    "Autoencoder": "models.autoencoder",
+    "BudgetError": "core.errors",
+    "BusyError": "core.errors",
+    "CheckError": "core.errors",
     "IncrementalPCA": "estimator",
-    "InputError": "errors",
-    "Model": "model",
+    "InputError": "core.errors",
+    "Model": "models.pca",
     "PCA": "estimator",
-    "StreamPCAError": "errors",
-    "Summary": "summary",
-    "WriteError": "errors",
+    "StreamPCAError": "core.errors",
+    "Summary": "models.summary",
+    "WriteError": "core.errors",
     "autoencoder": "jobs.autoencoder",
     "compress": "jobs.compress",
     "decompress": "jobs.compress",
@@ -63,7 +63,7 @@ _HOMES = {
     "info": "jobs.info",
     "load": "stores.models",
     "merge": "jobs.summarize",
-    "open": "jobs.lazy",
+    "open": "jobs.open",
     "plan": "jobs.fit",
     "prune": "jobs.update",
     "report": "jobs.report",

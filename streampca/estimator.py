@@ -12,20 +12,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import assert_all_finite, check_array, check_is_fitted, validate_data
 
-from streampca.blocks import Array, as_dense, as_tile, is_instance
-from streampca.coder import apply_step
-from streampca.errors import InputError
-from streampca.exporting import fitted_attributes
+from streampca.core.errors import InputError
+from streampca.core.tiles import Array, as_dense, as_tile, is_instance
+from streampca.dataset.layout import Layout
 from streampca.jobs.encode import encode
 from streampca.jobs.fit import fit
 from streampca.jobs.summarize import check_width, summarize
-from streampca.layout import Layout
-from streampca.model import Model
-from streampca.passes.running import local_resources
+from streampca.models.base import apply_step
+from streampca.models.exporting import fitted_attributes
+from streampca.models.pca import Model
+from streampca.models.summary import Summary
+from streampca.passes.options import local_resources
 from streampca.solvers.growing import Growing
-from streampca.solvers.spectrum import SOLVERS, Request, check_choice
+from streampca.solvers.spectrum import SOLVERS, FitOptions, check_choice
 from streampca.stores.arrays import read_array
-from streampca.summary import Summary
 
 # These only trade accuracy for time, and every solver here is accurate.
 OTHERS_SOLVERS = ("full", "covariance_eigh", "arpack", "randomized", "tsqr")
@@ -99,7 +99,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Exactly as one fit on all batches. The components are found when they are next needed."""
-        self._request()
+        self._fit_options()
         is_first, summary = not self.__sklearn_is_fitted__(), None
         if _is_streamed(X):
             summary = summarize(X, **self._running())
@@ -206,18 +206,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _request(self) -> Request:
+    def _fit_options(self) -> FitOptions:
         check_choice("svd_solver", self.svd_solver, (*SOLVERS, *OTHERS_SOLVERS))
         count: Any = None if self.n_components == "mle" else self.n_components
-        return Request(count, self.svd_solver if self.svd_solver in SOLVERS else "auto", whiten=self.whiten)
+        return FitOptions(
+            count, self.svd_solver if self.svd_solver in SOLVERS else "auto", whiten=self.whiten
+        )
 
     def _running(self) -> Any:
         return {name: value for name in ("memory", "workers") if (value := getattr(self, name)) is not None}
 
     def _solve(self, data: Any) -> Model:
-        request = self._request()
-        solver = "auto" if isinstance(data, Summary) else request.solver
-        model = fit(data, request.n_components, solver=solver, whiten=request.whiten, **self._running())
+        fit_options = self._fit_options()
+        solver = "auto" if isinstance(data, Summary) else fit_options.solver
+        model = fit(
+            data, fit_options.n_components, solver=solver, whiten=fit_options.whiten, **self._running()
+        )
         if self.n_components != "mle":
             return model
         from sklearn.decomposition._pca import _infer_dimension
@@ -238,7 +242,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return Summary(
             factor=self._growing.factor(),
             layout=Layout((self.n_features_in_,)),
-            tolerance=Request.tolerance,
+            tolerance=FitOptions.tolerance,
             **known,
         )
 

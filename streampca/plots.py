@@ -8,10 +8,10 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from streampca.blocks import Array, as_dense
-from streampca.coder import Coder
-from streampca.model import Model
-from streampca.painting import WIDTH, Painter, keep_literal, largest_size, shorten, value_range
+from streampca.core.tiles import Array, as_dense
+from streampca.models.base import BaseModel
+from streampca.models.pca import Model
+from streampca.reporting.painting import WIDTH, Painter, keep_literal, largest_size, shorten, value_range
 
 SHARES = (0.9, 0.95, 0.99)
 MOST_CLASSES = 20
@@ -57,7 +57,7 @@ def components(model: Model, count: int = 12) -> Figure:
 
 
 def reconstructions(
-    models: Coder | Mapping[str, Coder],
+    models: BaseModel | Mapping[str, BaseModel],
     samples: Any,
     titles: Sequence[str] | None = None,
     counts: Sequence[int] = (),
@@ -70,7 +70,7 @@ def reconstructions(
         most = models.n_components
         counts = counts or sorted({max(1, round(most**power)) for power in (0.45, 0.75, 1)})
         models = {f"k = {count}": models.truncated(count) for count in counts if count <= most}
-    elif isinstance(models, Coder):
+    elif isinstance(models, BaseModel):
         models = {"Decoded": models}
     painter = Painter(first := next(iter(models.values())))
     samples = as_dense(samples).reshape(samples.shape[0], first.n_features).astype(np.float64)
@@ -151,6 +151,6 @@ def scores(found: Array | Mapping[str, Array], labels: Any = None) -> Figure:
     return figure
 
 
-def _restore(model: Coder, rows: Array) -> Array:
+def _restore(model: BaseModel, rows: Array) -> Array:
     decoded = model.inverse_transform(model.transform(rows, sample_axis=0))
     return np.moveaxis(decoded, model.layout.sample_axis, 0).reshape(rows.shape)

@@ -28,8 +28,8 @@ class Backend(BackendEntrypoint):
         decode_timedelta: Any = False,
     ) -> xr.Dataset:
         # xarray imports every backend whenever it opens a file, so the rest waits until here.
-        from streampca.jobs.lazy import open_lazily
-        from streampca.stores.decoded import array_name
+        from streampca.jobs.open import open_lazily
+        from streampca.writers.decoded import array_name
 
         opened = open_lazily(filename_or_obj)
         array, layout = opened.array, opened.array.layout

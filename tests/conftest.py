@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 from scipy.sparse import csr_array
 
 import streampca
-from streampca import planner
-from streampca.files import locate
+from streampca.core.files import locate
+from streampca.passes import planner
 from streampca.solvers import choice
 
 settings.register_profile(
@@ -25,8 +25,8 @@ def small_parts(monkeypatch):
     monkeypatch.setattr("streampca.solvers.covariance.SHORTEST_TILE", 8)
     monkeypatch.setattr("streampca.solvers.loadings.TILE_CELLS", 64)
     monkeypatch.setattr("streampca.jobs.applying.TILE_ROWS", 8)
-    monkeypatch.setattr("streampca.readers.batches.BATCH_VALUES", 100)
-    monkeypatch.setattr("streampca.readers.batches.LEAST_BATCH_ROWS", 5)
+    monkeypatch.setattr("streampca.readers.tables.batches.BATCH_VALUES", 100)
+    monkeypatch.setattr("streampca.readers.tables.batches.LEAST_BATCH_ROWS", 5)
     monkeypatch.setattr("streampca.stores.arrays.CHUNK_BYTES", 700)
 
 

@@ -24,7 +24,7 @@ import zarr
 from numpy.testing import assert_allclose
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
-from streampca.files import survey
+from streampca.core.files import survey
 
 COMMAND = str(Path(sys.executable).with_name("streampca"))
 REAL_DATA = Path(os.environ.get("STREAMPCA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))

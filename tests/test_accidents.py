@@ -18,7 +18,8 @@ from scipy import sparse
 from support import assert_promise, command, correlated, read, write_npy
 
 import streampca
-from streampca import BusyError, InputError, files
+from streampca import BusyError, InputError
+from streampca.core import files
 from streampca.jobs import update, verify
 from streampca.stores import locks
 

@@ -20,18 +20,18 @@ from support import INPUTS, command, correlated, flip_bit, read, real_file, snap
 
 import streampca
 from streampca import CheckError, InputError
-from streampca.codec import encoding
-from streampca.codec.decoding import ChunkDecoder
+from streampca.compression import encoding
+from streampca.compression.decoding import ChunkDecoder
 
 DTYPES = ["f2", "f4", ">f4", "f8", "?", "u1", "i1", "i2", "u4", "i8", "u8"]
 
 
 @pytest.fixture
 def small_chunks(small_parts, monkeypatch):
-    monkeypatch.setattr("streampca.codec.sample.CHUNK_VALUES", 600)
-    monkeypatch.setattr("streampca.codec.sample.WIDE_CHUNK_VALUES", 600)
-    monkeypatch.setattr("streampca.codec.sample.TRIAL_VALUES", 2000)
-    monkeypatch.setattr("streampca.stores.archives.SHARD_VALUES", 1800)
+    monkeypatch.setattr("streampca.compression.sample.CHUNK_VALUES", 600)
+    monkeypatch.setattr("streampca.compression.sample.WIDE_CHUNK_VALUES", 600)
+    monkeypatch.setattr("streampca.compression.sample.TRIAL_VALUES", 2000)
+    monkeypatch.setattr("streampca.writers.archive.SHARD_VALUES", 1800)
 
 
 def fields(n_samples=80, shape=(12, 10), seed=0):

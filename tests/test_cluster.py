@@ -24,7 +24,7 @@ from support import (
 )
 
 import streampca
-from streampca import files
+from streampca.core import files
 
 DATA = correlated(60_000, 40)
 
@@ -190,7 +190,7 @@ def test_progress_is_reported_while_a_part_still_runs(cluster, small_parts):
 
 
 def test_two_parts_go_to_two_workers(cluster, monkeypatch, tmp_path):
-    monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 1)
+    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 1)
     source = write_npy(tmp_path, DATA)
     with Client(cluster), get_task_stream() as stream:
         for _ in range(5):

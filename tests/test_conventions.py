@@ -21,7 +21,7 @@ from support import assert_promise, correlated, dense_svd, peak, read, real_file
 
 import streampca
 from streampca import InputError
-from streampca.physical_units import normalised
+from streampca.dataset.physical_units import normalised
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from support import correlated, files_in, flip_bit, read, read_anywhere, write_npy, write_zarr
 
 import streampca
-from streampca import files
+from streampca.core import files
 from streampca.passes import checkpoints
 
 pytestmark = pytest.mark.usefixtures("small_parts")
@@ -89,10 +89,10 @@ def cells(folder, name, rows):
 )
 def job(request, tmp_path, monkeypatch):
     """What is there before, and the call that dies."""
-    monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 3)
+    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 3)
     monkeypatch.setattr("streampca.solvers.covariance.tile_rows", lambda width: 16)
-    monkeypatch.setattr("streampca.codec.sample.CHUNK_VALUES", 150)
-    monkeypatch.setattr("streampca.stores.archives.SHARD_VALUES", 300)
+    monkeypatch.setattr("streampca.compression.sample.CHUNK_VALUES", 150)
+    monkeypatch.setattr("streampca.writers.archive.SHARD_VALUES", 300)
     old, new = cells(tmp_path, "old.h5ad", np.s_[:50]), cells(tmp_path, "new.h5ad", np.s_[50:])
     many, model = write_npy(tmp_path, np.tile(DATA, (4, 1))), streampca.fit(DATA, 1)
     codes = streampca.encode(model, DATA[:70], tmp_path / "codes.zarr").path
@@ -172,8 +172,8 @@ def source(tmp_path):
 
 
 def test_compression_carries_on_from_its_checkpoints(source, outputs, monkeypatch):
-    monkeypatch.setattr("streampca.codec.sample.CHUNK_VALUES", 400)
-    monkeypatch.setattr("streampca.stores.archives.SHARD_VALUES", 800)
+    monkeypatch.setattr("streampca.compression.sample.CHUNK_VALUES", 400)
+    monkeypatch.setattr("streampca.writers.archive.SHARD_VALUES", 800)
     interrupt(streampca.compress, source, outputs / "archive", during="Compressing", rmse=0.01)
     shares, resumed = skipped(streampca.compress, source, outputs / "archive", rmse=0.01)
     assert shares[0] == 1
@@ -302,7 +302,7 @@ def test_what_a_checkpoint_or_a_commit_vouches_for_is_flushed_first(source, tmp_
 
 
 def test_checkpoints_take_bounded_space(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 30)
+    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 30)
     monkeypatch.setattr(checkpoints, "MOST_BELOW", 2)
     most = []
     streampca.fit(

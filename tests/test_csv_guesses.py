@@ -8,7 +8,7 @@ from support import assert_promise, command, correlated, read
 
 import streampca
 from streampca import InputError
-from streampca.readers.csv_first_row import check_first_row, is_header
+from streampca.readers.csv.first_row import check_first_row, is_header
 
 DATA = correlated(40, 3).round(4)
 FRAME = pd.DataFrame(DATA, columns=["a", "b", "c"])

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from support import assert_promise, command, dense_svd, write_npy, write_zarr
 
 import streampca
-from streampca.readers import zarr_chunks
+from streampca.readers.zarr import chunks as zarr_chunks
 from streampca.solvers import choice
 
 RANKS = np.arange(1.0, 240)
@@ -47,7 +47,7 @@ def test_hard_spectra(fit, spectrum):
 @pytest.mark.parametrize("convert", [np.asarray, csr_array])
 @pytest.mark.parametrize("spectrum", ["1/j", "nearly flat", "repeated across k"])
 def test_restarts_with_the_least_memory(convert, spectrum, monkeypatch):
-    monkeypatch.setattr("streampca.solvers.search.DEPTHS", (2,))
+    monkeypatch.setattr("streampca.solvers.krylov.search.DEPTHS", (2,))
     data = with_spectrum(SPECTRA[spectrum])
     assert_promise(streampca.fit(convert(data), 22, solver="krylov"), data)
 
@@ -107,6 +107,6 @@ def test_chunks_are_decoded_once_where_memory_allows(small_parts, tmp_path, monk
     monkeypatch.setattr(zarr_chunks.Encoding, "decode", lambda *both: decoded.append(1) or decode(*both))
     kept = streampca.fit(source, 3, solver="krylov")
     assert len(decoded) == 6
-    monkeypatch.setattr("streampca.planner.KEPT_GROWTH", 10**12)
+    monkeypatch.setattr("streampca.passes.planner.KEPT_GROWTH", 10**12)
     assert streampca.fit(source, 3, solver="krylov").id == kept.id
     assert len(decoded) == 6 * (1 + kept.passes)

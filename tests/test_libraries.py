@@ -15,12 +15,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
-from streampca.blocks import as_dense
-from streampca.coordinates import Coordinate
-from streampca.readers import open_source
-from streampca.readers.wanted import Wanted
-from streampca.regions import whole
-from streampca.times import in_units_of
+from streampca.core.regions import whole
+from streampca.core.tiles import as_dense
+from streampca.dataset.coordinates import Coordinate
+from streampca.dataset.times import in_units_of
+from streampca.readers.opening import open_source
+from streampca.readers.options import ReadOptions
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
@@ -40,7 +40,7 @@ def random_chunks(random, shape):
 
 
 def opened(source, **options):
-    return open_source(source, Wanted(**options)).arrays[0]
+    return open_source(source, ReadOptions(**options)).arrays[0]
 
 
 def labels_of(array):

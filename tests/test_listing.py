@@ -21,7 +21,7 @@ from support import assert_promise, correlated, read, upload, write_hdf5, write_
 
 import streampca
 from streampca import InputError
-from streampca.readers.wanted import Wanted
+from streampca.readers.options import ReadOptions
 
 pytestmark = pytest.mark.usefixtures("small_parts")
 
@@ -160,8 +160,8 @@ def test_a_fill_value_adds_to_those_of_a_packed_file(tmp_path):
 
 
 def test_ledgers_tell_options_apart_only_where_they_are_given():
-    assert Wanted.take({"var": "x", "na": (), "fill_value": None, "scratch": "."}).describe() == "x None"
-    assert Wanted.take({"fill_value": "-1.0"}).describe() == "None None fill_value=(-1,)"
+    assert ReadOptions.take({"var": "x", "na": (), "fill_value": None, "scratch": "."}).describe() == "x None"
+    assert ReadOptions.take({"fill_value": "-1.0"}).describe() == "None None fill_value=(-1,)"
 
 
 def refilled(size):

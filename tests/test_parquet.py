@@ -14,8 +14,8 @@ from support import assert_promise, command, correlated, peak, read
 
 import streampca
 from streampca import InputError
-from streampca.readers import open_path
-from streampca.readers.wanted import Wanted
+from streampca.readers.opening import open_path
+from streampca.readers.options import ReadOptions
 
 DATA = correlated(40, 5)
 NUMBERS = ["bool", "int8", "uint8", "int16", "uint32", "int64", "float16", "float32", "float64"]
@@ -73,7 +73,7 @@ def test_random_files(seed, tmp_path):
         [row or [None] * 4 for row in columns["c"]] if "c" in columns else zip(*columns.values(), strict=True)
     )
     expected = np.array([[np.nan if each is None else float(each) for each in row] for row in rows])
-    array = open_path(tmp_path / "table", Wanted(id_column="key"))
+    array = open_path(tmp_path / "table", ReadOptions(id_column="key"))
     start = int(random.integers(size))
     assert_array_equal(array.read_run(0, 0, size), expected)
     assert_array_equal(array.read_run(0, start, size), expected[start:])

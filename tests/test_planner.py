@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 import streampca
-from streampca.planner import MOST_PARTS, Geometry, choose_sizes
-from streampca.resources import Resources, core_limit, memory_limit
+from streampca.core.resources import Resources, core_limit, memory_limit
+from streampca.core.units import parse_memory
+from streampca.passes.planner import MOST_PARTS, Geometry, choose_sizes
 from streampca.solvers.choice import choose_solvers
-from streampca.solvers.spectrum import Request
-from streampca.units import parse_memory
+from streampca.solvers.spectrum import FitOptions
 
 
 def sizes_up_to(power):
@@ -36,7 +36,7 @@ def test_a_plan_fits_or_quotes_an_amount_that_does(
 ):
     rows, columns = np.minimum(chunk, shape).tolist() if chunk and not density else (0, 0)
     geometry = Geometry(*shape, 4, 4 * rows * columns, 4 * rows * shape[1], 4 * columns * shape[0], density)
-    request = Request(min(k, *shape) if isinstance(k, int) else k, solver)
+    request = FitOptions(min(k, *shape) if isinstance(k, int) else k, solver)
     resources = Resources(memory, threads, processes, is_local=processes == 1)
     try:
         solvers = choose_solvers(request, geometry, resources)
@@ -70,7 +70,7 @@ def test_a_plan_fits_or_quotes_an_amount_that_does(
     ],
 )
 def test_what_auto_chooses(shape, density, k, memory, expected):
-    solvers = choose_solvers(Request(k), Geometry(*shape, 4, density=density), Resources(int(memory), 4))
+    solvers = choose_solvers(FitOptions(k), Geometry(*shape, 4, density=density), Resources(int(memory), 4))
     assert (solvers[0].description if solvers[0].name == "krylov" else solvers[0].name) == expected
 
 

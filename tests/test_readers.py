@@ -30,7 +30,7 @@ from support import (
 
 import streampca
 from streampca import InputError
-from streampca.readers import zarr_chunks
+from streampca.readers.zarr import chunks as zarr_chunks
 
 pytestmark = [pytest.mark.usefixtures("small_parts"), pytest.mark.filterwarnings("ignore:Numcodecs codecs")]
 

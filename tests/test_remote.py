@@ -31,9 +31,10 @@ from support import (
 )
 
 import streampca
-from streampca import InputError, files
+from streampca import InputError
+from streampca.core import files
 from streampca.stores import locks
-from streampca.stores.commit import publish
+from streampca.stores.publishing import publish
 
 pytestmark = [pytest.mark.usefixtures("small_parts"), pytest.mark.filterwarnings("ignore:Numcodecs codecs")]
 
@@ -42,7 +43,7 @@ DATA = correlated(120, 12).reshape(120, 3, 4)
 
 @pytest.mark.parametrize("form", [form for form in FILES if form != "hdf5 virtual"])
 def test_every_format_reads_from_a_bucket(form, bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.readers.raw.REQUEST_BYTES", 3000)
+    monkeypatch.setattr("streampca.readers.storage.raw.REQUEST_BYTES", 3000)
     data = DATA.reshape(fitting(form, DATA.shape))
     source = upload(FILES[form](tmp_path, data), bucket)
     assert_promise(streampca.fit(str(source), 3, solver="gram" if len(form) % 2 else "auto", workers=2), data)
@@ -114,7 +115,7 @@ def test_failed_requests_are_tried_again_and_never_taken_for_absent_chunks(bucke
             raise ConnectionResetError("reset")
         return await request(self, path, *arguments, **options)
 
-    monkeypatch.setattr("streampca.remote.RETRY_SECONDS", (0,) * 9)
+    monkeypatch.setattr("streampca.core.remote.RETRY_SECONDS", (0,) * 9)
     monkeypatch.setattr(
         source.system,
         "cat_file",
@@ -127,8 +128,8 @@ def test_failed_requests_are_tried_again_and_never_taken_for_absent_chunks(bucke
 
 
 def test_reads_overlap_with_each_other_and_with_arithmetic(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.passes.tiles.REQUEST_BYTES", 1)
-    monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 1)
+    monkeypatch.setattr("streampca.passes.tiling.REQUEST_BYTES", 1)
+    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 1)
     source = upload(write_zarr(tmp_path, np.tile(DATA, (4, 1, 1)), chunks=(120, 3, 4)), bucket)
     together, computed, fetch = threading.Barrier(3, timeout=30), threading.Event(), files.fetch
 

@@ -33,7 +33,8 @@ from support import (
 
 import streampca
 from streampca import InputError
-from streampca.readers import npy, zarr_chunks
+from streampca.readers import npy
+from streampca.readers.zarr import chunks as zarr_chunks
 
 pytestmark = pytest.mark.usefixtures("small_parts")
 

@@ -7,8 +7,8 @@ from support import assert_promise, correlated, dense_svd
 import streampca
 from streampca.solvers import covariance
 from streampca.solvers.single import single_errors
-from streampca.solvers.spectrum import Request
-from streampca.summaries.scatter import ScatterAccumulator
+from streampca.solvers.spectrum import FitOptions
+from streampca.stats.scatter import ScatterAccumulator
 
 SHAPE = (40_000, 64)
 
@@ -77,7 +77,7 @@ def test_whatever_the_check_accepts_is_within_the_tolerance(kind, options):
     for k in (1, 4, 16, 64):
         for tolerance in (2e-7, 1e-6, 1e-5):
             if spectrum := covariance.Covariance(single=True).solve(
-                scatter, Request(k, tolerance=tolerance, **options)
+                scatter, FitOptions(k, tolerance=tolerance, **options)
             ):
                 assert spectrum.values / (len(data) - 1) == pytest.approx(exact[:k], rel=tolerance, abs=0)
     assert_promise(streampca.fit(data, 16, workers=2, **options), data, **options)
@@ -105,7 +105,7 @@ def test_coarse_values_take_one_pass(kind):
 
 
 def test_a_misleading_start_costs_a_pass_not_accuracy(monkeypatch):
-    monkeypatch.setattr("streampca.planner.PARTS_PER_THREAD", 1)
+    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 1)
     data = correlated(*SHAPE)
     data += np.maximum(0, np.linspace(-10, 30, SHAPE[0]))[:, None] * np.cos(np.arange(SHAPE[0]))[:, None]
     data = data.astype("f4")

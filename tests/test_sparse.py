@@ -99,10 +99,10 @@ FORMS = {
 
 @pytest.fixture(autouse=True)
 def treat_as_large(monkeypatch):
-    monkeypatch.setattr("streampca.readers.sparse.SMALL_MATRIX_BYTES", 0)
+    monkeypatch.setattr("streampca.readers.storage.sparse.SMALL_MATRIX_BYTES", 0)
     monkeypatch.setattr("streampca.readers.npz.SMALL_MEMBER_BYTES", 1000)
-    monkeypatch.setattr("streampca.readers.regrouped.MOST_ENTRIES", 300)
-    monkeypatch.setattr("streampca.readers.regrouped.GRANULES", 40)
+    monkeypatch.setattr("streampca.readers.storage.regrouped.MOST_ENTRIES", 300)
+    monkeypatch.setattr("streampca.readers.storage.regrouped.GRANULES", 40)
 
 
 @pytest.mark.parametrize("form", FORMS)

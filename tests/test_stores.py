@@ -17,8 +17,8 @@ from support import assert_promise, correlated, flip_bit, format_2_cube, read, s
 
 import streampca
 from streampca import InputError
-from streampca.stores.arrays import RowWriter, Target
-from streampca.stores.commit import publish
+from streampca.stores.arrays import OutputArray, RowWriter
+from streampca.stores.publishing import publish
 
 pytestmark = pytest.mark.usefixtures("small_parts")
 
@@ -70,7 +70,7 @@ def test_a_saved_model_is_whole_and_needs_no_training_data(tmp_path):
 def test_every_row_is_written_however_parts_cut_the_chunks(n_rows, cuts, axis):
     rows, edges = DATA[:n_rows].reshape(n_rows, 6), sorted({0, n_rows} | {cut % n_rows for cut in cuts})
     with tempfile.TemporaryDirectory() as folder:
-        target = Target.of(Path(folder, "x"), n_rows, (2, 3), rows.dtype, ("a", "b", "c"), axis)
+        target = OutputArray.of(Path(folder, "x"), n_rows, (2, 3), rows.dtype, ("a", "b", "c"), axis)
         target.create()
 
         def write(edges):

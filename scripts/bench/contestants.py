@@ -58,7 +58,7 @@ def streampca_fit(path: Path, output: Path) -> Job:
     import dask.threaded  # noqa: F401
 
     from streampca import fit
-    from streampca.readers import open_path
+    from streampca.readers.opening import open_path
 
     open_path(path)
     return lambda: fit(path, N_COMPONENTS).explained_variance
@@ -71,8 +71,8 @@ def floor(path: Path, output: Path) -> Job:
     import numpy as np
     from threadpoolctl import threadpool_limits
 
-    from streampca.readers import open_path
-    from streampca.resources import core_limit
+    from streampca.core.resources import core_limit
+    from streampca.readers.opening import open_path
 
     array, cores = open_path(path), core_limit()
     n_samples, width = array.shape

@@ -15,8 +15,8 @@ WIDTH = 128
 
 
 def checkpointed(job: str, path: str, output: str, seconds: str) -> None:
+    from streampca.core.resources import core_limit
     from streampca.passes.checkpoints import Merger
-    from streampca.resources import core_limit
 
     spent, keep = [], Merger.keep
 

@@ -7,7 +7,7 @@ import click
 import streampca
 from streampca.cli import options, text
 from streampca.cli.console import Command, job
-from streampca.errors import InputError
+from streampca.core.errors import InputError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -18,7 +18,7 @@ from typing import Any
 
 import click
 
-from streampca.errors import StreamPCAError, reading, redact
+from streampca.core.errors import StreamPCAError, reading, redact
 
 SECONDS_BETWEEN_LINES = 10
 

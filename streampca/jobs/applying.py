@@ -3,36 +3,36 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from streampca.coder import Coder
-from streampca.files import Location, Place, locate
-from streampca.jobs.options import as_before, take_wanted
-from streampca.jobs.writing import Hashers, write_rows
-from streampca.ordering import check_times_come_once
-from streampca.passes import Passes
+from streampca.core.files import AnyPath, Location, locate
+from streampca.dataset.ordering import check_times_come_once
+from streampca.dataset.source import Source
+from streampca.dataset.stacking import stack
+from streampca.dataset.stored_array import StoredArray
+from streampca.jobs.options import as_before, take_read_options
+from streampca.models.base import BaseModel
+from streampca.models.projection import Decoder, Encoder
 from streampca.passes.masks import counting_gaps
-from streampca.planner import Cost
-from streampca.projection import Decoder, Encoder
-from streampca.readers import open_inputs
+from streampca.passes.passes import Passes
+from streampca.passes.planner import Cost
 from streampca.readers.listing import list_inputs
-from streampca.readers.wanted import Wanted
-from streampca.source import Source
-from streampca.stacking import stack
-from streampca.stored import StoredArray
-from streampca.stores.arrays import Target
+from streampca.readers.opening import open_inputs
+from streampca.readers.options import ReadOptions
+from streampca.stats.digests import Digests
+from streampca.stores.arrays import OutputArray
 from streampca.stores.models import load
-from streampca.summaries.digests import Digests
+from streampca.writers.rows import Hashers, write_rows
 
 TILE_ROWS = 256  # enough to pay for packing the weights
 WIDE_TILE_ROWS = 32  # where they no longer fit in cache
 
-ModelLike = Coder | Location
+ModelLike = BaseModel | Location
 
 
 @dataclass(frozen=True)
 class Written:
     """The array that `encode`, `decode` or `decompress` wrote."""
 
-    path: Place  # of the store
+    path: AnyPath  # of the store
     array: str
     shape: tuple[int, ...]
     dtype: str
@@ -41,30 +41,30 @@ class Written:
     rows: int  # that this run added
 
 
-def open_model(model: ModelLike) -> tuple[Coder, list[Place]]:
+def open_model(model: ModelLike) -> tuple[BaseModel, list[AnyPath]]:
     """With the path that it comes from, if any."""
-    return (model, []) if isinstance(model, Coder) else (load(model), [locate(model).absolute()])
+    return (model, []) if isinstance(model, BaseModel) else (load(model), [locate(model).absolute()])
 
 
-def wanted_for(model: Coder, options: Any) -> Wanted:
+def read_options_for(model: BaseModel, options: Any) -> ReadOptions:
     """Removes the options for reading from `options`."""
-    return as_before(take_wanted(options), model.layout, model.feature_names, model.annotations)
+    return as_before(take_read_options(options), model.layout, model.feature_names, model.annotations)
 
 
-def open_source_for(model: Coder, inputs: Any, wanted: Wanted) -> Source:
-    source = stack_for(model, wanted, open_inputs(list_inputs(inputs), wanted))
+def open_source_for(model: BaseModel, inputs: Any, read_options: ReadOptions) -> Source:
+    source = stack_for(model, read_options, open_inputs(list_inputs(inputs), read_options))
     check_times_come_once(source)
     return source
 
 
-def stack_for(model: Coder, wanted: Wanted, arrays: list[StoredArray]) -> Source:
+def stack_for(model: BaseModel, read_options: ReadOptions, arrays: list[StoredArray]) -> Source:
     """Checked against the model, and with their features in its order."""
-    source = stack(arrays, wanted.axis, model.feature_names, may_repeat=True)
+    source = stack(arrays, read_options.axis, model.feature_names, may_repeat=True)
     model.check_input(source.arrays[0], source.layout)
     return source
 
 
-def model_cost(model: Coder, steps: list[Encoder | Decoder], per_row: int) -> Cost:
+def model_cost(model: BaseModel, steps: list[Encoder | Decoder], per_row: int) -> Cost:
     return Cost(
         per_row=per_row,
         per_thread=32 * model.n_features,
@@ -76,7 +76,12 @@ def model_cost(model: Coder, steps: list[Encoder | Decoder], per_row: int) -> Co
 
 
 def write_mapped(
-    passes: Passes, label: str, model: Coder, step: Encoder | Decoder, target: Target, hashers: Hashers = None
+    passes: Passes,
+    label: str,
+    model: BaseModel,
+    step: Encoder | Decoder,
+    target: OutputArray,
+    hashers: Hashers = None,
 ) -> Digests:
     """Write `step` of every row to `target`'s chunks. The caller finishes it."""
     has_gaps = model.missing != "error" or model.gaps.present is not None

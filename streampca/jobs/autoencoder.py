@@ -9,24 +9,24 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from streampca.blocks import Array
-from streampca.errors import BadCellError, InputError
-from streampca.files import Location
-from streampca.jobs.options import Options, take_wanted
+from streampca.core.errors import BadCellError, InputError
+from streampca.core.files import Location
+from streampca.core.tiles import Array
+from streampca.core.units import MIB
+from streampca.jobs.options import JobKeywords, take_read_options
 from streampca.jobs.run import Job, run_job
-from streampca.missing import Gaps
-from streampca.network import Autoencoder
-from streampca.passes import Passes
+from streampca.models.autoencoder import Autoencoder
 from streampca.passes.masks import around_gaps
-from streampca.passes.running import open_passes
-from streampca.passes.shuffling import shuffled_batches
-from streampca.planner import Cost
-from streampca.readers import open_source
-from streampca.solvers.spectrum import Request
+from streampca.passes.options import open_passes
+from streampca.passes.passes import Passes
+from streampca.passes.planner import Cost
+from streampca.readers.opening import open_source
+from streampca.solvers.spectrum import FitOptions
+from streampca.stats.moments import Moments, measure
+from streampca.steps.gaps import Gaps
 from streampca.stores.models import load, write_model
-from streampca.summaries.moments import Moments, measure
-from streampca.training import BATCH_ROWS, import_torch, train
-from streampca.units import MIB
+from streampca.training.layers import BATCH_ROWS, import_torch, train
+from streampca.training.shuffling import shuffled_batches
 
 TORCH_BYTES = 320 * MIB  # its CPU build
 # A weight, its gradient and Adam's two averages, and the best so far in float64, twice.
@@ -44,27 +44,29 @@ def autoencoder(
     epochs: float | None = None,
     seed: int = 0,
     standardize: bool = False,
-    missing: str = Request.missing,
+    missing: str = FitOptions.missing,
     overwrite: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[JobKeywords],
 ) -> Autoencoder:
     """Train features → `hidden` → `n_components` and back. Without hidden layers it is linear."""
-    request = Request(n_components, standardize=standardize, missing=missing)
+    fit_options = FitOptions(n_components, standardize=standardize, missing=missing)
     if not isinstance(n_components, Integral):
         raise InputError(f"k is {n_components!r}, but an autoencoder needs a count.")
     if not (epochs is None or epochs > 0) or not isinstance(seed, Integral) or seed < 0:
         raise InputError("--epochs must be above 0, and --seed a whole number from 0 up.")
     inner = [*(widths := _parse_hidden(hidden)), int(n_components), *widths[::-1]]
     import_torch()
-    wanted = take_wanted(options)
-    source = open_source(inputs, wanted)
-    settings = (request, inner, epochs, seed)
-    with run_job(Job("autoencoder", source, wanted, settings, output, overwrite, running=options)) as run:
+    read_options = take_read_options(options)
+    source = open_source(inputs, read_options)
+    settings = (fit_options, inner, epochs, seed)
+    with run_job(
+        Job("autoencoder", source, read_options, settings, output, overwrite, running=options)
+    ) as run:
         if run.is_published:
             return load(run.final)
         # Training can't be resumed, so its passes save no checkpoints.
-        with open_passes(source, replace(run.home, checkpoints=None), options) as passes:
-            model = _train(passes, request, inner, epochs or math.inf, int(seed), options.get("progress"))
+        with open_passes(source, replace(run.work_dirs, checkpoints=None), options) as passes:
+            model = _train(passes, fit_options, inner, epochs or math.inf, int(seed), options.get("progress"))
         if output is not None:
             write_model(model, run.store)
     return model
@@ -79,7 +81,7 @@ def _parse_hidden(hidden: Any) -> list[int]:
 
 
 def _train(
-    passes: Passes, request: Request, inner: list[int], epochs: float, seed: int, progress: Any
+    passes: Passes, fit_options: FitOptions, inner: list[int], epochs: float, seed: int, progress: Any
 ) -> Autoencoder:
     source, random = passes.source, np.random.default_rng(seed)
     n_samples, n_features = source.n_samples, source.layout.n_features
@@ -92,14 +94,14 @@ def _train(
     cost, buffer_rows = _plan(passes, fixed + 20 * count * n_features)
     gaps, look = around_gaps(
         passes,
-        request.missing,
+        fit_options.missing,
         lambda gaps, _: (gaps, passes.reduce("Measuring", cost, partial(_Look, gaps, held))),
     )
     if not (look and look.moments and look.moments.mean.count >= LEAST_ROWS and any(map(len, look.held_out))):
         raise InputError(f"{source.label} has too few rows to hold some out. It takes {LEAST_ROWS} or more.")
     mean, squares = look.moments.mean, look.moments.squares
-    request.check_shape(source.label, max(mean.count, len(squares)), len(squares))
-    scale = request.scale(squares, mean.count)
+    fit_options.check_shape(source.label, max(mean.count, len(squares)), len(squares))
+    scale = fit_options.scale(squares, mean.count)
     spread = math.sqrt(np.mean(squares / (1 if scale is None else scale**2)) / mean.count) or 1
     prepare = _Prepare(gaps, held, mean.value, spread * (np.ones(len(squares)) if scale is None else scale))
     held_out = prepare.normalise(np.concatenate(look.held_out))
@@ -128,8 +130,8 @@ def _train(
         layout=source.layout,
         feature_names=source.feature_names,
         annotations=source.annotations,
-        ddof=request.ddof,
-        missing=request.missing,
+        ddof=fit_options.ddof,
+        missing=fit_options.missing,
         absent_chunks=passes.absent_chunks,
     )
 

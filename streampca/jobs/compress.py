@@ -6,29 +6,29 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from streampca.codec.bounds import Bound
-from streampca.codec.encoding import ChunkEncoder
-from streampca.codec.sample import Sample, Sampling, Survey, chunk_rows
-from streampca.codec.tuning import choose_encoder
-from streampca.errors import InputError
-from streampca.files import Location, Place
+from streampca.archiving.fidelity import check_inputs, has_own_units, settle_bound
+from streampca.compression.bounds import Bound
+from streampca.compression.encoding import ChunkEncoder
+from streampca.compression.sample import Sample, Sampling, Survey, chunk_rows
+from streampca.compression.search import choose_encoder
+from streampca.core.errors import InputError
+from streampca.core.files import AnyPath, Location
+from streampca.core.units import MIB
+from streampca.dataset.source import Source
 from streampca.jobs.applying import Written
-from streampca.jobs.fidelity import check_inputs, has_own_units, settle_bound
 from streampca.jobs.info import describe_archive
-from streampca.jobs.options import Options, take_wanted
+from streampca.jobs.options import JobKeywords, take_read_options
 from streampca.jobs.run import Job, run_job
-from streampca.jobs.writing import write_rows, writing_cost
-from streampca.passes import Passes
-from streampca.passes.running import Running
-from streampca.planner import Cost
-from streampca.readers import open_source
-from streampca.readers.wanted import Wanted
-from streampca.source import Source
-from streampca.stores.archives import SHARD_VALUES, Shards, finish_archive
-from streampca.stores.arrays import Target
-from streampca.stores.decoded import array_name, finish_decoded
+from streampca.passes.options import RunKeywords
+from streampca.passes.passes import Passes
+from streampca.passes.planner import Cost
+from streampca.readers.opening import open_source
+from streampca.readers.options import ReadOptions
+from streampca.stores.arrays import OutputArray
 from streampca.stores.groups import read_group
-from streampca.units import MIB
+from streampca.writers.archive import SHARD_VALUES, ZarrShards, finish_archive
+from streampca.writers.decoded import array_name, finish_decoded
+from streampca.writers.rows import write_rows, writing_cost
 
 LEAST_SAMPLE_VALUES, MOST_SAMPLE_VALUES = 2**16, 2**25
 MOST_COMPONENTS = 512
@@ -41,7 +41,7 @@ ENCODING_BYTES = 28  # for each value of a chunk, with its check
 class Compressed:
     """Errors are in the data's units, as measured on every decoded value."""
 
-    path: Place
+    path: AnyPath
     shape: list[int]
     dtype: str
     n_samples: int
@@ -61,22 +61,22 @@ def compress(
     max_error: float | str | None = None,
     rmse: float | str | None = None,
     overwrite: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[JobKeywords],
 ) -> Compressed:
     """Store `inputs` so that each value, or the root-mean-square error, is within a bound.
 
     The bound is in the data's units, or a share of their range such as "0.1%".
     """
-    bound, wanted = Bound.parse(max_error, rmse), take_wanted(options)
-    source = open_source(inputs, wanted)
+    bound, read_options = Bound.parse(max_error, rmse), take_read_options(options)
+    source = open_source(inputs, read_options)
     if source.dtype.itemsize > 8:
         raise InputError(f"{source.label} has dtype {source.dtype}, but archives hold up to 64 bits.")
     check_inputs(source)
-    with run_job(Job("compress", source, wanted, (bound,), output, overwrite, running=options)) as run:
+    with run_job(Job("compress", source, read_options, (bound,), output, overwrite, running=options)) as run:
         if not run.is_published:
             with run.passes() as passes:
                 encoder = _choose(passes, bound)
-                shards = Shards.for_source(run.store, source, encoder)
+                shards = ZarrShards.for_source(run.store, source, encoder)
                 cost = _encoding_cost(source, encoder.recipe.row_components, shards.inner_rows)
                 errors = write_rows(passes, "Compressing", cost, shards).leftovers.findings
             finish_archive(shards, source, errors)
@@ -84,15 +84,15 @@ def compress(
 
 
 def decompress(
-    archive: Location, output: Location, *, overwrite: bool = False, **running: Unpack[Running]
+    archive: Location, output: Location, *, overwrite: bool = False, **running: Unpack[RunKeywords]
 ) -> Written:
     """Store an archive's values as a plain array, in their original dtype."""
     source = open_archive_source(archive)
     layout, name = source.layout, array_name(source.layout)
-    with run_job(Job("decompress", source, Wanted(), (), output, overwrite, running=running)) as run:
+    with run_job(Job("decompress", source, ReadOptions(), (), output, overwrite, running=running)) as run:
         if not run.is_published:
             arrangement = (layout.feature_shape, source.dtype, layout.dimension_names(), layout.sample_axis)
-            target = Target.of(run.store / name, source.n_samples, *arrangement)
+            target = OutputArray.of(run.store / name, source.n_samples, *arrangement)
             with run.passes() as passes:
                 write_rows(passes, "Decompressing", Cost(per_row=0), target)
             finish_decoded(target, layout, source.annotations, source.coordinates)
@@ -103,7 +103,7 @@ def decompress(
 
 def open_archive_source(archive: Location) -> Source:
     path, attributes = read_group(archive, "archive")
-    return open_source(path, Wanted(sample_axis=attributes["settings"]["layout"]["sample_axis"]))
+    return open_source(path, ReadOptions(sample_axis=attributes["settings"]["layout"]["sample_axis"]))
 
 
 def _choose(passes: Passes, bound: Bound) -> ChunkEncoder:

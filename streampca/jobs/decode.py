@@ -3,31 +3,31 @@
 from dataclasses import dataclass, replace
 from typing import Unpack
 
-from streampca.coder import Coder
-from streampca.coordinates import Annotations, Coordinate
-from streampca.errors import InputError
-from streampca.files import Location
+from streampca.core.errors import InputError
+from streampca.core.files import Location
+from streampca.dataset.coordinates import Annotations, Coordinate
+from streampca.dataset.layout import Layout
+from streampca.dataset.source import Source
 from streampca.jobs.applying import Written, write_mapped
 from streampca.jobs.run import Job, run_job
-from streampca.layout import Layout
-from streampca.passes.running import Running
-from streampca.readers import open_source
-from streampca.readers.wanted import Wanted
-from streampca.source import Source
-from streampca.stores.arrays import Target
+from streampca.models.base import BaseModel
+from streampca.passes.options import RunKeywords
+from streampca.readers.opening import open_source
+from streampca.readers.options import ReadOptions
+from streampca.stores.arrays import OutputArray
 from streampca.stores.codes import read_codes
-from streampca.stores.commit import Edition
-from streampca.stores.decoded import array_name, finish_decoded
 from streampca.stores.groups import read_group
 from streampca.stores.labels import open_labels, read_annotations
 from streampca.stores.models import load
+from streampca.stores.publishing import Edition
+from streampca.writers.decoded import array_name, finish_decoded
 
-SCORES = Wanted("scores")
+SCORES = ReadOptions("scores")
 
 
 @dataclass(frozen=True)
 class OpenCodes:
-    model: Coder
+    model: BaseModel
     scores: Source
     layout: Layout  # this and the rest are of the data that were encoded
     annotations: Annotations
@@ -36,7 +36,7 @@ class OpenCodes:
 
 
 def decode(
-    codes: Location, output: Location, *, overwrite: bool = False, **running: Unpack[Running]
+    codes: Location, output: Location, *, overwrite: bool = False, **running: Unpack[RunKeywords]
 ) -> Written:
     """Store the data that `codes` stand for, in the shape and axis order of what was encoded."""
     opened = open_codes(codes)
@@ -46,7 +46,7 @@ def decode(
     with run_job(job, opened.edition.check) as run:
         if not run.is_published:
             arrangement = (layout.feature_shape, decoder.dtype, layout.dimension_names(), layout.sample_axis)
-            target = Target.of(run.store / name, source.n_samples, *arrangement)
+            target = OutputArray.of(run.store / name, source.n_samples, *arrangement)
             with run.passes() as passes:
                 write_mapped(passes, "Decoding", model, decoder, target)
             finish_decoded(target, layout, opened.annotations, opened.coordinates, model_id=model.id)

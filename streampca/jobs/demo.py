@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.errors import writing
-from streampca.files import Location, Place, locate
+from streampca.core.errors import writing
+from streampca.core.files import AnyPath, Location, locate
 from streampca.jobs.decode import decode
 from streampca.jobs.encode import encode
 from streampca.jobs.fit import fit
 from streampca.jobs.report import report
 from streampca.passes.graph import Progress
 from streampca.stores.arrays import read_array, write_array
-from streampca.stores.commit import publish
 from streampca.stores.groups import write_group
+from streampca.stores.publishing import publish
 
 
 @dataclass(frozen=True)
 class Demo:
-    folder: Place | None
+    folder: AnyPath | None
     n_samples: int
     n_features: int
     n_components: int

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
-from streampca.blocks import Array, Scratch
-from streampca.errors import InputError
-from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for, wanted_for
-from streampca.jobs.options import Options
+from streampca.core.errors import InputError
+from streampca.core.tiles import Array, Scratch
+from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for, read_options_for
+from streampca.jobs.options import JobKeywords
 from streampca.jobs.run import Job, run_job
+from streampca.models.round_trip import RoundTrip, Sums
 from streampca.passes.masks import counting_gaps
-from streampca.round_trip import RoundTrip, Sums
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,15 @@ class Evaluation:
 def evaluate(
     model: ModelLike,
     inputs: Any,
-    **options: Unpack[Options],
+    **options: Unpack[JobKeywords],
 ) -> Evaluation:
     """Compare `inputs` with their encoded and decoded form, in float64. Missing values are not compared."""
     model, _ = open_model(model)
-    wanted = wanted_for(model, options)
-    source = open_source_for(model, inputs, wanted)
+    read_options = read_options_for(model, options)
+    source = open_source_for(model, inputs, read_options)
     trip = RoundTrip.of(model)
     cost = model_cost(model, [trip.encoder, trip.decoder], 28 * model.n_features)
-    job = Job("evaluate", source, wanted, running=options)
+    job = Job("evaluate", source, read_options, running=options)
     with run_job(job) as run, run.passes() as passes, counting_gaps(passes, model.gaps):
         sums = passes.reduce("Evaluating", cost, partial(_Comparer, trip))
     if sums is None or not sums.values:

@@ -3,24 +3,24 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
-from streampca.errors import InputError
-from streampca.files import Location
-from streampca.jobs.options import Options, take_wanted
+from streampca.core.errors import InputError
+from streampca.core.files import Location
+from streampca.dataset.source import Source
+from streampca.jobs.options import JobKeywords, take_read_options
 from streampca.jobs.run import Job, run_job
 from streampca.jobs.summarize import merge
-from streampca.model import Model
-from streampca.passes.running import open_passes
-from streampca.readers import open_source
-from streampca.readers.wanted import Wanted
-from streampca.solvers import counts_rows_first, list_solvers, solve
+from streampca.models.pca import Model
+from streampca.models.summary import Summary
+from streampca.passes.options import open_passes
+from streampca.readers.opening import open_source
+from streampca.readers.options import ReadOptions
 from streampca.solvers.at_once import solve_at_once
 from streampca.solvers.choice import refusal
-from streampca.solvers.spectrum import Request
-from streampca.source import Source
+from streampca.solvers.solve import counts_rows_first, list_solvers, solve
+from streampca.solvers.spectrum import FitOptions
+from streampca.steps.feature_weights import feature_weights, paths_of
+from streampca.steps.sample_weights import with_sample_weights
 from streampca.stores.models import load, write_model
-from streampca.summary import Summary
-from streampca.vectors import with_sample_weights
-from streampca.weights import feature_weights, paths_of
 
 
 @dataclass(frozen=True)
@@ -50,58 +50,64 @@ def fit(
     n_components: int | float | None = None,
     output: Location | None = None,
     *,
-    solver: str = Request.solver,
-    tolerance: float = Request.tolerance,
-    center: bool = Request.center,
-    standardize: bool = Request.standardize,
-    whiten: bool = Request.whiten,
-    ddof: int = Request.ddof,
-    missing: str = Request.missing,
-    max_passes: int = Request.max_passes,
+    solver: str = FitOptions.solver,
+    tolerance: float = FitOptions.tolerance,
+    center: bool = FitOptions.center,
+    standardize: bool = FitOptions.standardize,
+    whiten: bool = FitOptions.whiten,
+    ddof: int = FitOptions.ddof,
+    missing: str = FitOptions.missing,
+    max_passes: int = FitOptions.max_passes,
     weights: Any = None,
     sample_weights: Any = None,
     overwrite: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[JobKeywords],
 ) -> Model:
     """Find the principal components of `inputs`, and store them if `output` is given.
 
     `inputs` is a path, a glob, an array, a list of them, or a Summary. `n_components` is a count, a share
     of the variance such as 0.95, or None for all. docs/usage.md describes the other options.
     """
-    request = Request(n_components, solver, tolerance, center, standardize, whiten, ddof, missing, max_passes)
+    fit_options = FitOptions(
+        n_components, solver, tolerance, center, standardize, whiten, ddof, missing, max_passes
+    )
     if isinstance(inputs, Summary):
         if sample_weights is not None:
             raise InputError(
                 "A summary's rows are weighed when it is made. Pass sample_weights to summarize."
             )
-        given = {name: value for name, value in asdict(request).items() if value != getattr(Request, name)}
+        given = {
+            name: value for name, value in asdict(fit_options).items() if value != getattr(FitOptions, name)
+        }
         return merge(inputs, output=output, overwrite=overwrite, weights=weights, **given, **options)
     is_plain = output is None and weights is None and sample_weights is None and not options
-    if is_plain and (model := solve_at_once(inputs, request)):
+    if is_plain and (model := solve_at_once(inputs, fit_options)):
         return model
-    wanted = take_wanted(options, sample_weights)
-    source, request, weighing = _open(inputs, wanted, request, weights, sample_weights)
-    job = Job("fit", source, wanted, (request, weighing), output, overwrite, paths_of(weights), options)
+    read_options = take_read_options(options, sample_weights)
+    source, fit_options, weighing = _open(inputs, read_options, fit_options, weights, sample_weights)
+    job = Job(
+        "fit", source, read_options, (fit_options, weighing), output, overwrite, paths_of(weights), options
+    )
     with run_job(job) as run:
         if run.is_published:
             return load(run.final)
         with run.passes() as passes:
-            model = solve(passes, request)
+            model = solve(passes, fit_options)
         if output is not None:
             write_model(model, run.store)
     return model
 
 
 def _open(
-    inputs: Any, wanted: Wanted, request: Request, weights: Any, sample_weights: Any
-) -> tuple[Source, Request, Any]:
+    inputs: Any, read_options: ReadOptions, fit_options: FitOptions, weights: Any, sample_weights: Any
+) -> tuple[Source, FitOptions, Any]:
     """The weighted source and request, and what tells the samples' weights from others."""
-    source = open_source(inputs, wanted)
+    source = open_source(inputs, read_options)
     source, weighing = with_sample_weights(source, sample_weights)
     if weights is not None:
         found = feature_weights(weights, source.layout, source.feature_names, source.annotations)
-        request = replace(request, weights=found)
-    return source, request, weighing
+        fit_options = replace(fit_options, weights=found)
+    return source, fit_options, weighing
 
 
 def plan(
@@ -113,19 +119,21 @@ def plan(
     **options: Any,
 ) -> Plan:
     """How `fit` would run with the same options. It reads metadata only."""
-    own = {name: options.pop(name) for name in Request.__annotations__ if name in options}
-    wanted = take_wanted(options, sample_weights)
-    source, request, _ = _open(inputs, wanted, Request(n_components, **own), weights, sample_weights)
+    own = {name: options.pop(name) for name in FitOptions.__annotations__ if name in options}
+    read_options = take_read_options(options, sample_weights)
+    source, fit_options, _ = _open(
+        inputs, read_options, FitOptions(n_components, **own), weights, sample_weights
+    )
     with open_passes(source, None, options) as passes:
         (first, *fallbacks), geometry, resources = (
-            list_solvers(passes, request),
+            list_solvers(passes, fit_options),
             passes.geometry,
             passes.executor.resources,
         )
-        costs = first.costs(request, geometry)
+        costs = first.costs(fit_options, geometry)
         sizes = passes.sizes(costs[0])
         scratch = passes.scratch_bytes(costs[0]) if sizes.staged else 0
-        reads_gaps = request.missing == "mean" or counts_rows_first(first, request, geometry)
+        reads_gaps = fit_options.missing == "mean" or counts_rows_first(first, fit_options, geometry)
         return Plan(
             source.n_samples,
             source.layout.n_features,
@@ -134,7 +142,7 @@ def plan(
             method=first.description,
             passes=first.passes(geometry) + reads_gaps + bool(scratch),
             fallback=", then ".join(each.description for each in fallbacks) or None,
-            fallback_fits=not any(refusal(each, request, geometry, resources) for each in fallbacks),
+            fallback_fits=not any(refusal(each, fit_options, geometry, resources) for each in fallbacks),
             processes=resources.processes,
             threads=sizes.threads,
             parts=passes.count_parts(costs[0]),

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from streampca.errors import reading
-from streampca.files import Location, locate, survey
-from streampca.marks import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE
-from streampca.model import Model
-from streampca.network import Autoencoder
-from streampca.readers import open_path
+from streampca.core.errors import reading
+from streampca.core.files import Location, locate, survey
+from streampca.core.marks import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE
+from streampca.models.autoencoder import Autoencoder
+from streampca.models.pca import Model
+from streampca.models.summary import Summary
+from streampca.readers.opening import open_path
 from streampca.stores.codes import read_codes
 from streampca.stores.groups import KINDS, read_group
 from streampca.stores.models import load
 from streampca.stores.states import newest_versions
 from streampca.stores.summaries import load_summary
-from streampca.summary import Summary
 
 
 def info(store: Location) -> dict[str, Any]:
@@ -63,7 +63,9 @@ def describe_summary(summary: Summary) -> dict[str, Any]:
         "n_samples": summary.n_samples,
         "n_features": summary.layout.n_features,
         "missing": summary.missing,
-        "shards": [f"{index}/{share.count}" for share in summary.shares for index in share.indices],
+        "shards": [
+            f"{index}/{shard_set.count}" for shard_set in summary.shard_sets for index in shard_set.indices
+        ],
     }
 
 

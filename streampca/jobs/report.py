@@ -3,22 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from streampca import files
-from streampca.errors import InputError, writing
-from streampca.files import Location, Place
-from streampca.jobs.applying import ModelLike, open_model, open_source_for, wanted_for
-from streampca.jobs.contents import compose
-from streampca.jobs.glance import take_glance
-from streampca.jobs.options import Options, check_keywords
+from streampca.core import files
+from streampca.core.errors import InputError, writing
+from streampca.core.files import AnyPath, Location
+from streampca.jobs.applying import ModelLike, open_model, open_source_for, read_options_for
+from streampca.jobs.options import JobKeywords, check_keywords
 from streampca.jobs.run import Job, run_job
-from streampca.page import START
-from streampca.stores.commit import check_page
-from streampca.vectors import column_name, open_vector
+from streampca.reporting.contents import compose
+from streampca.reporting.glance import take_glance
+from streampca.reporting.page import START
+from streampca.steps.sample_weights import column_name, open_vector
+from streampca.stores.publishing import check_page
 
 
 @dataclass(frozen=True)
 class Reported:
-    path: Place
+    path: AnyPath
     figures: int
     n_samples: int | None  # of the inputs
     model_id: str
@@ -32,7 +32,7 @@ def report(
     labels: Any = None,
     compare: ModelLike | None = None,
     overwrite: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[JobKeywords],
 ) -> Reported:
     """`labels` colour the scores: an array, its file, or the name of a column or variable of the inputs."""
     check_keywords(options)
@@ -42,8 +42,10 @@ def report(
         raise InputError("--labels and --compare need an input to apply the model to.")
     source = colours = glance = None
     if inputs is not None:
-        wanted, name = wanted_for(models[0], options), column_name(labels)
-        source = open_source_for(models[0], inputs, replace(wanted, id_column=name or wanted.id_column))
+        read_options, name = read_options_for(models[0], options), column_name(labels)
+        source = open_source_for(
+            models[0], inputs, replace(read_options, id_column=name or read_options.id_column)
+        )
         for other in models[1:]:
             other.check_input(source.arrays[0], source.layout)
             if len({models[0].feature_names, other.feature_names} - {None}) > 1:
@@ -55,7 +57,7 @@ def report(
             paths += own_paths
     final = check_page(output, overwrite, paths + (source.paths if source else []), START.encode())
     if source:
-        with run_job(Job("report", source, wanted, running=options)) as run, run.passes() as passes:
+        with run_job(Job("report", source, read_options, running=options)) as run, run.passes() as passes:
             if not (glance := take_glance(passes, models)) or not len(glance.points.rows):
                 raise InputError(f"{source.label} has no complete row to show.")
     page = compose(models, source, glance, colours)

@@ -5,28 +5,28 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from streampca.files import Location, Place
-from streampca.ledger import changed_while_read, job_key, stamp_files, stamps_of
-from streampca.passes import Passes
-from streampca.passes.running import Running, open_passes
-from streampca.readers.wanted import Wanted
-from streampca.resources import Home
-from streampca.source import Source
-from streampca.stores.commit import Draft, publish
+from streampca.core.files import AnyPath, Location
+from streampca.core.resources import WorkDirs
+from streampca.dataset.source import Source
+from streampca.passes.options import RunKeywords, open_passes
+from streampca.passes.passes import Passes
+from streampca.readers.options import ReadOptions
+from streampca.stores.ledger import changed_while_read, job_key, stamp_files, stamps_of
+from streampca.stores.publishing import Draft, publish
 
 
 @dataclass(frozen=True)
 class Job:
-    """What to run, and where its result goes. Its key covers `command`, `source`, `wanted` and `settings`."""
+    """What to run, and where its result goes. Its key covers `command`, `source`, `read_options` and `settings`."""
 
     command: str
     source: Source
-    wanted: Wanted  # the options that `source` was opened with
+    read_options: ReadOptions  # the options that `source` was opened with
     settings: tuple[Any, ...] = ()  # the command's own options
     output: Location | None = None
     overwrite: bool = False
-    protected: Sequence[Place] = ()  # what it has read already, such as a model, and may not write over
-    running: Running = field(default_factory=Running)
+    protected: Sequence[AnyPath] = ()  # what it has read already, such as a model, and may not write over
+    running: RunKeywords = field(default_factory=RunKeywords)
 
 
 @dataclass(frozen=True)
@@ -43,23 +43,23 @@ class Run:
         return self.draft is not None and self.draft.is_published
 
     @property
-    def store(self) -> Place:
+    def store(self) -> AnyPath:
         """Where to write the output."""
         assert self.draft is not None
         return self.draft.store
 
     @property
-    def final(self) -> Place:
+    def final(self) -> AnyPath:
         """Where the output will be published."""
         assert self.draft is not None
         return self.draft.final
 
     @property
-    def home(self) -> Home:
-        return self.draft.home if self.draft else Home()
+    def work_dirs(self) -> WorkDirs:
+        return self.draft.work_dirs if self.draft else WorkDirs()
 
     def passes(self) -> AbstractContextManager[Passes]:
-        return open_passes(self.job.source, self.home, self.job.running)
+        return open_passes(self.job.source, self.work_dirs, self.job.running)
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def run_job(job: Job, check_unchanged: Callable[[], None] | None = None) -> Iter
 
     publishing: AbstractContextManager[Draft | None] = nullcontext()
     if job.output is not None:
-        key = job_key(source, stamps, job.wanted, job.command, *job.settings)
+        key = job_key(source, stamps, job.read_options, job.command, *job.settings)
         publishing = publish(job.output, job.overwrite, [*job.protected, *source.paths], key)
     with publishing as draft:
         yield Run(job, stamps, draft)

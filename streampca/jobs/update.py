@@ -6,24 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from streampca import drift, files
-from streampca.errors import InputError
-from streampca.files import Location, Place
-from streampca.jobs.options import as_before, take_running, take_wanted
+from streampca.core import files
+from streampca.core.errors import InputError
+from streampca.core.files import AnyPath, Location
+from streampca.core.serialization import digest
+from streampca.dataset.source import Source
+from streampca.dataset.stacking import stack
+from streampca.dataset.stored_array import StoredArray
+from streampca.jobs.options import as_before, take_read_options, take_running
 from streampca.jobs.summarize import check_width, solve_summary, summarize_source, weigh
-from streampca.jobs.unseen import Intake, find_unseen
-from streampca.ledger import job_key
-from streampca.model import Model
-from streampca.packing import digest
-from streampca.passes.running import local_resources
+from streampca.models.pca import Model
+from streampca.models.summary import Summary, check_compatible, joint_mask
+from streampca.passes.options import local_resources
 from streampca.readers.listing import list_inputs
-from streampca.solvers.spectrum import Request
-from streampca.source import Source
-from streampca.stacking import stack
-from streampca.stored import StoredArray
-from streampca.stores.commit import amend
+from streampca.scheduled import drift
+from streampca.scheduled.unseen import Intake, find_unseen
+from streampca.solvers.spectrum import FitOptions
+from streampca.steps.sample_weights import with_sample_weights
 from streampca.stores.groups import read_group
+from streampca.stores.ledger import job_key
 from streampca.stores.models import load, write_model_arrays
+from streampca.stores.publishing import amend
 from streampca.stores.states import (
     newest_versions,
     prepare_version,
@@ -34,8 +37,6 @@ from streampca.stores.states import (
     write_seen,
 )
 from streampca.stores.summaries import load_summary, write_summary
-from streampca.summary import Summary, check_compatible, joint_mask
-from streampca.vectors import with_sample_weights
 
 log = logging.getLogger("streampca")
 
@@ -73,30 +74,30 @@ def update(
     **options: Any,
 ) -> Update:
     """Take in the rows of `inputs` that `state` hasn't seen. The other options are those of `fit`."""
-    wanted, running = take_wanted(options, sample_weights), take_running(options)
-    if sample_weights is not None and not wanted.weights_name:
+    read_options, running = take_read_options(options, sample_weights), take_running(options)
+    if sample_weights is not None and not read_options.weights_name:
         raise InputError("For an update, --sample-weights must name a column or variable of each input.")
-    request, limit, items = (
-        Request(n_components, **options),
+    fit_options, limit, items = (
+        FitOptions(n_components, **options),
         drift.DriftLimit.parse(max_drift),
         list_inputs(inputs),
     )
     resources = local_resources(running.get("memory"), running.get("workers"))
-    with amend(state, "state", [item.absolute() for item in items if isinstance(item, Place)]) as workshop:
-        number = next(newest_versions(workshop.final), 0)
-        last = version_path(workshop.final, number)
+    with amend(state, "state", [item.absolute() for item in items if isinstance(item, AnyPath)]) as workspace:
+        number = next(newest_versions(workspace.final), 0)
+        last = version_path(workspace.final, number)
         old, previous = (load_summary(last / "summary"), load(last)) if number else (None, None)
         settings_before = read_group(last, "model")[1]["request"] if number else {}
         if old:
-            wanted = as_before(wanted, old.layout, old.feature_names, old.annotations)
-            request = weigh(request, weights, old)
+            read_options = as_before(read_options, old.layout, old.feature_names, old.annotations)
+            fit_options = weigh(fit_options, weights, old)
             if (before := settings_before.get("sample_weights")) != sample_weights:
                 option = f"--sample-weights {before}" if before else "no --sample-weights"
                 raise InputError(f"The state {state} took in its rows with {option}. Pass the same.")
-            old = _with_missing(state, old, request.missing)
+            old = _with_missing(state, old, fit_options.missing)
 
         def as_source(arrays: list[StoredArray]) -> Source:
-            stacked = stack(arrays, wanted.axis, wanted.usual_columns, may_repeat=True)
+            stacked = stack(arrays, read_options.axis, read_options.usual_columns, may_repeat=True)
             source, _ = with_sample_weights(stacked, sample_weights)
             check_width(source.layout.n_features, resources)
             if old:
@@ -104,48 +105,54 @@ def update(
                 check_compatible(source.label, new, f"the state {state}", old)
             return source
 
-        ledger = (read_seen(workshop.final, number) or old.shards) if old else ()
-        intake = Intake(wanted, as_source, workshop.home(), running)
+        ledger = (read_seen(workspace.final, number) or old.segments) if old else ()
+        intake = Intake(read_options, as_source, workspace.work_dirs(), running)
         unseen = find_unseen(items, ledger, intake)
-        changed = _changed(settings_before, _settings(request, align, sample_weights)) if old else []
+        changed = _changed(settings_before, _settings(fit_options, align, sample_weights)) if old else []
         if changed:
             log.warning(
                 "This run's options differ from those of version %d in: %s", number, ", ".join(changed)
             )
         if unseen.source is None and previous and not changed:
-            workshop.begin(None)
-            if unseen.shards != ledger:
-                write_seen(workshop.final, number, unseen.shards)
+            workspace.begin(None)
+            if unseen.segments != ledger:
+                write_seen(workspace.final, number, unseen.segments)
             return _describe(last, number, previous, False, 0, None)
         new = None
         if unseen.source:
-            home = workshop.begin(
+            work_dirs = workspace.begin(
                 job_key(
-                    unseen.source, unseen.stamps, wanted, "update", request, sample_weights, old and old.id
+                    unseen.source,
+                    unseen.stamps,
+                    read_options,
+                    "update",
+                    fit_options,
+                    sample_weights,
+                    old and old.id,
                 )
             )
-            new = summarize_source(unseen.source, request, None, home, running)
+            new = summarize_source(unseen.source, fit_options, None, work_dirs, running)
         else:
-            workshop.begin(None)
-        summary = replace(_together(old, new), shards=unseen.shards)
-        request = request if old else weigh(request, weights, summary)
-        model, change = solve_summary(summary, request, resources), None
+            workspace.begin(None)
+        summary = replace(_together(old, new), segments=unseen.segments)
+        fit_options = fit_options if old else weigh(fit_options, weights, summary)
+        model, change = solve_summary(summary, fit_options, resources), None
         if previous:
             limit.check(change := drift.measure_drift(previous, model, new.factor if new else None))
             model = (drift.align if align else drift.keep_signs)(previous, model)
         if unseen.source:
             unseen.check_unchanged()
 
-        workshop.check_lock()
-        draft = prepare_version(workshop.final, number + 1, workshop.draft)
+        workspace.check_lock()
+        draft = prepare_version(workspace.final, number + 1, workspace.draft)
         files.make_folder(draft / "summary")
         write_summary(summary, draft / "summary")
         attributes = write_model_arrays(model, draft) | {
-            "request": _settings(request, align, sample_weights),
+            "request": _settings(fit_options, align, sample_weights),
             "drift": change and asdict(change),
         }
-        workshop.check_lock()
-        path = publish_version(workshop.final, number + 1, draft, attributes)
+        workspace.check_lock()
+        path = publish_version(workspace.final, number + 1, draft, attributes)
     return _describe(path, number + 1, model, True, model.n_samples - (old.n_samples if old else 0), change)
 
 
@@ -154,15 +161,15 @@ def prune(state: Location, keep: int) -> Pruned:
     if not isinstance(keep, int) or keep < 1:
         raise InputError(f"--keep must be a whole number, 1 or more, not {keep!r}.")
     path, _ = read_group(state, "state")
-    with amend(path, "state") as workshop:
-        return Pruned(str(path), remove_versions(workshop.final, keep))
+    with amend(path, "state") as workspace:
+        return Pruned(str(path), remove_versions(workspace.final, keep))
 
 
-def _settings(request: Request, align: bool, sample_weights: str | None) -> dict[str, Any]:
+def _settings(fit_options: FitOptions, align: bool, sample_weights: str | None) -> dict[str, Any]:
     """As JSON values."""
-    settings = {name: value for name, value in asdict(request).items() if name != "weights"}
-    count = request.n_components and (request.share or int(request.n_components))
-    weights = {} if request.weights is None else {"weights": digest(request.weights)}
+    settings = {name: value for name, value in asdict(fit_options).items() if name != "weights"}
+    count = fit_options.n_components and (fit_options.shard_set or int(fit_options.n_components))
+    weights = {} if fit_options.weights is None else {"weights": digest(fit_options.weights)}
     weights |= {"sample_weights": sample_weights} if sample_weights else {}
     return settings | weights | {"n_components": repr(count), "align": bool(align)}
 
@@ -197,7 +204,7 @@ def _together(old: Summary | None, new: Summary | None) -> Summary:
 
 
 def _describe(
-    path: Place, number: int, model: Model, is_new: bool, rows: int, change: drift.Drift | None
+    path: AnyPath, number: int, model: Model, is_new: bool, rows: int, change: drift.Drift | None
 ) -> Update:
     angle, missed = (change.angle, change.missed_variance) if change else (None, None)
     return Update(

@@ -5,16 +5,16 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from streampca.blocks import Tile
-from streampca.errors import BudgetError, CheckError, InputError, reading
-from streampca.files import Location, Place
+from streampca.core.errors import BudgetError, CheckError, InputError, reading
+from streampca.core.files import AnyPath, Location
+from streampca.core.marks import KIND_ATTRIBUTE
+from streampca.core.tiles import Tile
 from streampca.jobs.info import describe_archive
-from streampca.jobs.options import Options, check_keywords, take_running
-from streampca.marks import KIND_ATTRIBUTE
-from streampca.passes.running import Running, open_passes
-from streampca.planner import Cost
-from streampca.readers import open_source
-from streampca.readers.wanted import Wanted
+from streampca.jobs.options import JobKeywords, check_keywords, take_running
+from streampca.passes.options import RunKeywords, open_passes
+from streampca.passes.planner import Cost
+from streampca.readers.opening import open_source
+from streampca.readers.options import ReadOptions
 from streampca.stores.arrays import read_array
 from streampca.stores.codes import read_codes
 from streampca.stores.groups import KINDS, read_document, read_group
@@ -26,7 +26,7 @@ from streampca.stores.summaries import load_summary
 
 @dataclass(frozen=True)
 class Verified:
-    path: Place
+    path: AnyPath
     kind: str
     rows: int  # that it holds, or was fitted on
     model_id: str | None
@@ -35,7 +35,7 @@ class Verified:
     ratio: float | None = None
 
 
-def verify(store: Location, against: Any = None, **options: Unpack[Options]) -> Verified:
+def verify(store: Location, against: Any = None, **options: Unpack[JobKeywords]) -> Verified:
     """Read all of `store`, and compare an archive with the inputs `against`.
 
     A missing or damaged piece, or a breach of the archive's bound, is a CheckError that names it.
@@ -52,13 +52,15 @@ def verify(store: Location, against: Any = None, **options: Unpack[Options]) -> 
         raise CheckError(str(error)) from error
     if against is None:
         return Verified(path, kind, rows, model_id)
-    from streampca.jobs.compare import compare
+    from streampca.archiving.compare import compare
 
     errors = compare(path, attributes["settings"], against, options)
     return Verified(path, kind, rows, model_id, **errors, ratio=describe_archive(path)["ratio"])
 
 
-def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running) -> tuple[int, str | None]:
+def _verify(
+    path: AnyPath, kind: str, attributes: dict[str, Any], running: RunKeywords
+) -> tuple[int, str | None]:
     if kind == "summary":
         return load_summary(path).n_samples, None
     if kind in ("model", "autoencoder"):
@@ -80,14 +82,14 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
             != codes.model_id
         ):
             raise InputError(f"{model_path} is not the model of these scores. Restore it.")
-        if codes.shards is None and "labels" in attributes:
+        if codes.segments is None and "labels" in attributes:
             raise InputError(f"{path / 'scores'} has lost its ledger. Restore it.")
         read_annotations(path, codes.annotations)
     for coordinate in (open_labels(path, entry) for entry in labels):
         for _ in coordinate.pieces(0, (coordinate.shape or (1,))[0]):
             pass
     axis = attributes.get("settings", {}).get("layout", attributes).get("sample_axis")
-    source = open_source(path, Wanted(attributes.get("array", "scores"), axis))
+    source = open_source(path, ReadOptions(attributes.get("array", "scores"), axis))
     if list(source.arrays[0].shape) != attributes.get("shape", list(source.arrays[0].shape)):
         raise InputError(f"{path} was changed after it was written. Restore it or write it again.")
     with open_passes(source, None, running) as passes:
@@ -95,7 +97,7 @@ def _verify(path: Place, kind: str, attributes: dict[str, Any], running: Running
     return source.n_samples, attributes.get("model_id")
 
 
-def _verify_state(path: Place, running: Running) -> tuple[int, str | None]:
+def _verify_state(path: AnyPath, running: RunKeywords) -> tuple[int, str | None]:
     """Check every version, and describe the newest. Other runs may add and prune versions meanwhile."""
     while True:
         newest_path(path)

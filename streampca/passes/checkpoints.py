@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streampca import files
-from streampca.errors import writing
-from streampca.files import Place
-from streampca.packing import pack, packed_bytes, unpack
-from streampca.units import MIB
+from streampca.core import files
+from streampca.core.errors import writing
+from streampca.core.files import AnyPath
+from streampca.core.serialization import pack, packed_bytes, unpack
+from streampca.core.units import MIB
 
 DEFAULT_SECONDS = 2.0
 # A result is saved after the set seconds of work for each so many of its bytes.
@@ -48,11 +48,11 @@ class Outcome:
 class Checkpoints:
     """Those of one pass. Their names are KEY.TILE_ROWS.PARTS.FIRST.STOP."""
 
-    folder: Place
+    folder: AnyPath
     prefix: str
     seconds: float
 
-    def place(self, node: Node) -> Place:
+    def place(self, node: Node) -> AnyPath:
         return self.folder / f"{self.prefix}.{node[0]}.{node[1]}"
 
 
@@ -101,7 +101,7 @@ class Merger:
         raise StaleCheckpointError
 
 
-def find_saved(folder: Place, key: str) -> dict[tuple[int, int], set[Node]]:
+def find_saved(folder: AnyPath, key: str) -> dict[tuple[int, int], set[Node]]:
     """The saved nodes of one pass, for each tile length and number of parts that it has run with."""
     saved: dict[tuple[int, int], set[Node]] = {}
     for name in files.names_in(folder):

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from streampca.blas import blas_threads
-from streampca.errors import BudgetError, InputError, StreamPCAError
+from streampca.core.blas import blas_threads
+from streampca.core.errors import BudgetError, InputError, StreamPCAError
+from streampca.core.resources import Resources, memory_limit
 from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Pass, Progress, build_graph
-from streampca.resources import Resources, memory_limit
 
 log = logging.getLogger("streampca")
 

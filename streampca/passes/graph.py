@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from streampca.core.resources import Resources
+from streampca.dataset.stored_array import Span
 from streampca.passes.checkpoints import Merger, Node, Outcome
-from streampca.resources import Resources
-from streampca.stored import Span
 
 Progress = Callable[[str, int, int], None]  # the pass's name, the amount done and the total
 Report = Callable[[int], None]  # a further amount done

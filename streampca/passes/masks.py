@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from streampca.blocks import Array, Tile
-from streampca.errors import GapError, InputError
-from streampca.missing import Gaps, WrongGuessError
-from streampca.passes import Passes
-from streampca.planner import Cost, Geometry
-from streampca.summaries.gaps import NO_ROW, Census, PresentMean
+from streampca.core.errors import GapError, InputError
+from streampca.core.tiles import Array, Tile
+from streampca.passes.passes import Passes
+from streampca.passes.planner import Cost, Geometry
+from streampca.steps.gap_counts import NO_ROW, Census, PresentMean
+from streampca.steps.gaps import Gaps, WrongGuessError
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ def around_gaps(passes: Passes, choice: str, run: Callable[[Gaps, bool], Result]
         return run(gaps, False)
     if choice == "mean":
         start = partial(PresentMean.empty, passes.source.layout.n_features)
-        means = passes.reduce("Averaging", gaps_cost(passes.geometry), start, passes.screen(Gaps()))
+        means = passes.reduce("Averaging", gaps_cost(passes.geometry), start, passes.preparation(Gaps()))
         assert means is not None
         gaps = _masked(gaps, means.weights > 0)
         return run(replace(gaps, fill=gaps.compact(means.mean)), means.rows < n_samples)

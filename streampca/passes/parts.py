@@ -8,15 +8,15 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from streampca.blocks import Tile, is_sparse
+from streampca.core.regions import Shape, boxes, extent, grow
+from streampca.core.tiles import Tile, is_sparse
+from streampca.dataset.source import Source
+from streampca.dataset.stored_array import Span
 from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Report, Work
-from streampca.passes.screening import Screen, Screener
-from streampca.passes.tiles import ColumnTiles, RowTiles
-from streampca.planner import Cost, Sizes
-from streampca.regions import Shape, boxes, extent, grow
-from streampca.source import Source
-from streampca.stored import Span
+from streampca.passes.planner import Cost, Sizes
+from streampca.passes.tiling import ColumnTiles, RowTiles
+from streampca.steps.preparation import Preparation, Preparer
 
 # A block of vectors longer than this no longer fits in a core's cache.
 CACHED_LENGTH = 4096
@@ -56,7 +56,7 @@ class Summariser:
     """Feeds a part's tiles to a new accumulator."""
 
     start: Callable[[], Accumulator[Any]]
-    screen: Screen | None
+    preparation: Preparation | None
     cost: Cost
     sizes: Sizes
     axis: int
@@ -67,12 +67,12 @@ class Summariser:
     def __call__(self, part: tuple[int, Any], spans: list[Span], report: Report) -> Outcome:
         """A part without spans is fed from its kept tiles."""
         (number, corner), accumulator, absent = part, self.start(), 0
-        screener = Screener(self.screen, accumulator, self.cost.takes_sparse)
+        preparer = Preparer(self.preparation, accumulator, self.cost.takes_sparse)
 
         def feed(place: Any, tile: Tile) -> None:
             if spans and self.kept is not None:
                 self.kept[number].append((place, tile := _for_many_products(tile)))
-            (screener.add_columns if self.cost.by_columns else screener.add_rows)(place, tile)
+            (preparer.add_columns if self.cost.by_columns else preparer.add_rows)(place, tile)
             report(tile.shape[self.cost.by_columns])
 
         # Accumulators check their results for NaN and overflow, and name the cell.

@@ -8,18 +8,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from streampca.blocks import float_type
+from streampca.core.regions import grow, without_item
+from streampca.core.tiles import float_type
+from streampca.dataset.stored_array import Span, StoredArray
 from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Report, Work
-from streampca.planner import BOX_BYTES
-from streampca.readers.chunks import regular_edges
+from streampca.passes.planner import BOX_BYTES
 from streampca.readers.npz import ZippedArray
-from streampca.readers.raw import RawArray, reserve
-from streampca.readers.regrouped import Regrouping
-from streampca.readers.sparse import SparseArray
-from streampca.readers.staged import StagedArray
-from streampca.regions import grow, without_item
-from streampca.stored import Span, StoredArray
+from streampca.readers.storage.chunks import regular_edges
+from streampca.readers.storage.raw import RawArray, reserve
+from streampca.readers.storage.regrouped import Regrouping
+from streampca.readers.storage.sparse import SparseArray
+from streampca.readers.storage.staged import StagedArray
 
 SHORT_RUN = 16
 MOST_FILES = 8  # for one array

@@ -4,10 +4,10 @@ import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from streampca.blas import blas_threads
+from streampca.core.blas import blas_threads
+from streampca.core.resources import Resources
 from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Pass, Progress, build_graph
-from streampca.resources import Resources
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Tile, float_type, is_sparse, with_entries
-from streampca.coding import Coding
-from streampca.coordinates import Attributes
-from streampca.errors import InputError
-from streampca.readers.sparse import SparseArray
-from streampca.readers.wanted import Wanted
-from streampca.stored import StoredArray
+from streampca.core.errors import InputError
+from streampca.core.tiles import Tile, float_type, is_sparse, with_entries
+from streampca.dataset.coordinates import Attributes
+from streampca.dataset.packing import Packing
+from streampca.dataset.stored_array import StoredArray
+from streampca.readers.options import ReadOptions
+from streampca.readers.storage.sparse import SparseArray
 
 # Among the data's attributes, which a model keeps, so that it treats new data as it did those.
 FILL_ATTRIBUTE = "streampca_fill_values"
@@ -19,13 +19,13 @@ FILL_ATTRIBUTE = "streampca_fill_values"
 
 def remembered_fill_values(attributes: Attributes) -> tuple[float, ...]:
     """Return the fill values that data with these attributes were read with."""
-    return Wanted.take({"fill_value": attributes.get(FILL_ATTRIBUTE, "").split()}).fill_value
+    return ReadOptions.take({"fill_value": attributes.get(FILL_ATTRIBUTE, "").split()}).fill_value
 
 
 def blank_fill_values(values: tuple[float, ...], tile: Tile) -> Tile:
     """Return a tile in memory as floats, with NaN in place of these values."""
     markers = tuple(form for value in values for form in _as_stored(value, tile.dtype))
-    decode = Coding(float_type(tile.dtype), markers).decode
+    decode = Packing(float_type(tile.dtype), markers).decode
     return with_entries(tile, decode(tile.data)) if is_sparse(tile) else decode(tile)
 
 
@@ -34,9 +34,9 @@ def with_fill_values(array: StoredArray, values: tuple[float, ...]) -> StoredArr
     if not values or array.dtype.kind not in "buif":
         return array
     array = replace(array, attributes={**array.attributes, FILL_ATTRIBUTE: " ".join(map(str, values))})
-    coding = array.coding or Coding(array.dtype.newbyteorder("="))
-    stored = array.dtype if coding.integers is None else coding.integers
-    is_packed = (coding.scale, coding.offset) != (1, 0)
+    packing = array.packing or Packing(array.dtype.newbyteorder("="))
+    stored = array.dtype if packing.integers is None else packing.integers
+    is_packed = (packing.scale, packing.offset) != (1, 0)
     markers: list[float] = []
     for value in values:
         forms = _as_stored(value, stored)
@@ -49,9 +49,9 @@ def with_fill_values(array: StoredArray, values: tuple[float, ...]) -> StoredArr
     if not markers:
         return array
     if array.n_stored is None:
-        joined = tuple(dict.fromkeys((*coding.markers, *markers)))
-        physical = coding.dtype if coding.dtype.kind == "f" else float_type(coding.dtype)
-        return replace(array, coding=replace(coding, dtype=physical, markers=joined))
+        joined = tuple(dict.fromkeys((*packing.markers, *markers)))
+        physical = packing.dtype if packing.dtype.kind == "f" else float_type(packing.dtype)
+        return replace(array, packing=replace(packing, dtype=physical, markers=joined))
     if 0 in markers or not isinstance(array, SparseArray):
         raise InputError(
             f"{array.label} is sparse, so --fill-value can't be 0, nor apply to Dask's blocks. "

@@ -5,10 +5,10 @@ import zlib
 from contextlib import suppress
 from typing import IO
 
-from streampca import files
-from streampca.errors import InputError
-from streampca.files import Place
-from streampca.readers.raw import open_zip
+from streampca.core import files
+from streampca.core.errors import InputError
+from streampca.core.files import AnyPath
+from streampca.readers.storage.raw import open_zip
 
 NPY_SIGNATURE = b"\x93NUMPY"
 GZIP_SIGNATURE = b"\x1f\x8b"
@@ -25,7 +25,7 @@ BINARY = re.compile(rb"[\x00-\x08]")
 OTHER_TEXT = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{]|<[?!]|<.*</|\S+( \d+:[-+.\de]+){2})', re.DOTALL)
 
 
-def format_of(path: Place, given: str | None = None) -> str:
+def format_of(path: AnyPath, given: str | None = None) -> str:
     """Return the name of the reader's module. `given` is the format that the user named, if any."""
     if given == "netcdf":  # version 4 is HDF5
         return "netcdf3" if _read_start(path).startswith(NETCDF3_SIGNATURES) else "hdf5"
@@ -58,15 +58,15 @@ def format_of(path: Place, given: str | None = None) -> str:
     raise InputError(f"{path} is in an unknown format. {FORMATS}. If it is one of these, pass --format.")
 
 
-def is_parquet(file: Place) -> bool:
+def is_parquet(file: AnyPath) -> bool:
     return _starts_parquet(_read_start(file))
 
 
-def is_gzip(file: Place) -> bool:
+def is_gzip(file: AnyPath) -> bool:
     return _read_start(file).startswith(GZIP_SIGNATURE)
 
 
-def _format_of_folder(folder: Place) -> str:
+def _format_of_folder(folder: AnyPath) -> str:
     if is_zarr(folder):
         return "zarr_store"
     if any((folder / name).is_file() for name in CELL_RANGER_MATRICES):
@@ -86,7 +86,7 @@ def _starts_parquet(start: bytes) -> bool:
     return start.startswith(b"PAR1") and bool(BINARY.search(start))
 
 
-def _read_start(file: Place) -> bytes:
+def _read_start(file: AnyPath) -> bytes:
     with file.open("rb") as stream:
         return stream.read(START_BYTES)
 
@@ -97,7 +97,7 @@ def _inflate(start: bytes) -> bytes:
     return b""
 
 
-def is_zarr(folder: Place) -> bool:
+def is_zarr(folder: AnyPath) -> bool:
     return any((folder / name).is_file() for name in ZARR_METADATA)
 
 

@@ -9,14 +9,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from streampca import files
-from streampca.blocks import is_instance
-from streampca.errors import InputError, PathNotFoundError, reading
-from streampca.files import Place, locate, overlapped
-from streampca.marks import WORKSHOP_SUFFIX
+from streampca.core import files
+from streampca.core.errors import InputError, PathNotFoundError, reading
+from streampca.core.files import AnyPath, locate, overlapped
+from streampca.core.marks import WORKSPACE_SUFFIX
+from streampca.core.remote import RemotePath
+from streampca.core.tiles import is_instance
 from streampca.readers.formats import is_parquet, is_zarr
-from streampca.readers.spooled import Batches, is_in_memory, is_row
-from streampca.remote import RemotePath
+from streampca.readers.objects.iterators import Batches, is_in_memory, is_row
 
 log = logging.getLogger("streampca")
 
@@ -52,7 +52,7 @@ def _stands_for(item: Any) -> list[Any]:
     return [item]
 
 
-def _expand(location: Any) -> list[Place]:
+def _expand(location: Any) -> list[AnyPath]:
     path = locate(location)
     with reading(str(path)):
         if path.exists():
@@ -66,7 +66,7 @@ def _expand(location: Any) -> list[Place]:
                 else list(map(Path, glob.glob(str(path), recursive=True)))
             )
     # Even a pattern for hidden names means no store in the making.
-    if matches := [match for match in matches if WORKSHOP_SUFFIX not in str(match)]:
+    if matches := [match for match in matches if WORKSPACE_SUFFIX not in str(match)]:
         matches.sort(key=lambda match: _natural_order(str(match)))
         is_remote = isinstance(path, RemotePath)
         return [
@@ -77,7 +77,7 @@ def _expand(location: Any) -> list[Place]:
     raise PathNotFoundError(f"{path} {'matches no file' if is_glob else 'does not exist'}. Check the path.")
 
 
-def _with_parquet_files(path: Place) -> list[Place]:
+def _with_parquet_files(path: AnyPath) -> list[AnyPath]:
     """Those under it, if it is a folder that has some, and else itself."""
     with reading(str(path)):
         if not path.is_dir() or is_zarr(path):

@@ -11,16 +11,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from streampca.blocks import Array
-from streampca.coordinates import TEXT, Coordinate, Queue
-from streampca.errors import InputError, reading
-from streampca.files import Place
+from streampca.core.errors import InputError, reading
+from streampca.core.files import AnyPath
+from streampca.core.regions import Region
+from streampca.core.tiles import Array
+from streampca.core.units import MIB
+from streampca.dataset.coordinates import TEXT, Coordinate, Queue
+from streampca.dataset.stored_array import Read, StoredArray
 from streampca.readers.formats import CELL_RANGER_MATRICES, is_gzip
-from streampca.readers.sparse import describe_sparse, index_type
-from streampca.readers.wanted import Wanted
-from streampca.regions import Region
-from streampca.stored import Read, StoredArray
-from streampca.units import MIB
+from streampca.readers.options import ReadOptions
+from streampca.readers.storage.sparse import describe_sparse, index_type
 
 RUN_LINES = 2**16
 MIRROR_SIGNS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}  # of the entries that are left out
@@ -30,7 +30,7 @@ MIRROR_SIGNS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}  # of the en
 class MatrixFile:
     """What the file's header says."""
 
-    place: Place
+    place: AnyPath
     shape: tuple[int, int]
     n_entries: int
     is_dense: bool  # then it lists only values, column by column
@@ -38,7 +38,7 @@ class MatrixFile:
     mirror_sign: int
 
     @classmethod
-    def of(cls, place: Place) -> "MatrixFile":
+    def of(cls, place: AnyPath) -> "MatrixFile":
         with _open_text(place) as text:
             banner, sizes = _read_header(text)
         if len(banner) != 5 or banner[:2] != ["%%matrixmarket", "matrix"]:
@@ -134,12 +134,12 @@ class EntryArray(StoredArray):
             yield read
 
 
-def open_array(path: Place, wanted: Wanted) -> StoredArray:
+def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
     matrix = path.absolute()
     if path.is_dir():
         matrix = _find(matrix, CELL_RANGER_MATRICES) or matrix
     file = MatrixFile.of(matrix)
-    names = None if wanted.format and not path.is_dir() else _find_names(matrix)
+    names = None if read_options.format and not path.is_dir() else _find_names(matrix)
     if names is None and path.is_dir():
         raise InputError(
             f"{path} lacks Cell Ranger's barcodes.tsv or features.tsv. "
@@ -167,11 +167,11 @@ def open_array(path: Place, wanted: Wanted) -> StoredArray:
     return replace(array, coordinates=coordinates, paths=paths)
 
 
-def _find_names(matrix: Place) -> tuple[Place, Place] | None:
+def _find_names(matrix: AnyPath) -> tuple[AnyPath, AnyPath] | None:
     """Return the lists of cells and of genes beside a matrix. In archives, all three have a prefix."""
     prefix, found, _ = matrix.name.rpartition("matrix.mtx")
 
-    def find(*stems: str) -> Place | None:
+    def find(*stems: str) -> AnyPath | None:
         return _find(matrix.parent, [f"{prefix}{stem}.tsv{end}" for stem in stems for end in (".gz", "")])
 
     cells = find("barcodes") if found else None
@@ -179,11 +179,11 @@ def _find_names(matrix: Place) -> tuple[Place, Place] | None:
     return (cells, genes) if cells and genes else None
 
 
-def _find(folder: Place, names: Any) -> Place | None:
+def _find(folder: AnyPath, names: Any) -> AnyPath | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def _describe_names(place: Place, axis: int, size: int) -> Coordinate:
+def _describe_names(place: AnyPath, axis: int, size: int) -> Coordinate:
     with _open_text(place) as text:
         count = sum(not line.isspace() for line in text)
     if count != size:
@@ -194,7 +194,7 @@ def _describe_names(place: Place, axis: int, size: int) -> Coordinate:
     return Coordinate(None, (axis,), (size,), TEXT, partial(_read_names, place, axis))
 
 
-def _read_names(place: Place, column: int, start: int, stop: int) -> Iterator[Array]:
+def _read_names(place: AnyPath, column: int, start: int, stop: int) -> Iterator[Array]:
     """A barcode is in the first column. A gene's symbol is in the second, if there is one."""
     with reading(str(place)), _open_text(place) as text:
         lines = islice((line for line in text if not line.isspace()), start, stop)
@@ -213,7 +213,7 @@ def _read_header(text: IO[str]) -> tuple[list[str], list[int]]:
 
 
 @contextmanager
-def _open_text(place: Place) -> Iterator[IO[str]]:
+def _open_text(place: AnyPath) -> Iterator[IO[str]]:
     with place.open("rb") as file:
         stream: Any = gzip.GzipFile(fileobj=file) if is_gzip(place) else file
         yield io.TextIOWrapper(stream, "utf-8", "replace")

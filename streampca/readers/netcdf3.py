@@ -11,15 +11,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from streampca import files
-from streampca.blocks import Array
-from streampca.coding import Coding
-from streampca.coordinates import Pieces, plain_attributes
-from streampca.files import Place
-from streampca.readers.raw import RawArray
-from streampca.readers.trees import open_in_tree
-from streampca.readers.wanted import Wanted
-from streampca.stored import StoredArray
+from streampca.core import files
+from streampca.core.files import AnyPath
+from streampca.core.tiles import Array
+from streampca.dataset.coordinates import Pieces, plain_attributes
+from streampca.dataset.packing import Packing
+from streampca.dataset.stored_array import StoredArray
+from streampca.readers.options import ReadOptions
+from streampca.readers.storage.raw import RawArray
+from streampca.readers.trees.tree import open_in_tree
 
 TYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
 
@@ -37,7 +37,7 @@ class Variable:
 @dataclass(frozen=True)
 class NetcdfTree:
     label: str
-    file: Place
+    file: AnyPath
     file_attributes: dict[str, Any]
     variables: dict[str, Variable]
 
@@ -63,7 +63,7 @@ class NetcdfTree:
             shape=variable.shape,
             dtype=variable.dtype,
             dimensions=variable.dimensions,
-            coding=Coding.of(variable.attributes, variable.dtype, is_netcdf=True),
+            packing=Packing.of(variable.attributes, variable.dtype, is_netcdf=True),
             attributes=plain_attributes(variable.attributes),
             paths=(self.file,),
             file=self.file,
@@ -73,13 +73,13 @@ class NetcdfTree:
 
     def pieces(self, key: str) -> Pieces:
         array = self.array(key)
-        return replace(array, shape=array.shape or (1,), coding=None).read_blocks
+        return replace(array, shape=array.shape or (1,), packing=None).read_blocks
 
 
-def open_array(path: Place, wanted: Wanted) -> StoredArray:
+def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
     with path.open("rb") as stream:
         tree = NetcdfTree(str(path), path.absolute(), *_Header(stream, files.size(path)).read())
-    return open_in_tree(tree, wanted)
+    return open_in_tree(tree, read_options)
 
 
 class _Header:

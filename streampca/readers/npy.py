@@ -4,12 +4,12 @@ from typing import IO, Any
 
 from numpy.lib import format as npy_format
 
-from streampca.files import Place
-from streampca.readers.raw import RawArray
-from streampca.readers.wanted import Wanted
+from streampca.core.files import AnyPath
+from streampca.readers.options import ReadOptions
+from streampca.readers.storage.raw import RawArray
 
 
-def open_array(path: Place, wanted: Wanted) -> RawArray:
+def open_array(path: AnyPath, read_options: ReadOptions) -> RawArray:
     file = path.absolute()
     with file.open("rb") as stream:
         return RawArray(label=str(path), paths=(file,), file=file, **read_header(stream))

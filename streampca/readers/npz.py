@@ -11,20 +11,20 @@ from typing import IO, Any
 
 import numpy as np
 
-from streampca.blocks import Array
-from streampca.coordinates import PIECE_ROWS, Coordinate, label_type, sliced
-from streampca.errors import reading, writing
-from streampca.files import Place
-from streampca.readers.chunks import ChunkIndex, chunk_reader
-from streampca.readers.containers import choose_array
+from streampca.core.errors import reading, writing
+from streampca.core.files import AnyPath
+from streampca.core.regions import Region
+from streampca.core.tiles import Array
+from streampca.core.units import MIB
+from streampca.dataset.coordinates import PIECE_ROWS, Coordinate, label_type, sliced
+from streampca.dataset.stacking import find_axis
+from streampca.dataset.stored_array import Read, StoredArray
+from streampca.readers.members import choose_array
 from streampca.readers.npy import read_header
-from streampca.readers.raw import RawArray, open_zip, stored_offset
-from streampca.readers.sparse import describe_sparse
-from streampca.readers.wanted import Wanted
-from streampca.regions import Region
-from streampca.stacking import find_axis
-from streampca.stored import Read, StoredArray
-from streampca.units import MIB
+from streampca.readers.options import ReadOptions
+from streampca.readers.storage.chunks import ChunkIndex, chunk_reader
+from streampca.readers.storage.raw import RawArray, open_zip, stored_offset
+from streampca.readers.storage.sparse import describe_sparse
 
 # A member up to this size is read as one chunk.
 SMALL_MEMBER_BYTES = 16 * MIB
@@ -70,30 +70,30 @@ class ZippedArray(StoredArray):
             yield stream
 
 
-def open_array(path: Place, wanted: Wanted) -> StoredArray:
+def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
     with open_zip(path) as archive:
         headers = {}
         for member in archive.namelist():
             if member.endswith(".npy"):
                 with archive.open(member) as stream:
                     headers[member.removesuffix(".npy")] = read_header(stream)
-        if wanted.var is None and {"format", "data", "shape"} <= headers.keys():
+        if read_options.var is None and {"format", "data", "shape"} <= headers.keys():
             return _open_sparse(path, archive, headers)
         shapes = {name: header["shape"] for name, header in headers.items()}
-        name = choose_array(str(path), shapes, wanted.var, wanted.usual_var)
+        name = choose_array(str(path), shapes, read_options.var, read_options.usual_var)
         array = _open_member(path, archive, name, headers[name])
-        if (key := wanted.id_column) in headers and (shape := headers[key]["shape"]) == (
-            array.shape[find_axis(array, wanted.axis)],
+        if (key := read_options.id_column) in headers and (shape := headers[key]["shape"]) == (
+            array.shape[find_axis(array, read_options.axis)],
         ):
             pieces = partial(_read_labels, path.absolute(), key)
             ids = Coordinate(
-                key, (find_axis(array, wanted.axis),), shape, label_type(headers[key]["dtype"]), pieces
+                key, (find_axis(array, read_options.axis),), shape, label_type(headers[key]["dtype"]), pieces
             )
             array = replace(array, coordinates=(ids,))
         return array
 
 
-def _read_labels(path: Place, name: str, start: int, stop: int) -> Iterator[Array]:
+def _read_labels(path: AnyPath, name: str, start: int, stop: int) -> Iterator[Array]:
     with reading(f"{path} ({name})"), open_zip(path) as archive, archive.open(f"{name}.npy") as stream:
         dtype = read_header(stream)["dtype"]
         stream.seek(start * dtype.itemsize, io.SEEK_CUR)
@@ -102,7 +102,7 @@ def _read_labels(path: Place, name: str, start: int, stop: int) -> Iterator[Arra
             yield from sliced(piece, 0, len(piece))
 
 
-def _open_member(path: Place, archive: zipfile.ZipFile, name: str, header: dict[str, Any]) -> StoredArray:
+def _open_member(path: AnyPath, archive: zipfile.ZipFile, name: str, header: dict[str, Any]) -> StoredArray:
     file, entry = path.absolute(), archive.getinfo(f"{name}.npy")
     fields: dict[str, Any] = {"label": f"{path} ({name})", "name": name, "paths": (file,), **header}
     if entry.file_size <= SMALL_MEMBER_BYTES:
@@ -113,7 +113,7 @@ def _open_member(path: Place, archive: zipfile.ZipFile, name: str, header: dict[
     return RawArray(file=file, **fields)
 
 
-def _open_sparse(path: Place, archive: zipfile.ZipFile, headers: dict[str, Any]) -> StoredArray:
+def _open_sparse(path: AnyPath, archive: zipfile.ZipFile, headers: dict[str, Any]) -> StoredArray:
     """What `scipy.sparse.save_npz` writes."""
     form, shape = (np.load(archive.open(f"{name}.npy")) for name in ("format", "shape"))
     return describe_sparse(

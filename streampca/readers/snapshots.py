@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from streampca.axes import is_in_space, is_in_time
-from streampca.blocks import Array
-from streampca.errors import InputError
-from streampca.readers.wanted import Wanted
-from streampca.regions import Region
-from streampca.stored import Read, StoredArray
-from streampca.times import is_time
+from streampca.core.errors import InputError
+from streampca.core.regions import Region
+from streampca.core.tiles import Array
+from streampca.dataset.axes import is_in_space, is_in_time
+from streampca.dataset.stored_array import Read, StoredArray
+from streampca.dataset.times import is_time
+from streampca.readers.options import ReadOptions
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,15 +28,15 @@ class Snapshot(StoredArray):
             yield read
 
 
-def sample_axis_of(array: StoredArray, wanted: Wanted) -> int | str:
+def sample_axis_of(array: StoredArray, read_options: ReadOptions) -> int | str:
     """Return the axis that the user gave, or the model's, or one that is plainly time, or else the first."""
     dimensions = array.dimensions or ()
-    if wanted.sample_axis is not None:
-        return wanted.sample_axis
-    if wanted.usual_dimension in dimensions:
-        return wanted.usual_dimension
-    if wanted.usual_axis or not dimensions or dimensions[0] in ("sample", "component"):
-        return wanted.usual_axis
+    if read_options.sample_axis is not None:
+        return read_options.sample_axis
+    if read_options.usual_dimension in dimensions:
+        return read_options.usual_dimension
+    if read_options.usual_axis or not dimensions or dimensions[0] in ("sample", "component"):
+        return read_options.usual_axis
     indexes = map(array.index, range(len(dimensions)))
     attributes = [index.attributes if index else {} for index in indexes]
     times = [name for name, own in zip(dimensions, attributes, strict=True) if is_in_time(name, own)]
@@ -50,12 +50,12 @@ def sample_axis_of(array: StoredArray, wanted: Wanted) -> int | str:
     )
 
 
-def as_wanted(array: StoredArray, wanted: Wanted) -> StoredArray:
+def with_sample_axis(array: StoredArray, read_options: ReadOptions) -> StoredArray:
     """Settle its axis of samples. If that is one of its scalar coordinates, it becomes a first axis."""
-    name = wanted.usual_dimension if wanted.sample_axis is None else wanted.sample_axis
+    name = read_options.usual_dimension if read_options.sample_axis is None else read_options.sample_axis
     if array.is_lazy or not any(each.name == name and not each.axes for each in array.coordinates):
         dimensions = array.dimensions or ()
-        axis = sample_axis_of(array, wanted)
+        axis = sample_axis_of(array, read_options)
         return replace(array, sample_axis=dimensions.index(axis)) if axis in dimensions else array
     coordinates = tuple(
         replace(each, name=None, axes=(0,), shape=(1,))

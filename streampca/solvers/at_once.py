@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array, subtract_row
-from streampca.coordinates import Annotations
-from streampca.layout import Layout
-from streampca.missing import Gaps
-from streampca.model import Model
+from streampca.core.tiles import Array, subtract_row
+from streampca.dataset.coordinates import Annotations
+from streampca.dataset.layout import Layout
+from streampca.models.pca import Model
 from streampca.solvers.covariance import LONGEST_TILE, Covariance
 from streampca.solvers.finish import Provenance, build_model
 from streampca.solvers.leading import NUMPY_FEATURES
 from streampca.solvers.qr import QR
-from streampca.solvers.spectrum import Request
-from streampca.summaries.mean import Mean
-from streampca.summaries.scatter import Scatter
+from streampca.solvers.spectrum import FitOptions
+from streampca.stats.mean import Mean
+from streampca.stats.scatter import Scatter
+from streampca.steps.gaps import Gaps
 
 MOST_VALUES, MOST_FEATURES = 2**22, 256
 TILE_VALUES = 2**17
@@ -23,7 +23,7 @@ TILE_VALUES = 2**17
 ROUNDING_GROWTH = 256
 
 
-def solve_at_once(data: Any, request: Request) -> Model | None:
+def solve_at_once(data: Any, fit_options: FitOptions) -> Model | None:
     """None leaves it to a pass: for other inputs, and for gaps or variances that take more care."""
     if (
         type(data) is not np.ndarray
@@ -33,24 +33,26 @@ def solve_at_once(data: Any, request: Request) -> Model | None:
     ):
         return None
     n_samples, n_features = data.shape
-    is_plain = (request.solver, request.missing, request.standardize) == ("auto", "error", False)
+    is_plain = (fit_options.solver, fit_options.missing, fit_options.standardize) == ("auto", "error", False)
     is_tall = 0 < n_features < min(n_samples, MOST_FEATURES + 1)
-    wants_all = request.center and not request.share and request.most_components(*data.shape) == n_samples
+    wants_all = (
+        fit_options.center and not fit_options.share and fit_options.most_components(*data.shape) == n_samples
+    )
     is_square = wants_all and 0 < n_samples <= n_features <= min(2 * n_samples, NUMPY_FEATURES)
     if not (is_plain and (is_tall or is_square)):
         return None
-    request.check_shape("the input", n_samples, n_features)
+    fit_options.check_shape("the input", n_samples, n_features)
     solver, summarise = (Covariance(single=False), _uncentred) if is_tall else (QR(), _centred)
     with np.errstate(all="ignore"):
-        if not (summary := summarise(data)) or not (spectrum := solver.solve(summary, request)):
+        if not (summary := summarise(data)) or not (spectrum := solver.solve(summary, fit_options)):
             return None
     provenance = Provenance(Layout((n_features,)), None, Annotations(), solver.name, 1, 0, Gaps())
-    return build_model(spectrum, request, provenance)
+    return build_model(spectrum, fit_options, provenance)
 
 
 def _centred(data: Array) -> Any:
     """So few rows serve in place of their R factor."""
-    from streampca.summaries.factor import Factor  # loads SciPy
+    from streampca.stats.factor import Factor  # loads SciPy
 
     origin = data[0].astype(np.float64)
     rows = subtract_row(data, origin, np.empty(data.shape))

@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from streampca.blocks import DOUBLE_ROUNDING
-from streampca.planner import Cost, Geometry
+from streampca.core.tiles import DOUBLE_ROUNDING
+from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.leading import NUMPY_FEATURES, leading_eigenpairs
 from streampca.solvers.one_pass import OnePass
 from streampca.solvers.single import checked_tolerance, single_allowance, single_errors
-from streampca.solvers.spectrum import Request, Spectrum, check_total
-from streampca.summaries.scatter import Scatter, ScatterAccumulator
+from streampca.solvers.spectrum import FitOptions, Spectrum, check_total
+from streampca.stats.scatter import Scatter, ScatterAccumulator
 
 # float64's error, as a share of all sums of squares. BLAS adds some hundred terms in one chain.
 DOUBLE_ERROR = 128 * DOUBLE_ROUNDING
@@ -32,10 +32,10 @@ class Covariance(OnePass):
     def description(self) -> str:
         return "covariance in " + ("float32, checked" if self.single else "float64")
 
-    def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
+    def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
         n_samples, n_features = geometry.n_samples, geometry.n_features
         matrix = 8 * n_features**2
-        vectors = 8 * n_features * request.most_components(n_samples, n_features)
+        vectors = 8 * n_features * fit_options.most_components(n_samples, n_features)
         cost = Cost(
             per_row=9 * n_features,
             per_thread=2 * matrix + 4096 * n_features,
@@ -46,40 +46,42 @@ class Covariance(OnePass):
         )
         return [cost]
 
-    def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], ScatterAccumulator]:
-        pilot = partial(single_allowance, request, n_samples) if self.single else None
+    def start(
+        self, fit_options: FitOptions, n_samples: int, n_features: int
+    ) -> Callable[[], ScatterAccumulator]:
+        pilot = partial(single_allowance, fit_options, n_samples) if self.single else None
         return partial(ScatterAccumulator, n_features, pilot)
 
     def as_run(self, scatter: Scatter) -> OnePass:
         return Covariance(single=bool(scatter.rounding.any()))
 
-    def solve(self, scatter: Scatter, request: Request) -> Spectrum | None:
+    def solve(self, scatter: Scatter, fit_options: FitOptions) -> Spectrum | None:
         count, weight, n_features = scatter.mean.count, scatter.mean.weight, len(scatter.matrix)
-        scale = request.scale(scatter.matrix.diagonal(), weight)
-        factors = request.factors(scatter.matrix.diagonal(), weight)
+        scale = fit_options.scale(scatter.matrix.diagonal(), weight)
+        factors = fit_options.factors(scatter.matrix.diagonal(), weight)
         weights = np.ones(n_features) if factors is None else factors
-        uncentred = np.zeros(n_features) if request.center else math.sqrt(weight) * scatter.mean.value
+        uncentred = np.zeros(n_features) if fit_options.center else math.sqrt(weight) * scatter.mean.value
         magnitude = (scatter.magnitude + uncentred**2) * weights**2
         check_total(magnitude.sum())
 
         # Features that never vary are left out, so that their variance is exactly 0.
         live = np.flatnonzero(magnitude)
         matrix = scatter.matrix.copy() if len(live) == n_features else scatter.matrix[np.ix_(live, live)]
-        if not request.center:
+        if not fit_options.center:
             matrix += np.outer(uncentred[live], uncentred[live])
         if factors is not None:
             matrix *= weights[live]
             matrix *= weights[live, None]
         total = float(matrix.trace())
-        wanted = request.most_components(count, n_features)
+        wanted = fit_options.most_components(count, n_features)
         # One more than is wanted, for the gap below the last.
         found, directions = leading_eigenpairs(matrix, min(wanted + 1, len(live)))
         del matrix
         values = np.pad(found, (0, wanted))[:wanted]
-        values = values[: request.count_kept(values, total)]
+        values = values[: fit_options.count_kept(values, total)]
         rounding = (np.sqrt(scatter.rounding) * weights**2)[live]
         errors = DOUBLE_ERROR * magnitude.sum() + single_errors(found, directions, rounding)
-        if not (errors <= checked_tolerance(request) * found)[: len(values)].all():
+        if not (errors <= checked_tolerance(fit_options) * found)[: len(values)].all():
             return None
         found, directions = found[: len(values)], directions[: len(values)]
         vectors = np.zeros((len(values), n_features))

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from streampca.blocks import Array, orthonormalise
-from streampca.coordinates import Annotations
-from streampca.errors import InputError
-from streampca.layout import Layout
-from streampca.missing import Gaps
-from streampca.model import Model
-from streampca.solvers.spectrum import Request, Spectrum
+from streampca.core.errors import InputError
+from streampca.core.tiles import Array, orthonormalise
+from streampca.dataset.coordinates import Annotations
+from streampca.dataset.layout import Layout
+from streampca.models.pca import Model
+from streampca.solvers.spectrum import FitOptions, Spectrum
+from streampca.steps.gaps import Gaps
 
 # Loadings this close to the largest count as tied with it, so that rounding can't flip a sign.
 SIGN_TIE = 1e-5
@@ -30,32 +30,32 @@ class Provenance:
     gaps: Gaps
 
 
-def without_masked(request: Request, gaps: Gaps) -> Request:
+def without_masked(fit_options: FitOptions, gaps: Gaps) -> FitOptions:
     """With the weights of the present features only. A missing one is an error once the mask is certain."""
     return (
-        request
-        if request.weights is None
-        else replace(request, weights=np.nan_to_num(gaps.compact(request.weights)))
+        fit_options
+        if fit_options.weights is None
+        else replace(fit_options, weights=np.nan_to_num(gaps.compact(fit_options.weights)))
     )
 
 
-def build_model(spectrum: Spectrum, request: Request, provenance: Provenance) -> Model:
+def build_model(spectrum: Spectrum, fit_options: FitOptions, provenance: Provenance) -> Model:
     layout, gaps, mean = provenance.layout, provenance.gaps, spectrum.mean
-    weights = None if request.weights is None else gaps.compact(request.weights)
+    weights = None if fit_options.weights is None else gaps.compact(fit_options.weights)
     if weights is not None and np.isnan(weights).any():
         raise InputError("--weights is missing for some features that have values. Give each of them one.")
     rank = int(np.count_nonzero(spectrum.values))
-    values = spectrum.values[: max(rank, 1)] if request.share else spectrum.values
+    values = spectrum.values[: max(rank, 1)] if fit_options.share else spectrum.values
     vectors = _complete_basis(spectrum.vectors[:rank], len(values))
     for start in range(0, len(vectors), step := max(1, 2**16 // vectors.shape[1])):
         sizes = np.abs(some := vectors[start : start + step])
         largest = np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True), axis=1)
         some *= np.sign(some[np.arange(len(some)), largest])[:, None]
-    degrees = mean.weight - request.ddof
+    degrees = mean.weight - fit_options.ddof
     spread = partial(gaps.shaped, shape=layout.feature_shape)
     return Model(
         components=spread(vectors),
-        mean=spread(mean.value if request.center else np.zeros_like(mean.origin)),
+        mean=spread(mean.value if fit_options.center else np.zeros_like(mean.origin)),
         scale=spread(spectrum.scale),
         fill=spread(gaps.fill),
         weights=spread(weights),
@@ -67,11 +67,11 @@ def build_model(spectrum: Spectrum, request: Request, provenance: Provenance) ->
         layout=layout,
         feature_names=provenance.feature_names,
         annotations=provenance.annotations,
-        center=bool(request.center),
-        whiten=bool(request.whiten),
-        ddof=int(request.ddof),
-        missing=request.missing,
-        tolerance=float(request.tolerance),
+        center=bool(fit_options.center),
+        whiten=bool(fit_options.whiten),
+        ddof=int(fit_options.ddof),
+        missing=fit_options.missing,
+        tolerance=float(fit_options.tolerance),
         solver=provenance.solver,
         passes=provenance.passes,
         absent_chunks=provenance.absent_chunks,

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Array, Scratch, worst_cell
+from streampca.core.tiles import Array, Scratch, worst_cell
 from streampca.passes.parts import Accumulator
-from streampca.planner import Cost, Geometry
+from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.loadings import FEATURE_BYTES, find_loadings, loadings_cost
 from streampca.solvers.one_pass import OnePass
-from streampca.solvers.spectrum import Problem, Request, Spectrum
-from streampca.summaries.moments import Columns, Moments, measure
+from streampca.solvers.spectrum import FitOptions, Problem, Spectrum
+from streampca.stats.moments import Columns, Moments, measure
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,11 @@ class Gram:
     def passes(self, geometry: Geometry) -> int:
         return 2
 
-    def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
+    def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
         n_samples = geometry.n_samples
-        (cost,) = self.inner.costs(_transposed(request, n_samples, geometry.n_features), geometry.turned())
+        (cost,) = self.inner.costs(
+            _transposed(fit_options, n_samples, geometry.n_features), geometry.turned()
+        )
         first = replace(
             cost,
             per_row=cost.per_row + 8 * n_samples,
@@ -39,15 +41,15 @@ class Gram:
             by_columns=True,
         )
         # How many components a share takes is known only after the first pass.
-        count = 1 if request.share else request.most_components(n_samples, geometry.n_features)
+        count = 1 if fit_options.share else fit_options.most_components(n_samples, geometry.n_features)
         return [first, loadings_cost(geometry, count)]
 
     def run(self, problem: Problem) -> Spectrum | None:
-        request, geometry = problem.request, problem.passes.geometry
+        fit_options, geometry = problem.fit_options, problem.passes.geometry
         n_samples, n_features = problem.n_samples, problem.n_features
-        transposed = _transposed(request, n_samples, n_features)
-        start = partial(_Transposer, self.inner.start(transposed, n_features, n_samples), request)
-        summary = problem.reduce("Fitting", self.costs(request, geometry)[0], start)
+        transposed = _transposed(fit_options, n_samples, n_features)
+        start = partial(_Transposer, self.inner.start(transposed, n_features, n_samples), fit_options)
+        summary = problem.reduce("Fitting", self.costs(fit_options, geometry)[0], start)
         problem.tried.add(Gram(self.inner.as_run(summary.inner)))
         with problem.solving():
             left = self.inner.solve(summary.inner, transposed)
@@ -56,19 +58,19 @@ class Gram:
         moments = Moments.from_rows(n_samples, problem.total_weight, summary.moments.assemble())
         del summary
         vectors = find_loadings(problem, moments, left.values, left.vectors, self.inner.single)
-        count = len(left.values) if request.share else request.most_components(n_samples, n_features)
+        count = len(left.values) if fit_options.share else fit_options.most_components(n_samples, n_features)
         values = np.pad(left.values, (0, count - len(left.values)))
         return Spectrum(
-            moments.mean, request.scale(moments.squares, moments.mean.weight), values, vectors, left.total
+            moments.mean, fit_options.scale(moments.squares, moments.mean.weight), values, vectors, left.total
         )
 
 
-def _transposed(request: Request, n_samples: int, n_features: int) -> Request:
+def _transposed(fit_options: FitOptions, n_samples: int, n_features: int) -> FitOptions:
     """Tiles arrive centred and scaled. Centring leaves n − 1 directions, so the last needs no solving."""
-    wanted: Any = request.n_components
-    if (request.share or 1) == 1:
-        wanted = min(request.most_components(n_samples, n_features), n_samples - request.center)
-    return replace(request, n_components=wanted, center=False, standardize=False, weights=None)
+    wanted: Any = fit_options.n_components
+    if (fit_options.share or 1) == 1:
+        wanted = min(fit_options.most_components(n_samples, n_features), n_samples - fit_options.center)
+    return replace(fit_options, n_components=wanted, center=False, standardize=False, weights=None)
 
 
 @dataclass(frozen=True)
@@ -81,22 +83,22 @@ class _Summary:
 
 
 class _Transposer:
-    def __init__(self, start: Any, request: Request) -> None:
+    def __init__(self, start: Any, fit_options: FitOptions) -> None:
         self._inner: Accumulator[Any] = start()
-        self._request, self._scratch = request, Scratch()
+        self._fit_options, self._scratch = fit_options, Scratch()
         self._pieces: list[tuple[Array, Array]] = []
 
     def add(self, features: Array, tile: Array, weights: Array | None = None) -> None:
         rows = self._scratch.take((tile.shape[1], tile.shape[0]), np.float64)
         moments = measure(0, tile, weights, rows)
         self._pieces.append((features, moments.as_rows()))
-        if not self._request.center:
+        if not self._fit_options.center:
             rows += moments.mean.value[:, None]
-        if self._request.standardize or self._request.weights is not None:
-            rows *= self._request.multipliers(moments, features)[:, None]
+        if self._fit_options.standardize or self._fit_options.weights is not None:
+            rows *= self._fit_options.multipliers(moments, features)[:, None]
         if weights is not None:
             rows *= np.sqrt(weights)
-        if not self._request.center and not np.isfinite(np.vdot(rows, rows)):
+        if not self._fit_options.center and not np.isfinite(np.vdot(rows, rows)):
             raise worst_cell(0, tile)
         self._inner.add(int(features[0]), rows)
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from streampca.blocks import Array, Tile, as_dense
-from streampca.model import Model
+from streampca.core.tiles import Array, Tile, as_dense
+from streampca.models.pca import Model
+from streampca.models.summary import merge_factors
 from streampca.solvers.covariance import tile_rows
 from streampca.solvers.qr import QR
-from streampca.solvers.spectrum import Request
-from streampca.summaries.factor import Factor
-from streampca.summaries.mean import Mean
-from streampca.summary import merge_factors
+from streampca.solvers.spectrum import FitOptions
+from streampca.stats.factor import Factor
+from streampca.stats.mean import Mean
 
 MOST_OFFSET = 1e9  # in standard deviations
 
@@ -20,7 +20,7 @@ class Growing:
     def __init__(self, n_features: int, earlier: Factor | None = None) -> None:
         self.n_samples = earlier.mean.count if earlier else 0
         self._n_features, self._earlier = n_features, earlier
-        self._accumulator = QR().start(Request(), 0, n_features)()
+        self._accumulator = QR().start(FitOptions(), 0, n_features)()
         self._waiting: list[Array] = []
         self._n_waiting = 0
 

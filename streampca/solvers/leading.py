@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.blocks import DOUBLE_ROUNDING, Array
+from streampca.core.tiles import DOUBLE_ROUNDING, Array
 from streampca.solvers.subspace import Subspace
 
 # Up to this width NumPy's full decomposition takes less time than importing SciPy's partial one.

@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from streampca.blocks import Array, orthonormalise
-from streampca.planner import Cost, Geometry
+from streampca.core.tiles import Array, orthonormalise
+from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.spectrum import Problem
-from streampca.summaries.centring import Centring
-from streampca.summaries.images import LoadingAccumulator
-from streampca.summaries.moments import Moments
+from streampca.stats.centring import Centring
+from streampca.stats.images import LoadingAccumulator
+from streampca.stats.moments import Moments
 
 # Moments, weights, positions and the model's own vectors.
 FEATURE_BYTES = 128
@@ -47,13 +47,13 @@ def loadings_cost(geometry: Geometry, count: int) -> Cost:
 
 def find_loadings(problem: Problem, moments: Moments, values: Array, vectors: Array, single: bool) -> Array:
     """The components of the `values` that aren't 0."""
-    rank, request = int(np.count_nonzero(values)), problem.request
+    rank, fit_options = int(np.count_nonzero(values)), problem.fit_options
     if not rank:
         return np.empty((0, len(moments.squares)))
-    single = single and request.suits_single(moments)
+    single = single and fit_options.suits_single(moments)
     block = np.ascontiguousarray(vectors[:rank].T, np.float32 if single else np.float64)
-    start = partial(LoadingAccumulator, block, Centring.of(moments, request.center))
+    start = partial(LoadingAccumulator, block, Centring.of(moments, fit_options.center))
     loadings = problem.reduce("Projecting", loadings_cost(problem.passes.geometry, rank), start).assemble()
-    loadings *= request.multipliers(moments)
+    loadings *= fit_options.multipliers(moments)
     loadings /= np.sqrt(values[:rank, None])
     return orthonormalise(loadings)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from streampca.passes.parts import Accumulator
-from streampca.planner import Cost, Geometry
-from streampca.solvers.spectrum import Problem, Request, Spectrum
+from streampca.passes.planner import Cost, Geometry
+from streampca.solvers.spectrum import FitOptions, Problem, Spectrum
 
 
 class OnePass:
@@ -19,13 +19,15 @@ class OnePass:
     def passes(self, geometry: Geometry) -> int:
         return 1
 
-    def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
+    def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
         raise NotImplementedError
 
-    def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], Accumulator[Any]]:
+    def start(
+        self, fit_options: FitOptions, n_samples: int, n_features: int
+    ) -> Callable[[], Accumulator[Any]]:
         raise NotImplementedError
 
-    def solve(self, summary: Any, request: Request, /) -> Spectrum | None:
+    def solve(self, summary: Any, fit_options: FitOptions, /) -> Spectrum | None:
         """None where the result can't be shown to be within the tolerance."""
         raise NotImplementedError
 
@@ -34,10 +36,10 @@ class OnePass:
         return self
 
     def run(self, problem: Problem) -> Spectrum | None:
-        request, geometry = problem.request, problem.passes.geometry
-        start = self.start(request, geometry.n_samples, problem.n_features)
-        summary = problem.reduce("Fitting", self.costs(request, geometry)[0], start)
+        fit_options, geometry = problem.fit_options, problem.passes.geometry
+        start = self.start(fit_options, geometry.n_samples, problem.n_features)
+        summary = problem.reduce("Fitting", self.costs(fit_options, geometry)[0], start)
         problem.check_count(summary.mean.count, summary.mean.weight)
         problem.tried.add(self.as_run(summary))
         with problem.solving():
-            return self.solve(summary, request)
+            return self.solve(summary, fit_options)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streampca.blocks import DOUBLE_ROUNDING
-from streampca.planner import Cost, Geometry
+from streampca.core.tiles import DOUBLE_ROUNDING
+from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.covariance import tile_rows
 from streampca.solvers.leading import NUMPY_FEATURES
 from streampca.solvers.one_pass import OnePass
-from streampca.solvers.spectrum import DEFAULT_TOLERANCE, RESOLUTION, Request, Spectrum, check_total
+from streampca.solvers.spectrum import DEFAULT_TOLERANCE, RESOLUTION, FitOptions, Spectrum, check_total
 
 if TYPE_CHECKING:
-    from streampca.summaries.factor import Factor, FactorAccumulator
+    from streampca.stats.factor import Factor, FactorAccumulator
 
 # A singular value's error, as a share of the largest.
 SINGULAR_ERROR = 8 * DOUBLE_ROUNDING
@@ -31,7 +31,7 @@ class QR(OnePass):
     def description(self) -> str:
         return "QR in float64"
 
-    def costs(self, request: Request, geometry: Geometry) -> list[Cost]:
+    def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
         n_features = geometry.n_features
         matrix = 8 * n_features**2
         cost = Cost(
@@ -44,21 +44,23 @@ class QR(OnePass):
         )
         return [cost]
 
-    def start(self, request: Request, n_samples: int, n_features: int) -> Callable[[], "FactorAccumulator"]:
-        from streampca.summaries.factor import FactorAccumulator  # loads SciPy
+    def start(
+        self, fit_options: FitOptions, n_samples: int, n_features: int
+    ) -> Callable[[], "FactorAccumulator"]:
+        from streampca.stats.factor import FactorAccumulator  # loads SciPy
 
-        return partial(FactorAccumulator, n_features, min(request.tolerance, DEFAULT_TOLERANCE) / 10)
+        return partial(FactorAccumulator, n_features, min(fit_options.tolerance, DEFAULT_TOLERANCE) / 10)
 
-    def solve(self, factor: "Factor", request: Request) -> Spectrum | None:
+    def solve(self, factor: "Factor", fit_options: FitOptions) -> Spectrum | None:
         from scipy.linalg import svd
 
-        from streampca.summaries.lapack import append_rows
+        from streampca.stats.lapack import append_rows
 
         count, weight, upper = factor.mean.count, factor.mean.weight, factor.upper.copy(order="F")
-        scale = request.scale(squares := np.einsum("ij,ij->j", upper, upper), weight)
-        if not request.center:
+        scale = fit_options.scale(squares := np.einsum("ij,ij->j", upper, upper), weight)
+        if not fit_options.center:
             append_rows(upper, math.sqrt(weight) * factor.mean.value[None])
-        if (factors := request.factors(squares, weight)) is not None:
+        if (factors := fit_options.factors(squares, weight)) is not None:
             upper *= factors
         total = check_total(float(np.einsum("ij,ij->", upper, upper)))
         try:
@@ -67,10 +69,10 @@ class QR(OnePass):
             _, singular, vectors = np.linalg.svd(upper, False) if is_small else svd(upper, check_finite=False)
         except np.linalg.LinAlgError:  # divide and conquer fails to converge on rare matrices
             _, singular, vectors = svd(upper, check_finite=False, lapack_driver="gesvd")
-        values = singular[: request.most_components(count, len(upper))] ** 2
-        values = values[: request.count_kept(values, total)]
+        values = singular[: fit_options.most_components(count, len(upper))] ** 2
+        values = values[: fit_options.count_kept(values, total)]
         values[values < RESOLUTION * values[0]] = 0
         smallest = singular[np.count_nonzero(values) - 1]
-        if 2 * SINGULAR_ERROR * singular[0] > request.tolerance * smallest:
+        if 2 * SINGULAR_ERROR * singular[0] > fit_options.tolerance * smallest:
             return None
         return Spectrum(factor.mean, scale, values, vectors[: len(values)], total)

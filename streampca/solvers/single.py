@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from streampca.blocks import SINGLE_ROUNDING, Array
+from streampca.core.tiles import SINGLE_ROUNDING, Array
 from streampca.solvers.leading import leading_eigenpairs
-from streampca.solvers.spectrum import Request
+from streampca.solvers.spectrum import FitOptions
 
 # Standard deviations of float32's measured, random error that must fit within the tolerance.
 MARGIN = 8
@@ -16,8 +16,8 @@ PILOT_FEATURES, MOST_PILOT_FEATURES = 96, 768
 PILOT_ROWS, ROWS_PER_FEATURE = 1024, 8  # with fewer, chance would inflate the pilot's eigenvalues
 
 
-def checked_tolerance(request: Request) -> float:
-    return min(request.tolerance, LOOSEST_TOLERANCE)
+def checked_tolerance(fit_options: FitOptions) -> float:
+    return min(fit_options.tolerance, LOOSEST_TOLERANCE)
 
 
 def single_errors(values: Array, vectors: Array, rounding: Array) -> Array:
@@ -32,13 +32,13 @@ def single_errors(values: Array, vectors: Array, rounding: Array) -> Array:
     return (MARGIN + push) * deviation + 2 * SINGLE_ROUNDING * values
 
 
-def single_allowance(request: Request, n_samples: int, tile: Array) -> float:
+def single_allowance(fit_options: FitOptions, n_samples: int, tile: Array) -> float:
     """The error that float32 may make and still pass the check, predicted from a corner of the data.
 
     The eigenvalues of some of the features are lower bounds on those of all, so this errs towards float64.
     """
-    wanted = request.most_components(n_samples, tile.shape[1])
-    width = min(tile.shape[1], max(PILOT_FEATURES, 4 * PILOT_FEATURES if request.share else 2 * wanted))
+    wanted = fit_options.most_components(n_samples, tile.shape[1])
+    width = min(tile.shape[1], max(PILOT_FEATURES, 4 * PILOT_FEATURES if fit_options.share else 2 * wanted))
     if len(tile) < 2 * width or width > MOST_PILOT_FEATURES:
         return 0
     width = max(width, min(tile.shape[1] // 4, len(tile) // ROWS_PER_FEATURE, MOST_PILOT_FEATURES // 2))
@@ -54,12 +54,12 @@ def single_allowance(request: Request, n_samples: int, tile: Array) -> float:
     squares = matrix.diagonal().copy()
     if not 0 < squares.sum() < np.inf:
         return 0
-    if (factors := request.factors(squares, len(sample), features)) is not None:
+    if (factors := fit_options.factors(squares, len(sample), features)) is not None:
         matrix *= np.outer(factors, factors)
         if not (squares := matrix.diagonal().copy()).any():
             return 0
     values, vectors = leading_eigenpairs(matrix, min(wanted, int(np.count_nonzero(squares))))
-    kept = request.count_kept(values, squares.sum())
+    kept = fit_options.count_kept(values, squares.sum())
     sensitivity = np.max(vectors[:kept] ** 2 @ squares / np.maximum(values[:kept], np.finfo(float).tiny))
-    relative = (checked_tolerance(request) - 2 * SINGLE_ROUNDING) / (MARGIN * sensitivity)
+    relative = (checked_tolerance(fit_options) - 2 * SINGLE_ROUNDING) / (MARGIN * sensitivity)
     return max(0, float(relative)) * math.sqrt(n_samples)

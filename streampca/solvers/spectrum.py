@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blas import blas_threads
-from streampca.blocks import SINGLE_DEVIATIONS, Array
-from streampca.errors import AccuracyError, InputError
-from streampca.missing import MISSING_CHOICES
-from streampca.passes import Passes
+from streampca.core.blas import blas_threads
+from streampca.core.errors import AccuracyError, InputError
+from streampca.core.tiles import SINGLE_DEVIATIONS, Array
 from streampca.passes.parts import Accumulator
-from streampca.passes.screening import Screen
-from streampca.planner import Cost
-from streampca.summaries.mean import Mean
-from streampca.summaries.moments import Moments
+from streampca.passes.passes import Passes
+from streampca.passes.planner import Cost
+from streampca.stats.mean import Mean
+from streampca.stats.moments import Moments
+from streampca.steps.gaps import MISSING_CHOICES
+from streampca.steps.preparation import Preparation
 
 SOLVERS = ("auto", "covariance", "qr", "gram", "krylov")
 DEFAULT_TOLERANCE = 1e-6
@@ -28,7 +28,7 @@ RESOLUTION = 1e-17
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class FitOptions:
     """The options of a fit. `n_components` is a count, a share of the variance, or None for all."""
 
     n_components: int | float | None = None
@@ -133,41 +133,41 @@ class Problem:
     """A request on one data set."""
 
     passes: Passes
-    request: Request
-    screen: Screen
+    fit_options: FitOptions
+    preparation: Preparation
     tried: set[Any] = field(default_factory=set)  # the solvers whose work has been done
 
     @property
     def n_samples(self) -> int:
         """As far as is known: a pass over rows drops incomplete ones as it goes."""
-        rows = self.screen.gaps.complete_rows
+        rows = self.preparation.gaps.complete_rows
         return self.passes.source.n_samples if rows is None else len(rows)
 
     @property
     def n_features(self) -> int:
         """Without the masked ones."""
-        gaps = self.screen.gaps
+        gaps = self.preparation.gaps
         return self.passes.source.layout.n_features if gaps.present is None else len(gaps.features)
 
     @property
     def total_weight(self) -> float:
         """For a pass over columns."""
-        weights = self.screen.column_weights
+        weights = self.preparation.column_weights
         return self.n_samples if weights is None else float(weights.sum())
 
     @property
     def most_components(self) -> int:
-        return self.request.most_components(self.n_samples, self.n_features)
+        return self.fit_options.most_components(self.n_samples, self.n_features)
 
     def reduce(self, label: str, cost: Cost, start: Callable[[], Accumulator[Any]]) -> Any:
-        if (summary := self.passes.reduce(label, cost, start, self.screen)) is None:
+        if (summary := self.passes.reduce(label, cost, start, self.preparation)) is None:
             self.check_count(0)
         return summary
 
     def check_count(self, count: int, weight: float = math.inf) -> None:
         label = f"{self.passes.source.label} (without what is missing)"
-        self.request.check_shape(label, count, self.n_features)
-        self.request.check_weight(weight)
+        self.fit_options.check_shape(label, count, self.n_features)
+        self.fit_options.check_weight(weight)
 
     @contextmanager
     def solving(self) -> Iterator[None]:
@@ -196,9 +196,9 @@ def check_choice(option: str, value: object, choices: tuple[object, ...]) -> Non
         raise InputError(f"{option} is {value!r}, but must be one of {', '.join(map(str, choices))}.")
 
 
-def unreachable(request: Request) -> AccuracyError:
+def unreachable(fit_options: FitOptions) -> AccuracyError:
     return AccuracyError(
-        f"float64 can't give the smallest of these variances within --tolerance {request.tolerance:g}. "
+        f"float64 can't give the smallest of these variances within --tolerance {fit_options.tolerance:g}. "
         "Ask for fewer components, or raise the tolerance."
     )
 

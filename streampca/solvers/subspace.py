@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.blocks import DOUBLE_ROUNDING, Array, multiply_in_place
+from streampca.core.tiles import DOUBLE_ROUNDING, Array, multiply_in_place
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 import json
 from typing import Any
 
-from streampca import __version__, files
-from streampca.files import Place
+from streampca import __version__
+from streampca.core import files
+from streampca.core.files import AnyPath
 from streampca.stores.groups import METADATA, read_document
 
 CONSOLIDATED = "consolidated_metadata"
 
 
-def amend_group(path: Place, **attributes: Any) -> None:
+def amend_group(path: AnyPath, **attributes: Any) -> None:
     """Set these attributes and keep the others. Metadata that a user consolidated are brought up to date."""
     document = read_document(path)
     amended = document | {"attributes": document["attributes"] | attributes}
@@ -23,7 +24,7 @@ def amend_group(path: Place, **attributes: Any) -> None:
         files.commit(path / METADATA, json.dumps(amended).encode())
 
 
-def _members(group: Place) -> dict[str, Any]:
+def _members(group: AnyPath) -> dict[str, Any]:
     """The metadata of every array and group under `group`, by relative path."""
     members = {}
     for name in files.names_in(group):

@@ -7,15 +7,15 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from streampca import files
-from streampca.blocks import Array, copy_into
-from streampca.coordinates import Attributes
-from streampca.files import Place
-from streampca.marks import MARK_FILE
-from streampca.readers import open_path
-from streampca.regions import Shape, whole, with_item
+from streampca.core import files
+from streampca.core.files import AnyPath
+from streampca.core.marks import MARK_FILE
+from streampca.core.regions import Shape, whole, with_item
+from streampca.core.tiles import Array, copy_into
+from streampca.core.units import MIB
+from streampca.dataset.coordinates import Attributes
+from streampca.readers.opening import open_path
 from streampca.stores.groups import write_document
-from streampca.units import MIB
 
 CHUNK_BYTES = 4 * MIB
 # An array that may grow has chunks of at least this share of that size, even where it starts smaller.
@@ -33,10 +33,10 @@ class Leftovers:
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputArray:
     """An array that is chunked along its samples only."""
 
-    path: Place
+    path: AnyPath
     n_rows: int
     row_shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -48,14 +48,14 @@ class Target:
     @classmethod
     def of(
         cls,
-        path: Place,
+        path: AnyPath,
         n_rows: int,
         row_shape: tuple[int, ...],
         dtype: np.dtype[Any],
         dimensions: tuple[str, ...],
         axis: int = 0,
         may_grow: bool = False,
-    ) -> "Target":
+    ) -> "OutputArray":
         most = max(1, CHUNK_BYTES // (math.prod(row_shape) * dtype.itemsize))
         # Zarr pads the last chunk, so the rows are shared out evenly.
         chunk_rows = max(
@@ -129,7 +129,7 @@ class Target:
         document = array_document(shape, chunks, self.dtype.name, self.dimensions, attributes)
         write_metadata(self.path, document, is_in_use=self.old_rows > 0)
 
-    def _places(self, chunk: int) -> list[Place]:
+    def _places(self, chunk: int) -> list[AnyPath]:
         """The chunk's folders, then its file."""
         places = [self.path / "c"]
         for name in with_item(("0",) * len(self.row_shape), self.axis, str(chunk)):
@@ -140,7 +140,7 @@ class Target:
 class RowWriter:
     """Takes consecutive rows, and writes each chunk that they fill."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: OutputArray) -> None:
         self._target = target
         self._buffer = np.empty((target.chunk_rows, math.prod(target.row_shape)), target.dtype)
         self._chunk = self._filled = 0
@@ -178,7 +178,7 @@ def _merged(left: Any, right: Any) -> Any:
     return left.merge(right) if left and right else left or right
 
 
-def read_array(group: Place, name: str) -> Array:
+def read_array(group: AnyPath, name: str) -> Array:
     array = open_path(group / name)
     with array.open() as read:
         if array.nbytes > CHUNK_BYTES:  # a damaged shape then fails here, before any memory is taken
@@ -187,15 +187,15 @@ def read_array(group: Place, name: str) -> Array:
 
 
 def write_array(
-    path: Place, values: Array, dimensions: tuple[str, ...], attributes: Attributes | None = None
+    path: AnyPath, values: Array, dimensions: tuple[str, ...], attributes: Attributes | None = None
 ) -> None:
-    target = Target.of(path, len(values), values.shape[1:], values.dtype, dimensions)
+    target = OutputArray.of(path, len(values), values.shape[1:], values.dtype, dimensions)
     target.create()
     RowWriter(target).write(0, values.reshape(len(values), -1))
     target.finish(attributes)
 
 
-def write_metadata(path: Place, document: dict[str, Any], is_in_use: bool = False) -> None:
+def write_metadata(path: AnyPath, document: dict[str, Any], is_in_use: bool = False) -> None:
     if not is_in_use:
         files.put(path / MARK_FILE, b"Every chunk of this array was written.\n")
     write_document(path, document, durable=is_in_use)

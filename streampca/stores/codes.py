@@ -8,26 +8,26 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any
 
-from streampca import files
-from streampca.coordinates import Attributes
-from streampca.errors import InputError, reading
-from streampca.files import Location, Place
-from streampca.layout import Layout
-from streampca.ledger import Shard
-from streampca.packing import digest
+from streampca.core import files
+from streampca.core.errors import InputError, reading
+from streampca.core.files import AnyPath, Location
+from streampca.core.serialization import digest
+from streampca.dataset.coordinates import Attributes
+from streampca.dataset.layout import Layout
 from streampca.stores.groups import LEDGER_PREFIX, METADATA, read_document, read_group, write_group
 from streampca.stores.labels import Entry, linking
+from streampca.stores.ledger import Segment
 
 
 @dataclass(frozen=True)
 class Codes:
-    path: Place
+    path: AnyPath
     model_id: str
     layout: Layout
     labels: list[Entry]  # of the samples
     annotations: Attributes  # as `write_annotations` gave them
     inputs: list[dict[str, Any]]  # each one's name and rows, in the order of the scores
-    shards: tuple[Shard, ...] | None  # None in format 1
+    segments: tuple[Segment, ...] | None  # None in format 1
 
     @property
     def n_samples(self) -> int:
@@ -38,7 +38,7 @@ class Codes:
         return self.layout.dimension_names()[self.layout.sample_axis]
 
     def write_ledger(self, durable: bool = False) -> None:
-        content = {"inputs": self.inputs, "shards": [shard.to_json() for shard in self.shards or ()]}
+        content = {"inputs": self.inputs, "shards": [segment.to_json() for segment in self.segments or ()]}
         text = json.dumps({**content, "id": digest(json.dumps(content))}).encode()
         (files.commit if durable else files.put)(_ledger_path(self.path, self.n_samples), text)
 
@@ -52,7 +52,7 @@ class Codes:
         links = linking(self.annotations.get("coordinates", ()), self.layout.dimension_names())
         write_group(self.path, "codes", durable=False, model_id=self.model_id, **attributes, **links)
 
-    def other_ledgers(self) -> list[Place]:
+    def other_ledgers(self) -> list[AnyPath]:
         names = (name for name in files.names_in(self.path / "scores") if name.startswith(LEDGER_PREFIX))
         return [
             self.path / "scores" / name
@@ -66,7 +66,7 @@ def read_codes(location: Location) -> Codes:
     with reading(str(path / "scores" / METADATA)):
         rows = read_document(path / "scores")["shape"][0]
     with reading(str(ledger := _ledger_path(path, rows))):
-        text, shards = files.fetch(ledger), None
+        text, segments = files.fetch(ledger), None
         # Read last, so that it covers the scores even if an append has just removed their ledger.
         _, attributes = read_group(path, "codes")
         inputs = attributes["inputs"]
@@ -74,14 +74,14 @@ def read_codes(location: Location) -> Codes:
             content = json.loads(text.tobytes())
             if content.pop("id") != digest(json.dumps(content)):
                 raise ValueError("its digest does not match")
-            inputs, shards = content["inputs"], tuple(map(Shard.from_json, content["shards"]))
+            inputs, segments = content["inputs"], tuple(map(Segment.from_json, content["shards"]))
         ends = list(accumulate(origin["rows"] for origin in inputs))
         if rows not in ends:
             raise InputError(f"{path} was changed after it was written. Restore it or encode again.")
         layout = Layout.from_json(attributes["layout"])
         described = (layout, attributes.get("labels", []), attributes.get("annotations", {}))
-        return Codes(path, attributes["model_id"], *described, inputs[: ends.index(rows) + 1], shards)
+        return Codes(path, attributes["model_id"], *described, inputs[: ends.index(rows) + 1], segments)
 
 
-def _ledger_path(codes: Place, rows: int) -> Place:
+def _ledger_path(codes: AnyPath, rows: int) -> AnyPath:
     return codes / "scores" / f"{LEDGER_PREFIX}{rows}.json"

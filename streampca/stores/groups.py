@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from streampca import __version__, files
-from streampca.errors import InputError, PathNotFoundError, reading
-from streampca.files import NEW_SUFFIX, Location, Place, locate
-from streampca.marks import FORMAT_ATTRIBUTE, FORMAT_VERSION, KIND_ATTRIBUTE, MARK_FILE, check_format
+from streampca import __version__
+from streampca.core import files
+from streampca.core.errors import InputError, PathNotFoundError, reading
+from streampca.core.files import NEW_SUFFIX, AnyPath, Location, locate
+from streampca.core.marks import FORMAT_ATTRIBUTE, FORMAT_VERSION, KIND_ATTRIBUTE, MARK_FILE, check_format
 
 KINDS = {
     "model": "a model",
@@ -25,7 +26,7 @@ LEDGER_PREFIX = "ledger-"
 FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
 
 
-def write_group(path: Place, kind: str, durable: bool = False, **attributes: Any) -> None:
+def write_group(path: AnyPath, kind: str, durable: bool = False, **attributes: Any) -> None:
     (files.commit if durable else files.put)(path / METADATA, group_text(kind, **attributes))
 
 
@@ -34,7 +35,7 @@ def group_text(kind: str, **attributes: Any) -> bytes:
     return _as_text({"node_type": "group", "attributes": marks | attributes})
 
 
-def write_document(path: Place, document: dict[str, Any], durable: bool = False) -> None:
+def write_document(path: AnyPath, document: dict[str, Any], durable: bool = False) -> None:
     """`durable` is for a store that is in use."""
     (files.commit if durable else files.put)(path / METADATA, _as_text(document))
 
@@ -43,11 +44,11 @@ def _as_text(document: dict[str, Any]) -> bytes:
     return json.dumps({"zarr_format": 3, **document}, allow_nan=False, separators=(",", ":")).encode()
 
 
-def read_document(path: Place) -> dict[str, Any]:
+def read_document(path: AnyPath) -> dict[str, Any]:
     return json.loads((path / METADATA).read_bytes())
 
 
-def read_group(location: Location, *kinds: str) -> tuple[Place, dict[str, Any]]:
+def read_group(location: Location, *kinds: str) -> tuple[AnyPath, dict[str, Any]]:
     """The path and attributes of a finished store of one of these kinds."""
     path = locate(location)
     with reading(str(path / METADATA)):
@@ -64,7 +65,7 @@ def read_group(location: Location, *kinds: str) -> tuple[Place, dict[str, Any]]:
     return path, attributes
 
 
-def _suggest_glob(folder: Place) -> str:
+def _suggest_glob(folder: AnyPath) -> str:
     holds_parts = isinstance(folder, Path) and any(kind_of(each) == "summary" for each in folder.glob("*"))
     return f" For the summaries in it, pass '{folder / '*'}'." if holds_parts else ""
 
@@ -75,14 +76,14 @@ def is_node_name(name: str) -> bool:
     return not is_reserved and not {"/", "\\", "\0"} & set(name) and len(name.encode()) < 200
 
 
-def is_ours(path: Place) -> bool:
+def is_ours(path: AnyPath) -> bool:
     try:
         return KIND_ATTRIBUTE in _attributes(path)
     except (PermissionError, IsADirectoryError, ValueError, AttributeError):
         return False
 
 
-def foreign_entries(node: Place) -> Iterator[Place]:
+def foreign_entries(node: AnyPath) -> Iterator[AnyPath]:
     """What others have put in one of streampca's groups or arrays."""
     own = (METADATA, *FILE_MANAGERS_FILES, *(("c", MARK_FILE) if (node / MARK_FILE).exists() else ()))
     for entry in node.iterdir():
@@ -95,10 +96,10 @@ def foreign_entries(node: Place) -> Iterator[Place]:
             yield entry
 
 
-def _attributes(path: Place) -> dict[str, Any]:
+def _attributes(path: AnyPath) -> dict[str, Any]:
     text = files.fetch(path / METADATA)
     return {} if text is None else json.loads(text.tobytes()).get("attributes", {})
 
 
-def kind_of(path: Place) -> str | None:
+def kind_of(path: AnyPath) -> str | None:
     return _attributes(path)[KIND_ATTRIBUTE] if is_ours(path) else None

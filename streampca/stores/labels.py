@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from streampca import files
-from streampca.blocks import Array
-from streampca.coordinates import TEXT, Annotations, Attributes, Coordinate, Queue
-from streampca.errors import InputError, reading
-from streampca.files import Place
-from streampca.layout import Layout
+from streampca.core import files
+from streampca.core.errors import InputError, reading
+from streampca.core.files import AnyPath
+from streampca.core.tiles import Array
+from streampca.dataset.coordinates import TEXT, Annotations, Attributes, Coordinate, Queue
+from streampca.dataset.layout import Layout
 from streampca.stores.arrays import LEAST_GROWING_SHARE, array_document, checksum, write_metadata
 from streampca.stores.groups import is_node_name, read_document
 
@@ -46,7 +46,7 @@ def linking(entries: Iterable[Entry], dimensions: tuple[str, ...]) -> Attributes
 
 
 def write_labels(
-    group: Place, layout: Layout, entry: Entry, coordinate: Coordinate, may_grow: bool = False
+    group: AnyPath, layout: Layout, entry: Entry, coordinate: Coordinate, may_grow: bool = False
 ) -> None:
     path = group / entry["array"]
     count = (coordinate.shape or (1,))[0]
@@ -61,7 +61,7 @@ def write_labels(
     write_metadata(path, array_document(coordinate.shape, chunks, kind, dimensions, coordinate.attributes))
 
 
-def _write_chunks(path: Place, coordinate: Coordinate, step: int) -> int | None:
+def _write_chunks(path: AnyPath, coordinate: Coordinate, step: int) -> int | None:
     """Write chunks of `step` labels. If one would take too much memory, stop and return a shorter step."""
     count = (coordinate.shape or (1,))[0]
     values = Queue(coordinate.pieces(0, count))
@@ -81,7 +81,7 @@ def _write_chunks(path: Place, coordinate: Coordinate, step: int) -> int | None:
     return None
 
 
-def append_labels(group: Place, entry: Entry, old_count: int, count: int, pieces: Iterator[Array]) -> None:
+def append_labels(group: AnyPath, entry: Entry, old_count: int, count: int, pieces: Iterator[Array]) -> None:
     """They show once the array is resized."""
     path, old = group / entry["array"], open_labels(group, entry)
     step = _chunk_length(read_document(path))
@@ -92,12 +92,12 @@ def append_labels(group: Place, entry: Entry, old_count: int, count: int, pieces
         files.commit(_chunk_place(path, start // step, 1), *_encode(chunk, old.dtype, step))
 
 
-def resize_labels(group: Place, entry: Entry, count: int) -> None:
+def resize_labels(group: AnyPath, entry: Entry, count: int) -> None:
     path = group / entry["array"]
     write_metadata(path, read_document(path) | {"shape": [count]}, is_in_use=True)
 
 
-def open_labels(group: Place, entry: Entry) -> Coordinate:
+def open_labels(group: AnyPath, entry: Entry) -> Coordinate:
     with reading(str(path := group / entry["array"])):
         document = read_document(path)
     shape = tuple(document["shape"])
@@ -107,7 +107,7 @@ def open_labels(group: Place, entry: Entry) -> Coordinate:
 
 
 def write_coordinates(
-    group: Place,
+    group: AnyPath,
     layout: Layout,
     coordinates: Sequence[Coordinate],
     taken: Collection[str],
@@ -120,20 +120,20 @@ def write_coordinates(
 
 
 def write_annotations(
-    group: Place, layout: Layout, annotations: Annotations, taken: Collection[str]
+    group: AnyPath, layout: Layout, annotations: Annotations, taken: Collection[str]
 ) -> Attributes:
     """Gives what the group must record."""
     entries = write_coordinates(group, layout, annotations.coordinates, taken)
     return {name: value for name, value in (vars(annotations) | {"coordinates": entries}).items() if value}
 
 
-def read_annotations(group: Place, record: Attributes) -> Annotations:
+def read_annotations(group: AnyPath, record: Attributes) -> Annotations:
     coordinates = (open_labels(group, entry).loaded() for entry in record.get("coordinates", ()))
     return replace(Annotations(**record), coordinates=tuple(coordinates))
 
 
 def write_feature_names(
-    group: Place, layout: Layout, names: tuple[str, ...] | None, taken: Collection[str]
+    group: AnyPath, layout: Layout, names: tuple[str, ...] | None, taken: Collection[str]
 ) -> bool | str:
     """Return what the group must record: whether there are names, or their array if it is not the usual."""
     indexes = layout.names_index(names)
@@ -147,7 +147,7 @@ def write_feature_names(
     return is_usual or entry["array"]
 
 
-def read_feature_names(group: Place, layout: Layout, record: bool | str | None) -> tuple[str, ...] | None:
+def read_feature_names(group: AnyPath, layout: Layout, record: bool | str | None) -> tuple[str, ...] | None:
     if not record:
         return None
     entry = _names_entry(layout) | ({"array": record} if isinstance(record, str) else {})
@@ -168,7 +168,7 @@ def _chunk_length(document: dict[str, Any]) -> int:
     return (document["chunk_grid"]["configuration"]["chunk_shape"] or [1])[0]
 
 
-def _chunk_place(path: Place, chunk: int, rank: int) -> Place:
+def _chunk_place(path: AnyPath, chunk: int, rank: int) -> AnyPath:
     return path / "/".join(["c", str(chunk), *"0" * rank][: rank + 1])
 
 
@@ -185,7 +185,7 @@ def _encode(values: Array, dtype: np.dtype[Any], length: int) -> tuple[bytes, by
 
 
 def _read_chunks(
-    path: Place, shape: tuple[int, ...], dtype: np.dtype[Any], step: int, start: int, stop: int
+    path: AnyPath, shape: tuple[int, ...], dtype: np.dtype[Any], step: int, start: int, stop: int
 ) -> Iterator[Array]:
     for chunk in range(start // step, -(-stop // step) if stop > start else 0):
         with reading(f"{path}: chunk c/{chunk}"):

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from streampca import files
-from streampca.errors import BusyError
-from streampca.files import Place
-from streampca.packing import digest
+from streampca.core import files
+from streampca.core.errors import BusyError
+from streampca.core.files import AnyPath
+from streampca.core.serialization import digest
 
 LOCK = "lock"  # every lock's file name starts so
 RENEW_SECONDS, LEASE_SECONDS = 10, 60
@@ -28,7 +28,7 @@ _own_tokens: set[str] = set()
 
 
 @contextmanager
-def lock(folder: Place, busy: BusyError) -> Iterator[Check]:
+def lock(folder: AnyPath, busy: BusyError) -> Iterator[Check]:
     files.make_folder(folder, parents=True)
     flock = _flock(folder / LOCK, busy) if isinstance(folder, Path) else nullcontext(False)
     with flock as has_flock, ExitStack() as cleanup, _Lease(folder, busy, has_flock) as lease:
@@ -61,7 +61,7 @@ def _flock(path: Path, busy: BusyError) -> Iterator[bool]:
 class _Lease:
     """A file lock.N that its holder keeps touching. Whoever first creates the next N succeeds a dead one."""
 
-    def __init__(self, folder: Place, busy: BusyError, has_flock: bool) -> None:
+    def __init__(self, folder: AnyPath, busy: BusyError, has_flock: bool) -> None:
         self._folder, self._busy, self._token = folder, busy, uuid.uuid4().hex
         self._flock_node = _node() if has_flock else None
         self._text = json.dumps([self._token, _machine(), os.getpid(), self._flock_node]).encode()
@@ -142,7 +142,7 @@ class _Lease:
             if name.startswith(f"{LOCK}.")
         ]
 
-    def _place(self, number: int) -> Place:
+    def _place(self, number: int) -> AnyPath:
         return self._folder / f"{LOCK}.{number}"
 
 

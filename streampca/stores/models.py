@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from streampca.coder import Coder
-from streampca.errors import InputError, reading
-from streampca.files import Location, Place, overlapped
-from streampca.layout import Layout
-from streampca.marks import KIND_ATTRIBUTE
-from streampca.model import Model
-from streampca.network import Autoencoder
-from streampca.regions import without_item
+from streampca.core.errors import InputError, reading
+from streampca.core.files import AnyPath, Location, overlapped
+from streampca.core.marks import KIND_ATTRIBUTE
+from streampca.core.regions import without_item
+from streampca.dataset.layout import Layout
+from streampca.models.autoencoder import Autoencoder
+from streampca.models.base import BaseModel
+from streampca.models.pca import Model
 from streampca.stores.arrays import read_array, write_array
-from streampca.stores.commit import publish
 from streampca.stores.groups import read_group, write_group
 from streampca.stores.labels import (
     arrays_of,
@@ -21,6 +20,7 @@ from streampca.stores.labels import (
     write_annotations,
     write_feature_names,
 )
+from streampca.stores.publishing import publish
 from streampca.stores.states import newest_path
 
 OPTIONAL_ARRAYS = ("scale", "fill")
@@ -28,18 +28,18 @@ DERIVED_ARRAYS = ("explained_variance_ratio", "singular_values")  # for other re
 PER_COMPONENT = ("explained_variance", "residuals", *DERIVED_ARRAYS)
 
 
-def save(model: Coder, path: Location, overwrite: bool = False) -> None:
+def save(model: BaseModel, path: Location, overwrite: bool = False) -> None:
     with publish(path, overwrite) as draft:
         write_model(model, draft.store)
 
 
-def write_model(model: Coder, path: Place) -> None:
+def write_model(model: BaseModel, path: AnyPath) -> None:
     write_group(
         path, "model" if isinstance(model, Model) else "autoencoder", **write_model_arrays(model, path)
     )
 
 
-def write_model_arrays(model: Coder, path: Place) -> dict[str, Any]:
+def write_model_arrays(model: BaseModel, path: AnyPath) -> dict[str, Any]:
     """Gives the attributes that make the group a model."""
     features = without_item(model.layout.dimension_names(), model.layout.sample_axis)
     arrays = model.arrays() | {

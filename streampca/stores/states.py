@@ -9,32 +9,32 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from streampca import files
-from streampca.errors import BusyError, InputError, reading
-from streampca.files import Place
-from streampca.ledger import Shard
+from streampca.core import files
+from streampca.core.errors import BusyError, InputError, reading
+from streampca.core.files import AnyPath
 from streampca.stores.amending import amend_group
 from streampca.stores.groups import METADATA, foreign_entries, group_text, is_ours, read_document, write_group
+from streampca.stores.ledger import Segment
 
 VERSIONS = "versions"
 
 
-def version_path(state: Place, number: int) -> Place:
+def version_path(state: AnyPath, number: int) -> AnyPath:
     return state / VERSIONS / str(number)
 
 
-def newest_versions(state: Place) -> Iterator[int]:
+def newest_versions(state: AnyPath) -> Iterator[int]:
     """The published ones, newest first."""
     return (number for number in _numbers(state) if (version_path(state, number) / METADATA).exists())
 
 
-def newest_path(state: Place) -> Place:
+def newest_path(state: AnyPath) -> AnyPath:
     if (number := next(newest_versions(state), None)) is None:
         raise InputError(f"{state} has no version yet. Run update until it succeeds.")
     return version_path(state, number)
 
 
-def prepare_version(state: Place, number: int, draft: Place) -> Place:
+def prepare_version(state: AnyPath, number: int, draft: AnyPath) -> AnyPath:
     """Return an empty folder to write it in, and create the state if need be.
 
     That is `draft` on a disk. An object store can't rename, so there it is the version's own place.
@@ -54,7 +54,7 @@ def prepare_version(state: Place, number: int, draft: Place) -> Place:
     return folder
 
 
-def publish_version(state: Place, number: int, folder: Place, attributes: dict[str, Any]) -> Place:
+def publish_version(state: AnyPath, number: int, folder: AnyPath, attributes: dict[str, Any]) -> AnyPath:
     """Publish what was written in the `folder` that `prepare_version` gave, and return the version's path."""
     path = version_path(state, number)
     if isinstance(folder, Path) and isinstance(path, Path):
@@ -72,22 +72,22 @@ def publish_version(state: Place, number: int, folder: Place, attributes: dict[s
     return path
 
 
-def _overtaken(state: Place) -> BusyError:
+def _overtaken(state: AnyPath) -> BusyError:
     return BusyError(f"Another run has added a version to {state} since this one began. Run it again.")
 
 
-def write_seen(state: Place, number: int, shards: Sequence[Shard]) -> None:
+def write_seen(state: AnyPath, number: int, segments: Sequence[Segment]) -> None:
     """Record that shards of version `number` were touched or moved, which makes no new version."""
-    amend_group(state, seen={"version": number, "shards": [each.to_json() for each in shards]})
+    amend_group(state, seen={"version": number, "shards": [each.to_json() for each in segments]})
 
 
-def read_seen(state: Place, number: int) -> tuple[Shard, ...] | None:
+def read_seen(state: AnyPath, number: int) -> tuple[Segment, ...] | None:
     with reading(str(state / METADATA)):
         seen = read_document(state)["attributes"].get("seen", {})
-        return tuple(map(Shard.from_json, seen["shards"])) if seen.get("version") == number else None
+        return tuple(map(Segment.from_json, seen["shards"])) if seen.get("version") == number else None
 
 
-def remove_versions(state: Place, keep: int) -> list[int]:
+def remove_versions(state: AnyPath, keep: int) -> list[int]:
     """Gives the numbers of the published ones that it removed."""
     published = list(newest_versions(state))
     for number in published[keep:]:
@@ -101,5 +101,5 @@ def remove_versions(state: Place, keep: int) -> list[int]:
     return sorted(published[keep:])
 
 
-def _numbers(state: Place) -> list[int]:
+def _numbers(state: AnyPath) -> list[int]:
     return sorted((int(name) for name in files.names_in(state / VERSIONS) if name.isdecimal()), reverse=True)

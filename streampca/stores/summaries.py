@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streampca.errors import InputError, reading
-from streampca.files import Location, Place
-from streampca.layout import Layout
-from streampca.ledger import Shard
+from streampca.core.errors import InputError, reading
+from streampca.core.files import AnyPath, Location
+from streampca.dataset.layout import Layout
+from streampca.models.summary import ShardSet, Summary
+from streampca.stats.mean import Mean
 from streampca.stores.arrays import read_array, write_array
-from streampca.stores.commit import publish
 from streampca.stores.groups import read_group, write_group
 from streampca.stores.labels import (
     arrays_of,
@@ -19,8 +19,8 @@ from streampca.stores.labels import (
     write_annotations,
     write_feature_names,
 )
-from streampca.summaries.mean import Mean
-from streampca.summary import Share, Summary
+from streampca.stores.ledger import Segment
+from streampca.stores.publishing import publish
 
 MEMBERS = ("r", "origin", "offset", "present")  # whose names no label may take
 
@@ -30,7 +30,7 @@ def save_summary(summary: Summary, path: Location, overwrite: bool = False) -> N
         write_summary(summary, draft.store)
 
 
-def write_summary(summary: Summary, path: Place) -> None:
+def write_summary(summary: Summary, path: AnyPath) -> None:
     if factor := summary.factor:
         write_array(path / "r", factor.upper, ("r_row", "flat_feature"))
         write_array(path / "origin", factor.mean.origin, ("flat_feature",))
@@ -63,9 +63,9 @@ def load_outline(location: Location) -> Summary:
                 "annotations": read_annotations(path, attributes.get("annotations", {})),
                 "present": read_array(path, "present") > 0 if attributes.get("is_masked") else None,
                 "feature_names": read_feature_names(path, layout, attributes["feature_names"]),
-                "shards": tuple(map(Shard.from_json, settings["shards"])),
+                "shards": tuple(map(Segment.from_json, settings["shards"])),
                 "shares": tuple(
-                    Share(each["inputs"], each["count"], tuple(each["indices"]))
+                    ShardSet(each["inputs"], each["count"], tuple(each["indices"]))
                     for each in settings["shares"]
                 ),
             }
@@ -73,7 +73,7 @@ def load_outline(location: Location) -> Summary:
 
 
 def load_summary(location: Location) -> Summary:
-    from streampca.summaries.factor import Factor  # loads SciPy
+    from streampca.stats.factor import Factor  # loads SciPy
 
     (path, attributes), summary = read_group(location, "summary"), load_outline(location)
     with reading(str(path)):

@@ -1,0 +1,30 @@
+"""Amounts of memory, as people write them."""
+
+import math
+
+from streampca.core.errors import InputError
+
+KIB = 2**10
+MIB = 2**20
+
+
+def parse_memory(amount: int | str) -> int:
+    """Bytes in `amount`, such as 512MB or 2GiB."""
+    from dask.utils import parse_bytes
+
+    try:
+        size = parse_bytes(amount)
+    except (ValueError, TypeError, OverflowError, StopIteration):
+        size = 0
+    if size < MIB:
+        raise InputError(f"--memory {amount!r} is not an amount of memory. Write it like 512MB or 4GB.")
+    return size
+
+
+def format_bytes(size: float) -> str:
+    """`size` rounded up, so that a quoted requirement can be passed to --memory."""
+    if size < 1e6:
+        return f"{math.ceil(size / 1e3)}kB"
+    if size < 1e10:
+        return f"{math.ceil(size / 1e6)}MB"
+    return f"{math.ceil(size / 1e9)}GB"

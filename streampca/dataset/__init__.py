@@ -1,0 +1,1 @@
+"""Arrays and their labels, and how several arrays form one data set. Nothing here reads a file."""

@@ -1,0 +1,1 @@
+"""The frozen results of a job, and how to apply them."""

@@ -1,0 +1,150 @@
+"""Batches that can be read only once, such as a generator's, copied to scratch space as they come."""
+
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streampca.core.errors import InputError, writing
+from streampca.core.files import locate
+from streampca.core.regions import narrowed, whole
+from streampca.core.tiles import Array, is_instance, is_sparse
+from streampca.dataset.coordinates import TEXT, Pieces, sliced
+from streampca.dataset.stored_array import StoredArray
+from streampca.readers.objects.reader import wrap_object
+from streampca.readers.options import ReadOptions
+from streampca.readers.storage.raw import RawArray
+from streampca.readers.storage.sliced import SlicedArray
+from streampca.readers.storage.sparse import SparseArray
+
+RUN_VALUES = 2**19  # that are copied at a time
+FEW_LABELS = 16  # stay in memory, where they take less than a reference to the file
+
+
+@dataclass(frozen=True)
+class Batches:
+    """An input that is a stream of arrays or data frames, or of single rows."""
+
+    items: Iterator[Any]
+
+
+def is_row(item: Any) -> bool:
+    return isinstance(item, list | tuple | int | float) or getattr(item, "ndim", 2) < 2
+
+
+def is_in_memory(item: Any) -> bool:
+    """Whether this is data, and not a path or a handle that is read later."""
+    holders = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("xarray", "DataArray"), ("xarray", "Dataset"))
+    others = (("anndata", "AnnData"), ("torch", "Tensor"), ("pyarrow", "RecordBatch"), ("pyarrow", "Table"))
+    return is_row(item) or is_sparse(item) or any(is_instance(item, *kind) for kind in (*holders, *others))
+
+
+class Spool:
+    """A scratch file that grows, and is removed once no array refers to it."""
+
+    def __init__(self, scratch: str | None) -> None:
+        folder = locate(scratch or tempfile.gettempdir())
+        if not isinstance(folder, Path):
+            raise InputError("--scratch must be a folder on a local or mounted disk.")
+        with writing(str(folder)):
+            descriptor, name = tempfile.mkstemp(prefix="streampca-", dir=folder)
+        os.close(descriptor)
+        self.path = Path(name)
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
+
+    def append(self, pieces: Iterator[Array]) -> int:
+        """Write the pieces' values, and return where they start."""
+        with writing(str(self.path)), self.path.open("ab") as file:
+            offset = file.tell()
+            for piece in pieces:
+                file.write(np.ascontiguousarray(piece).data)
+        return offset
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SpooledArray(RawArray):
+    spool: Spool  # keeps the file
+
+
+def spool(batches: Batches, label: str, read_options: ReadOptions) -> Iterator[StoredArray]:
+    """Describe each batch, with its values and its samples' labels in scratch space."""
+    file = Spool(read_options.scratch)
+    row = 0
+    for number, batch in enumerate(_with_rows_joined(batches.items)):
+        if isinstance(batch, str | os.PathLike):
+            raise InputError(f"{label} yields both arrays and paths. Pass them as a list.")
+        if is_instance(batch, "pandas", "DataFrame"):
+            import pandas as pd
+
+            # An index that only goes on counting is no label, as in the frame that these are pieces of.
+            if batch.index.equals(pd.RangeIndex(row, row + len(batch))):
+                batch = batch.reset_index(drop=True)
+            row += len(batch)
+        yield _copy(wrap_object(batch, f"batch {number} of {label}", read_options), file)
+
+
+def _with_rows_joined(items: Iterator[Any]) -> Iterator[Any]:
+    rows: list[Any] = []
+    for item in chain(items, [None]):
+        if item is not None and is_row(item):
+            rows.append(np.array(item))  # a copy, since the generator may fill the same buffer again
+            if len(rows) * (rows[0].size + 16) < RUN_VALUES:
+                continue
+        if rows:
+            if len({row.shape for row in rows}) > 1:
+                raise InputError("The rows that the iterator yields differ in length.")
+            yield np.array(rows)
+            rows = []
+        if item is not None and not is_row(item):
+            yield item
+
+
+def _copy(array: StoredArray, file: Spool) -> StoredArray:
+    coordinates = tuple(
+        replace(each, pieces=_copy_labels(each.read(), file)) if each.shape else each
+        for each in array.coordinates
+    )
+    array = replace(array, coordinates=coordinates)
+    if array.sample_weights:
+        weights = np.concatenate(list(array.sample_weights(0, max(array.shape))))
+        array = replace(array, sample_weights=_copy_labels(weights, file))
+    if isinstance(array, SparseArray):
+        members: dict[str, Any] = {name: _copy(member, file) for name, member in array.members.items()}
+        return replace(array, **members)
+    if not isinstance(array, SlicedArray) or not array.shape or array.dtype.kind not in "buif":
+        return array
+    own = {each.name: getattr(array, each.name) for each in fields(StoredArray)}
+    own["chunks"] = None
+    return SpooledArray(**own, file=file.path, offset=file.append(_runs(array)), spool=file)
+
+
+def _runs(array: StoredArray) -> Iterator[Array]:
+    step = max(1, RUN_VALUES // max(1, math.prod(array.shape[1:])))
+    with array.open() as read:
+        for start in range(0, array.shape[0], step):
+            region = narrowed(whole(array.shape), 0, start, min(array.shape[0], start + step))
+            yield read(region)[0].astype(array.dtype, copy=False)
+
+
+def _copy_labels(labels: Array, file: Spool) -> Pieces:
+    if labels.size <= FEW_LABELS:
+        return partial(sliced, labels)
+    labels = labels.astype(str) if labels.dtype == TEXT else labels
+    return partial(_read_labels, file, file.append(iter([labels])), labels.dtype, labels.shape)
+
+
+def _read_labels(
+    file: Spool, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...], start: int, stop: int
+) -> Iterator[Array]:
+    row_size = math.prod(shape[1:])
+    offset += start * row_size * dtype.itemsize
+    labels = np.fromfile(file.path, dtype, (stop - start) * row_size, offset=offset)
+    return sliced(labels.reshape(-1, *shape[1:]), 0, stop - start)

@@ -1,0 +1,125 @@
+"""What to take from each input."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any, TypedDict
+
+from streampca.core.errors import InputError
+
+FORMATS = ("csv", "hdf5", "mtx", "netcdf", "npy", "npz", "parquet", "zarr")
+WHITESPACE = "whitespace"  # as a delimiter, any run of spaces and tabs
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The options of every job that reads inputs."""
+
+    var: str | None  # the array, variable or list column
+    sample_axis: int | str | None
+    columns: str | Sequence[str] | None  # of a table: names or patterns
+    exclude: str | Sequence[str] | None
+    id_column: str | None
+    header: bool | None  # of a CSV file
+    decimal: str | None
+    format: str | None  # one of FORMATS
+    delimiter: str | None
+    skip_rows: int | None  # lines at the top of a CSV file
+    na: str | Sequence[str] | None  # further texts that stand for "missing" in a CSV file
+    fill_value: float | Sequence[float] | None  # stored numbers that do, in any format
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    var: str | None = None
+    sample_axis: int | str | None = None
+    columns: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    id_column: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    format: str | None = None
+    delimiter: str | None = None
+    skip_rows: int | None = None
+    na: tuple[str, ...] = ()
+    fill_value: tuple[float, ...] = ()
+    weights_name: str | None = None  # the column or variable that holds the samples' weights
+    # What a model was fitted on, which is taken in place of the defaults where an input has it.
+    usual_axis: int = 0
+    usual_dimension: str | None = None
+    usual_var: str | None = None
+    usual_columns: tuple[str, ...] | None = None
+    usual_id: str | None = None
+    usual_width: int | None = None  # its number of features
+    # The folder for batches that can be read only once. It changes no value, so no job's key covers it.
+    scratch: str | None = field(default=None, compare=False)
+    is_alone: bool = True  # whether the job has no other input
+    threads: int = 1  # for a library that parses one file on several
+    # For weights and labels, whose shape is checked instead: no word on columns, and no doubt of a header.
+    is_quiet: bool = False
+
+    @property
+    def axis(self) -> int | str:
+        return self.usual_axis if self.sample_axis is None else self.sample_axis
+
+    @classmethod
+    def take(cls, options: Any) -> "ReadOptions":
+        """Removes the Reading options from `options`."""
+        given = {name: options.pop(name) for name in ReadKeywords.__annotations__ if name in options}
+        for name in given.keys() & {"columns", "exclude", "na"}:
+            given[name] = tuple(map(str, _several(given[name])))
+        given["fill_value"] = tuple(map(_fill_value, _several(given.get("fill_value"))))
+        given["delimiter"] = _delimiter(given.get("delimiter"))
+        given["skip_rows"] = _skip_rows(given.get("skip_rows"))
+        if given.get("decimal") not in (None, ".", ","):
+            raise InputError(f"--decimal is {given['decimal']!r}, but must be . or ,")
+        if given.get("format") not in (None, *FORMATS):
+            raise InputError(f"--format is {given['format']!r}, but must be one of {', '.join(FORMATS)}.")
+        scratch = options.get("scratch")
+        return cls(**given, scratch=str(scratch) if scratch else None)
+
+    def describe(self) -> str:
+        """Equal for options that pick the same values from a file."""
+        names = [each.name for each in fields(self) if each.name in ReadKeywords.__annotations__][2:]
+        others = [f"{name}={value!r}" for name in names if (value := getattr(self, name)) not in (None, ())]
+        return " ".join([f"{self.var} {self.sample_axis}", *others])
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    """Return the values of an option that takes none, one or several."""
+    if given is None:
+        return ()
+    is_one = isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
+    return (given,) if is_one else tuple(given)
+
+
+def _fill_value(given: Any) -> float:
+    """Return it as a number. A whole one keeps all its digits."""
+    if isinstance(given, Integral) or (isinstance(given, str) and given.removeprefix("-").isdecimal()):
+        return int(given)
+    try:
+        number = float(given)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"--fill-value is {given!r}, but must be a number. For a text in a CSV file, use --na."
+        ) from None
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _delimiter(given: Any) -> str | None:
+    if given in (None, WHITESPACE):
+        return given
+    if given in ("tab", "\\t"):
+        return "\t"
+    if not isinstance(given, str) or len(given.encode()) != 1 or given in '"\r\n0123456789':
+        raise InputError(
+            f"--delimiter is {given!r}, but must be one ASCII character such as ';', tab or {WHITESPACE}."
+        )
+    return given
+
+
+def _skip_rows(given: Any) -> int | None:
+    if given is None:
+        return None
+    if not isinstance(given, Integral) or int(given) < 0:
+        raise InputError(f"--skip-rows is {given!r}, but must be a whole number, 0 or more.")
+    return int(given)

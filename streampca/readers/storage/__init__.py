@@ -1,0 +1,1 @@
+"""The ways in which values are laid out, whatever the format: raw, in chunks or sparse."""

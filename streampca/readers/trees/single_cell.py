@@ -1,0 +1,177 @@
+"""The matrices of single-cell files, with their names: AnnData, Cell Ranger and loom."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streampca.core.errors import InputError
+from streampca.core.regions import Region
+from streampca.core.tiles import Array
+from streampca.dataset.coordinates import TEXT, Coordinate, Pieces, Queue, as_labels, as_text, mapped
+from streampca.dataset.stored_array import Read, StoredArray
+from streampca.readers.options import ReadOptions
+from streampca.readers.storage.sparse import describe_sparse
+from streampca.readers.trees.cf_labels import read_labels
+
+if TYPE_CHECKING:
+    from streampca.readers.trees.tree import Tree
+
+# For each of AnnData's matrices, the tables that name its rows and its columns.
+AXIS_TABLES = {
+    r"X|layers/.+": ("obs", "var"),
+    r"raw/X": ("obs", "raw/var"),
+    r"raw\.X": ("obs", "raw.var"),
+    r"obsm/.+": ("obs", None),
+}
+CELL_RANGER_MEMBERS = ("barcodes", "data", "indices", "indptr", "shape")
+# Where loom's writers put the names of its rows and of its columns.
+LOOM_NAMES = (
+    ("row_attrs/Gene", "row_attrs/var_names", "row_attrs/Accession"),
+    ("col_attrs/CellID", "col_attrs/obs_names"),
+)
+
+
+def axis_tables(key: str) -> tuple[str, str | None] | None:
+    return next((tables for pattern, tables in AXIS_TABLES.items() if re.fullmatch(pattern, key)), None)
+
+
+def is_other_matrix(key: str | None) -> bool:
+    """Tell whether `key` names one of AnnData's matrices, but not the default one."""
+    return bool(key and key != "X" and axis_tables(key))
+
+
+def is_annotated(tree: "Tree") -> bool:
+    """Tell whether it is AnnData. A NetCDF file too may have members named obs and var."""
+    if any(tree.attributes(table) is None for table in ("obs", "var")):
+        return False
+    return tree.attributes("X") is not None or "_index" in (tree.attributes("obs") or {})
+
+
+def annotated_names(tree: "Tree", key: str, array: StoredArray) -> Iterator[Coordinate]:
+    """Yield the names of the rows and columns of one of AnnData's matrices."""
+    for axis, table in enumerate(axis_tables(key) or ()):
+        if table is None:
+            continue
+        index = (tree.attributes(table) or {}).get("_index")
+        if tree.is_array(table):  # before AnnData 0.7 a table was one array of records
+            pieces = mapped(_as_names, tree.pieces(table))
+        elif index is not None:
+            pieces = _text_column(tree, f"{table}/{as_text(index)}")
+        else:
+            continue
+        yield Coordinate(None, (axis,), (array.shape[axis],), TEXT, pieces)
+
+
+def obs_column(tree: "Tree", name: str, axis: int) -> Coordinate | None:
+    key = f"obs/{name}"
+    attributes = tree.attributes(key)
+    if attributes is None:
+        return None
+    if tree.is_array(key) and "categories" not in attributes:
+        return read_labels(tree, key, (axis,), name)
+    shape = tree.array(_values_of(tree, key)).shape
+    return Coordinate(name, (axis,), shape, TEXT, _text_column(tree, key))
+
+
+def list_obs(tree: "Tree") -> str:
+    names = [as_text(each) for each in (tree.attributes("obs") or {}).get("column-order", ())]
+    return f" Its obs has {', '.join(names[:20])}." if names else ""
+
+
+def is_cell_ranger(tree: "Tree", key: str) -> bool:
+    """Tell whether the group `key` is a matrix: `matrix` since version 3, and one for each genome before."""
+    return all(tree.is_array(f"{key}/{name}") for name in CELL_RANGER_MEMBERS)
+
+
+def cell_ranger_shape(tree: "Tree", key: str) -> tuple[int, int]:
+    genes, cells = read_labels(tree, f"{key}/shape", (0,), None).read().tolist()
+    return cells, genes
+
+
+def open_cell_ranger(tree: "Tree", key: str) -> StoredArray:
+    """It is stored as CSC of genes × cells, which is CSR of cells × genes."""
+    shape = cell_ranger_shape(tree, key)
+    matrix = describe_sparse(f"{tree.label} ({key})", "csr", shape, lambda name: tree.array(f"{key}/{name}"))
+    names = [read_labels(tree, f"{key}/barcodes", (0,), None)]
+    if genes := next(filter(tree.is_array, (f"{key}/features/name", f"{key}/gene_names")), None):
+        names.append(read_labels(tree, genes, (1,), None))
+    return replace(matrix, name=key, coordinates=tuple(names))
+
+
+def is_loom(tree: "Tree") -> bool:
+    return tree.is_array("matrix") and all(
+        tree.attributes(table) is not None for table in ("row_attrs", "col_attrs")
+    )
+
+
+def open_loom(tree: "Tree", key: str, read_options: ReadOptions) -> StoredArray:
+    """It is stored as genes × cells, and turned round unless an axis of samples is given."""
+    array = tree.array(key)
+    keys = [next(filter(tree.is_array, each), None) for each in LOOM_NAMES]
+    names = tuple(read_labels(tree, each, (axis,), None) for axis, each in enumerate(keys) if each)
+    if read_options.sample_axis is not None or read_options.usual_axis:
+        return replace(array, coordinates=names)
+    turned: dict[str, Any] = {each.name: getattr(array, each.name) for each in fields(StoredArray)}
+    turned["shape"] = array.shape[::-1]
+    turned["chunks"] = array.chunks and array.chunks[::-1]
+    turned["coordinates"] = tuple(replace(each, axes=(1 - each.axes[0],)) for each in names)
+    return Transposed(**turned, inner=array)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Transposed(StoredArray):
+    inner: StoredArray
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        def read(region: Region) -> tuple[Array, int]:
+            values, absent = inner(region[::-1])
+            return values.T, absent
+
+        with self.inner.open() as inner:
+            yield read
+
+
+def _values_of(tree: "Tree", column: str) -> str:
+    """Return the key of the array that has an entry for each of a column's rows."""
+    key = next(filter(tree.is_array, (column, f"{column}/codes", f"{column}/values")), None)
+    if key is None:
+        raise InputError(
+            f"{tree.label} stores {column} in a form that streampca can't read. Save it as text or numbers."
+        )
+    return key
+
+
+def _text_column(tree: "Tree", column: str) -> Pieces:
+    values = tree.pieces(_values_of(tree, column))
+    if "categories" in (tree.attributes(column) or {}):  # as AnnData 0.7 wrote them
+        table, _, name = column.rpartition("/")
+        categories = f"{table}/__categories/{name}"
+    elif tree.is_array(f"{column}/codes"):
+        categories = f"{column}/categories"
+    elif tree.is_array(f"{column}/mask"):
+        return partial(_blanked, mapped(_as_names, values), tree.pieces(f"{column}/mask"))
+    else:
+        return mapped(_as_names, values)
+    count = tree.array(_values_of(tree, categories)).shape[0]
+    return partial(_categorical, values, _text_column(tree, categories), count)
+
+
+def _as_names(stored: Array) -> Array:
+    labels = as_labels(stored)
+    return labels if labels.dtype == TEXT else labels.astype(str).astype(TEXT)
+
+
+def _blanked(names: Pieces, mask: Pieces, start: int, stop: int) -> Iterator[Array]:
+    is_missing = Queue(mask(start, stop))
+    return (np.where(is_missing.take(len(piece)), "", piece) for piece in names(start, stop))
+
+
+def _categorical(codes: Pieces, categories: Pieces, count: int, start: int, stop: int) -> Iterator[Array]:
+    labels = np.concatenate([*categories(0, count), np.array([""], TEXT)])  # −1 is a missing one
+    return (labels[piece] for piece in codes(start, stop))

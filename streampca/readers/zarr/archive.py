@@ -1,0 +1,122 @@
+"""An archive that `compress` wrote, as an array like any other."""
+
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from streampca.compression.decoding import ChunkDecoder
+from streampca.compression.recipe import Recipe
+from streampca.core import files
+from streampca.core.errors import InputError
+from streampca.core.files import AnyPath
+from streampca.core.regions import Region, Shape
+from streampca.core.serialization import digest
+from streampca.core.tiles import Array
+from streampca.dataset.layout import Layout
+from streampca.dataset.stored_array import Read, StoredArray
+from streampca.readers.storage.chunks import ChunkIndex, chunk_reader
+from streampca.readers.trees.tree import Tree, find_coordinates
+from streampca.readers.zarr.chunks import strip_checksum
+
+CHUNKS, RECIPE = "chunks", "recipe"
+ITEM_HEAD = 8  # Zarr's vlen-bytes codec puts a count and a length before the bytes
+
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ArchiveArray(StoredArray):
+    store: AnyPath
+    layout: Layout
+    shard_chunks: int
+    recipe_id: str
+    row_components: int
+    is_lossy: bool
+
+    @property
+    def library_bytes(self) -> int:  # type: ignore[override]
+        """The basis, as integers and in both precisions."""
+        return (14 * self.row_components + 48) * self.layout.n_features
+
+    def reader_bytes(self, is_staging: bool) -> int:
+        return (12 + 2 * self.dtype.itemsize) * self.chunk_bytes // self.dtype.itemsize
+
+    @contextmanager
+    def open(self) -> Iterator[Read]:
+        assert self.chunks is not None
+        axis, rows, shape = (
+            self.layout.sample_axis,
+            self.chunks[self.layout.sample_axis],
+            self.layout.feature_shape,
+        )
+        with _loading:
+            decoder = _load_decoder(self.store, self.recipe_id, self.dtype, shape)
+        index_of = lru_cache(4)(self._read_index)
+
+        def load(index: ChunkIndex, region: Region) -> Array:
+            shard, inner = divmod(index[axis], self.shard_chunks)
+            start, length = index_of(shard)[inner].tolist()
+            data = strip_checksum(_fetch(self.store, f"{CHUNKS}/c/{shard}", slice(start, start + length)))
+            count = min(rows, self.shape[axis] - index[axis] * rows)
+            return np.moveaxis(decoder.decode(data[ITEM_HEAD:], count).reshape(count, *shape), 0, axis)[
+                region
+            ]
+
+        def name(index: ChunkIndex) -> str:
+            return f"{index[axis]}, in {CHUNKS}/c/{index[axis] // self.shard_chunks},"
+
+        yield chunk_reader(self, load, name_chunk=name)
+
+    def _read_index(self, shard: int) -> Array:
+        data = _fetch(self.store, f"{CHUNKS}/c/{shard}", slice(-16 * self.shard_chunks - 4, None))
+        return strip_checksum(data).view("<u8").reshape(-1, 2)
+
+
+def identify(settings: Mapping[str, Any]) -> str:
+    return digest(json.dumps(settings, sort_keys=True))[:16]
+
+
+def open_archive(tree: Tree, path: AnyPath) -> StoredArray:
+    attributes = tree.attributes("") or {}
+    if identify(settings := attributes["settings"]) != attributes["id"]:
+        raise InputError(f"{path} was changed after it was written. Restore it.")
+    layout = Layout.from_json(settings["layout"])
+    array = ArchiveArray(
+        label=str(path),
+        name=layout.name,
+        shape=layout.shape(settings["n_samples"]),
+        dtype=np.dtype(settings["dtype"]),
+        chunks=layout.shape(settings["chunk_rows"]),
+        dimensions=layout.dimension_names(),
+        attributes=attributes["attributes"],
+        file_attributes=attributes["file_attributes"],
+        paths=(path.absolute(),),
+        store=path.absolute(),
+        layout=layout,
+        shard_chunks=settings["shard_chunks"],
+        recipe_id=settings["recipe_id"],
+        row_components=0 if settings["patch"] else settings["n_components"],
+        is_lossy=settings["max_error"] > 0,
+    )
+    return replace(array, coordinates=tuple(find_coordinates(tree, "", array)))
+
+
+def _fetch(store: AnyPath, key: str, part: slice | None = None) -> Array:
+    if (data := files.fetch(store / key, part)) is None:
+        raise InputError(f"{store}: {key} is missing. Restore the archive.")
+    return data
+
+
+@lru_cache(2)
+def _load_decoder(store: AnyPath, recipe_id: str, dtype: np.dtype[Any], shape: Shape) -> ChunkDecoder:
+    """All of a process's threads share it."""
+    data = _fetch(store, f"{RECIPE}/c/0")[:-4]
+    if digest(data) != recipe_id:
+        raise InputError(f"{store}: {RECIPE}/c/0 is damaged. Restore the archive.")
+    return ChunkDecoder(Recipe.from_bytes(data, dtype, shape))

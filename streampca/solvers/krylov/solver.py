@@ -1,0 +1,49 @@
+"""Block Krylov: leading eigenpairs from a few passes, without a square matrix of either side."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.passes.planner import Cost, Geometry
+from streampca.solvers.krylov.search import Search
+from streampca.solvers.krylov.sizes import SearchSizes, first_count, usual_passes
+from streampca.solvers.loadings import find_loadings, loadings_cost
+from streampca.solvers.spectrum import FitOptions, Problem, Spectrum
+
+
+@dataclass(frozen=True)
+class Krylov:
+    by_columns: bool  # iterate on XXᵀ, whose vectors are the shorter for wide data
+    single: bool  # multiply in float32, and check the result in float64
+    patience: float = math.inf  # as many products with a vector as the next solver costs
+
+    name = "krylov"
+
+    @property
+    def description(self) -> str:
+        return "block Krylov" + " over columns" * self.by_columns
+
+    def passes(self, geometry: Geometry) -> int:
+        return usual_passes(geometry) + self.by_columns
+
+    def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
+        count = first_count(fit_options, geometry)
+        searching = SearchSizes.leanest(count, geometry).cost(geometry, self.by_columns)
+        return [searching, loadings_cost(geometry, count)] if self.by_columns else [searching]
+
+    def run(self, problem: Problem) -> Spectrum | None:
+        with problem.solving():
+            search = Search(problem, self.by_columns, self.single, self.patience)
+            if not (found := search.run()):
+                return None
+        (values, vectors, residuals), operator, fit_options = found, search.operator, problem.fit_options
+        del search
+        values, moments = values * operator.total, operator.moments
+        if self.by_columns:
+            vectors = find_loadings(problem, moments, values, vectors, single=False)
+        most = fit_options.most_components(moments.mean.count, problem.n_features)
+        length = max(len(values), 1) if fit_options.share else most
+        values, residuals = (np.pad(each, (0, length))[:length] for each in (values, residuals))
+        scale = fit_options.scale(moments.squares, moments.mean.weight)
+        return Spectrum(moments.mean, scale, values, vectors, operator.total, residuals)

@@ -1,0 +1,89 @@
+"""Running solvers until one can show that its result is within the tolerance."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streampca.core.errors import BudgetError
+from streampca.models.pca import Model
+from streampca.passes.masks import around_gaps, gaps_cost
+from streampca.passes.passes import Passes
+from streampca.passes.planner import Geometry
+from streampca.solvers.choice import Solver, choose_solvers, refusal
+from streampca.solvers.finish import Provenance, build_model, without_masked
+from streampca.solvers.spectrum import FitOptions, Problem, unreachable
+from streampca.steps.gap_counts import CompleteRows
+from streampca.steps.gaps import Gaps
+
+log = logging.getLogger("streampca")
+
+
+def solve(passes: Passes, fit_options: FitOptions) -> Model:
+    return around_gaps(
+        passes, fit_options.missing, partial(_solve, passes, fit_options, list_solvers(passes, fit_options))
+    )
+
+
+def _solve(
+    passes: Passes, fit_options: FitOptions, solvers: list[Solver], gaps: Gaps, has_empty_rows: bool
+) -> Model:
+    source, problem = (
+        passes.source,
+        Problem(passes, without_masked(fit_options, gaps), passes.preparation(gaps)),
+    )
+    problem.check_count(source.n_samples if problem.n_features else 0)
+    for position, solver in enumerate(solvers):
+        if solver in problem.tried:
+            continue
+        if position:
+            log.info("Changing from %s to %s", solvers[position - 1].description, solver.description)
+            if error := refusal(solver, fit_options, passes.geometry, passes.executor.resources):
+                message = f"These data need {solver.description} to be within the tolerance. {error}"
+                raise BudgetError(message, error.needed)
+        if (
+            solver.costs(fit_options, passes.geometry)[0].by_columns
+            and problem.preparation.gaps.complete_rows is None
+        ):
+            problem = _for_columns(problem, has_empty_rows or fit_options.missing == "drop-rows")
+        if spectrum := solver.run(problem):
+            labels = (source.layout, source.feature_names, source.annotations)
+            provenance = Provenance(*labels, solver.name, passes.count, passes.absent_chunks, gaps)
+            return build_model(spectrum, fit_options, provenance)
+    raise unreachable(fit_options)
+
+
+def _for_columns(problem: Problem, drops_rows: bool) -> Problem:
+    """A pass over columns must know beforehand which rows count, and by how much."""
+    passes, preparation = problem.passes, problem.preparation
+    rows, weights = np.arange(preparation.n_samples), None
+    if drops_rows:
+        found = passes.reduce(
+            "Finding gaps", gaps_cost(passes.geometry), partial(CompleteRows, preparation.gaps)
+        )
+        assert found is not None
+        rows = found.positions()
+    if preparation.weights:
+        weights = np.concatenate(list(preparation.weights(0, preparation.n_samples)))[rows]
+        rows, weights = rows[weights > 0], weights[weights > 0]
+    preparation = replace(
+        preparation, gaps=replace(preparation.gaps, complete_rows=rows), column_weights=weights
+    )
+    problem = replace(problem, preparation=preparation)
+    problem.check_count(problem.n_samples, problem.total_weight)
+    return problem
+
+
+def list_solvers(passes: Passes, fit_options: FitOptions) -> list[Solver]:
+    """Raises, before any data are read, where the job is impossible or can't fit."""
+    source, geometry = passes.source, passes.geometry
+    fit_options.check_shape(source.label, source.n_samples, source.layout.n_features)
+    solvers = choose_solvers(fit_options, geometry, passes.executor.resources)
+    if fit_options.missing == "mean" or counts_rows_first(solvers[0], fit_options, geometry):
+        passes.sizes(gaps_cost(geometry))
+    return solvers
+
+
+def counts_rows_first(solver: Solver, fit_options: FitOptions, geometry: Geometry) -> bool:
+    return fit_options.missing == "drop-rows" and solver.costs(fit_options, geometry)[0].by_columns

@@ -1,0 +1,44 @@
+"""LAPACK's update of an R factor, without the GIL, which SciPy's Python wrapper would hold."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from scipy.linalg import cython_lapack
+
+from streampca.core.tiles import Array
+
+
+def append_rows(upper: Array, rows: Array, triangular_rows: int = 0) -> None:
+    """Make `upper` the R factor of itself stacked on `rows`, which are destroyed.
+
+    The last `triangular_rows` of `rows` are known to be upper triangular.
+    """
+    height, width = rows.shape
+    assert upper.shape == (width, width)
+    assert all(each.dtype == np.float64 and each.flags.f_contiguous for each in (upper, rows))
+    panel = min(width, 8 if width <= 64 else 16 if width <= 256 else 32 if width <= 1024 else 64)
+    reflectors, work = np.empty((2, panel * width))
+    status = ctypes.c_int(0)
+
+    def by_reference(value: int | Array) -> object:
+        return ctypes.byref(ctypes.c_int(value)) if isinstance(value, int) else value.ctypes.data
+
+    arguments = (height, width, triangular_rows, panel, upper, width, rows, height, reflectors, panel, work)
+    _dtpqrt()(*map(by_reference, arguments), ctypes.byref(status))
+    assert status.value == 0, f"dtpqrt rejected argument {-status.value}"
+
+
+@cache
+def _dtpqrt() -> Callable[..., None]:
+    """From the table of C functions that SciPy publishes for Cython."""
+    capsule = cython_lapack.__pyx_capi__["dtpqrt"]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    signature = name_of(capsule)
+    if not signature.startswith(b"void (int *, int *"):
+        raise ImportError(f"This SciPy's dtpqrt does not take 32-bit integers: {signature.decode()}")
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 12)(address_of(capsule, signature))

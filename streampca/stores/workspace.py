@@ -1,0 +1,159 @@
+"""The hidden folder beside an output: its lock, a job's draft and checkpoints, and the move into place.
+
+KEY/store is the draft and KEY/checkpoints what a rerun may use, where KEY is a digest of the job.
+"""
+
+import json
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from streampca.core import files
+from streampca.core.errors import BusyError, writing
+from streampca.core.files import AnyPath
+from streampca.core.marks import WORKSPACE_SUFFIX
+from streampca.core.remote import RemotePath
+from streampca.core.resources import WorkDirs
+from streampca.stores.groups import METADATA, foreign_entries, is_ours
+from streampca.stores.locks import LOCK, Check, lock
+
+log = logging.getLogger("streampca")
+
+# PUBLISHING.KEY says that the draft is whole and must be moved, and PUBLISHED.KEY that it was.
+PUBLISHING, PUBLISHED = "publishing", "published"
+
+
+@dataclass
+class Workspace:
+    folder: AnyPath
+    final: AnyPath
+    check_lock: Check
+    key: str | None = None
+    published: set[str] = field(default_factory=set)  # the keys of jobs whose last run died at its very end
+
+    @property
+    def draft(self) -> AnyPath:
+        assert self.key is not None
+        return self.folder / self.key / "store"
+
+    def work_dirs(self) -> WorkDirs:
+        """Without checkpoints."""
+        return WorkDirs(self.folder) if isinstance(self.folder, Path) else WorkDirs(is_remote=True)
+
+    def begin(self, key: str | None) -> WorkDirs:
+        """Clear away all but the progress of this very job. Without a key, a job can't be told again."""
+        self.key = key or uuid.uuid4().hex
+        checkpoints = self.folder / self.key / "checkpoints"
+        is_resumed = bool(key and files.names_in(checkpoints))
+        self._clear(keep=key if is_resumed else None)
+        files.make_folder(checkpoints, parents=True)
+        files.make_folder(self.draft)
+        return replace(self.work_dirs(), checkpoints=checkpoints if key else None, is_resumed=is_resumed)
+
+    def publish(self) -> None:
+        """From the first write on, the next run completes this."""
+        assert self.key is not None
+        files.flush_tree(self.draft)
+        self.check_lock()
+        is_replaced = isinstance(self.final, RemotePath) and self.final.exists()
+        old_files = [name for name, *_ in files.survey(self.final)] if is_replaced else []
+        files.flush([self.draft.parent])
+        files.commit(self.folder / f"{PUBLISHING}.{self.key}", json.dumps(old_files).encode())
+        self._move(self.key)
+
+    def recover(self) -> None:
+        names = files.names_in(self.folder)
+        self.published = {name.partition(".")[2] for name in names if name.startswith(f"{PUBLISHED}.")}
+        previous = self.folder / "previous"
+        if "previous" in names and isinstance(previous, Path) and not self.final.exists():
+            files.move(previous, Path(str(self.final)))
+        for key in (name.partition(".")[2] for name in names if name.startswith(f"{PUBLISHING}.")):
+            # What has come to the output's path since is not this run's to replace.
+            if key not in self.published and not self._is_taken():
+                self._move(key)
+                self.published.add(key)
+
+    def end(self, has_failed: bool) -> None:
+        names = files.names_in(self.folder)
+        if has_failed:
+            is_moving = f"{PUBLISHING}.{self.key}" in names
+            if self.key is None or is_moving or files.names_in(self.folder / self.key / "checkpoints"):
+                for name in (name for name in names if name.startswith("streampca-")):  # scratch space
+                    files.remove(self.folder / name)
+                if self.key:
+                    log.warning("The same command will carry on from the checkpoints in %s", self.folder)
+                return
+        self._clear(keep=None if has_failed else f"{PUBLISHED}.{self.key}")
+
+    def _is_taken(self) -> bool:
+        if isinstance(self.final, RemotePath):  # a move that was cut short leaves no metadata
+            return (self.final / METADATA).exists() and not is_ours(self.final)
+        if not self.final.exists() or (self.final.is_dir() and not files.names_in(self.final)):
+            return False
+        return not is_ours(self.final) or any(foreign_entries(self.final))
+
+    def _move(self, key: str) -> None:
+        draft, final = self.folder / key / "store", self.final
+        if isinstance(draft, RemotePath) and isinstance(final, RemotePath):
+            _copy_over(draft, final, json.loads((self.folder / f"{PUBLISHING}.{key}").read_bytes()))
+        elif isinstance(draft, Path) and isinstance(final, Path) and draft.exists():
+            if final.exists():
+                files.move(final, draft.with_name("replaced"))
+            files.move(draft, final)
+        files.put(self.folder / f"{PUBLISHED}.{key}", b"")
+
+    def _clear(self, keep: str | None) -> None:
+        names = [name for name in files.names_in(self.folder) if name != keep and not name.startswith(LOCK)]
+        # A note goes before the draft that it speaks of, and checkpoints before the files they vouch for.
+        for name in sorted(
+            names, key=lambda name: (not name.startswith(PUBLISHING), name.startswith(PUBLISHED))
+        ):
+            if "." not in name:
+                files.remove(self.folder / name / "checkpoints")
+            files.remove(self.folder / name)
+
+
+def workspace_of(final: AnyPath) -> AnyPath:
+    return final.parent / f".{final.name}{WORKSPACE_SUFFIX}"
+
+
+@contextmanager
+def open_workspace(label: AnyPath, final: AnyPath) -> Iterator[Workspace]:
+    """Locked for this run. After a failure it stays only if it holds progress."""
+    folder = workspace_of(final)
+    busy = BusyError(f"Another run is writing {label}. Wait until it ends, or choose another path.")
+    with writing(str(label)):
+        try:
+            with lock(folder, busy) as check:
+                workspace = Workspace(folder, final, check)
+                workspace.recover()
+                try:
+                    yield workspace
+                except BaseException:
+                    with suppress(OSError, BusyError):
+                        check()
+                        workspace.end(has_failed=True)
+                    raise
+                workspace.end(has_failed=False)
+            files.remove_file(folder / f"{PUBLISHED}.{workspace.key}")
+        finally:
+            if isinstance(folder, Path):
+                with suppress(OSError):
+                    folder.rmdir()
+
+
+def _copy_over(draft: RemotePath, final: RemotePath, old_files: list[str]) -> None:
+    """Without a rename, metadata goes first and comes last, so that no reader meets a mix of two stores."""
+    new_files = [name for name, *_ in files.survey(draft)]
+
+    def by_step(names: list[str]) -> list[list[str]]:
+        inner = [name for name in names if name.endswith(f"/{METADATA}")]
+        return [[METADATA], inner, sorted(set(names) - {METADATA, *inner})]
+
+    for names in by_step(old_files):
+        files.remove_files(final / name for name in names)
+    for names in reversed(by_step(new_files)):
+        list(files.overlapped(lambda name: files.copy(draft / name, final / name), names))

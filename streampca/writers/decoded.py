@@ -1,0 +1,38 @@
+"""Restored data as a Zarr group: one array with its coordinates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streampca.dataset.coordinates import Annotations, Coordinate
+from streampca.dataset.layout import Layout
+from streampca.readers.trees.tree import is_other_matrix
+from streampca.stores.arrays import OutputArray
+from streampca.stores.groups import is_node_name, write_group
+from streampca.stores.labels import linking, write_coordinates
+
+
+def array_name(layout: Layout) -> str:
+    """The input's name, where Zarr allows it as one node's name and xarray as a variable's."""
+    name = (layout.name or "").rpartition("/")[2] if is_other_matrix(layout.name) else layout.name or ""
+    return name if is_node_name(name) and name not in layout.dimension_names() else "data"
+
+
+def finish_decoded(
+    target: OutputArray,
+    layout: Layout,
+    annotations: Annotations,
+    coordinates: Sequence[Coordinate],
+    **facts: Any,
+) -> None:
+    """Once all of `target`'s chunks are written."""
+    store = target.path.parent
+    entries = write_coordinates(store, layout, coordinates, [target.path.name])
+    target.finish(annotations.attributes | linking(entries, target.dimensions))
+    contents: dict[str, Any] = {
+        "array": target.path.name,
+        "shape": layout.shape(target.n_rows),
+        "sample_axis": layout.sample_axis,
+        "labels": entries,
+        "file_attributes": annotations.file_attributes,
+    }
+    write_group(store, "decoded", **contents | facts)
