@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.4.0"
+from streampca.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from streampca import plots as plots
@@ -18,25 +18,25 @@ if TYPE_CHECKING:
     from streampca.estimator import IncrementalPCA as IncrementalPCA
     from streampca.jobs.autoencoder import autoencoder as autoencoder
     from streampca.jobs.compress import compress as compress
-    from streampca.jobs.compress import decompress as decompress
     from streampca.jobs.decode import decode as decode
+    from streampca.jobs.decompress import decompress as decompress
     from streampca.jobs.demo import demo as demo
     from streampca.jobs.encode import encode as encode
     from streampca.jobs.evaluate import evaluate as evaluate
     from streampca.jobs.fit import fit as fit
-    from streampca.jobs.fit import plan as plan
     from streampca.jobs.info import info as info
+    from streampca.jobs.merge import merge as merge
     from streampca.jobs.open import open as open
+    from streampca.jobs.plan import plan as plan
+    from streampca.jobs.prune import prune as prune
     from streampca.jobs.report import report as report
-    from streampca.jobs.summarize import merge as merge
     from streampca.jobs.summarize import summarize as summarize
-    from streampca.jobs.update import prune as prune
     from streampca.jobs.update import update as update
     from streampca.jobs.verify import verify as verify
     from streampca.models.autoencoder import Autoencoder as Autoencoder
+    from streampca.models.loading import load as load
     from streampca.models.pca import Model as Model
     from streampca.models.summary import Summary as Summary
-    from streampca.stores.models import load as load
 
 # Names load on first use, so that `streampca --help` imports no numerical library.
 _HOMES = {
@@ -54,18 +54,18 @@ _HOMES = {
     "WriteError": "core.errors",
     "autoencoder": "jobs.autoencoder",
     "compress": "jobs.compress",
-    "decompress": "jobs.compress",
+    "decompress": "jobs.decompress",
     "decode": "jobs.decode",
     "demo": "jobs.demo",
     "encode": "jobs.encode",
     "evaluate": "jobs.evaluate",
     "fit": "jobs.fit",
     "info": "jobs.info",
-    "load": "stores.models",
-    "merge": "jobs.summarize",
+    "load": "models.loading",
+    "merge": "jobs.merge",
     "open": "jobs.open",
-    "plan": "jobs.fit",
-    "prune": "jobs.update",
+    "plan": "jobs.plan",
+    "prune": "jobs.prune",
     "report": "jobs.report",
     "summarize": "jobs.summarize",
     "update": "jobs.update",

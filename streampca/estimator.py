@@ -17,14 +17,14 @@ from streampca.core.tiles import Array, as_dense, as_tile, is_instance
 from streampca.dataset.layout import Layout
 from streampca.jobs.encode import encode
 from streampca.jobs.fit import fit
-from streampca.jobs.summarize import check_width, summarize
+from streampca.jobs.summarize import summarize
 from streampca.models.base import apply_step
-from streampca.models.exporting import fitted_attributes
 from streampca.models.pca import Model
 from streampca.models.summary import Summary
-from streampca.passes.options import local_resources
+from streampca.passes.options import RunOptions
 from streampca.solvers.growing import Growing
-from streampca.solvers.spectrum import SOLVERS, FitOptions, check_choice
+from streampca.solvers.options import SOLVERS, FitOptions, check_choice
+from streampca.solvers.summarizing import check_width
 from streampca.stores.arrays import read_array
 
 # These only trade accuracy for time, and every solver here is accurate.
@@ -94,7 +94,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                 raise
             if model.n_samples < X.shape[0] or model.gaps.present is not None:
                 _check_finite(X)
-        self.__dict__.update(fitted_attributes(model), model_=model, n_samples_seen_=model.n_samples)
+        self.__dict__.update(model.sklearn_attributes(), model_=model, n_samples_seen_=model.n_samples)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
@@ -118,7 +118,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         growing = self._resume()
         if summary is None:
             if growing.will_fold(X.shape[0]) and growing.n_samples < 8 * self.n_features_in_:
-                check_width(self.n_features_in_, local_resources(self.memory, self.workers))
+                check_width(
+                    self.n_features_in_, RunOptions.parse(self.memory, self.workers).local_resources()
+                )
             growing.add(X)
         elif summary.factor:
             growing.add_factor(summary.factor)
@@ -232,13 +234,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _finish(self) -> None:
         model = self._solve(self._seen())
-        self.__dict__.update(fitted_attributes(model) | {"model_": model} | vars(self))
+        self.__dict__.update(model.sklearn_attributes() | {"model_": model} | vars(self))
 
     def _seen(self) -> Any:
         """The batches so far, or their summary."""
         if (rows := self._growing.rows) is not None:
             return rows
-        known: Any = {"feature_names": None, "missing": "error", "absent_chunks": 0, "shards": ()}
+        known: Any = {"feature_names": None, "missing": "error", "absent_chunks": 0, "segments": ()}
         return Summary(
             factor=self._growing.factor(),
             layout=Layout((self.n_features_in_,)),

@@ -13,7 +13,7 @@ from streampca.core.resources import Resources, core_limit, memory_limit
 from streampca.core.units import parse_memory
 from streampca.passes.planner import MOST_PARTS, Geometry, choose_sizes
 from streampca.solvers.choice import choose_solvers
-from streampca.solvers.spectrum import FitOptions
+from streampca.solvers.options import FitOptions
 
 
 def sizes_up_to(power):

@@ -13,6 +13,7 @@ from support import command, correlated, require, write_npy, write_npz
 
 import streampca
 from streampca import InputError, plots
+from streampca.reporting import figures
 
 HOSTILE = [
     '<img src="http://127.0.0.1:9/x" onerror="document.title=1">',
@@ -75,7 +76,7 @@ def test_any_shape_of_features(shape, tmp_path):
 
 def test_labels_stay_with_their_rows(tmp_path, monkeypatch):
     data, seen, scores = correlated(30_000, 3), [], plots.scores
-    monkeypatch.setattr(plots, "scores", lambda *arguments: seen.append(arguments) or scores(*arguments))
+    monkeypatch.setattr(figures, "scores", lambda *arguments: seen.append(arguments) or scores(*arguments))
     model = streampca.fit(data, 2)
     signs = np.where(model.transform(data)[:, 0] > 0, "up", "down")
     np.savez(tmp_path / "data.npz", x=data, sign=signs)

@@ -6,8 +6,8 @@ from support import assert_promise, correlated, dense_svd
 
 import streampca
 from streampca.solvers import covariance
+from streampca.solvers.options import FitOptions
 from streampca.solvers.single import single_errors
-from streampca.solvers.spectrum import FitOptions
 from streampca.stats.scatter import ScatterAccumulator
 
 SHAPE = (40_000, 64)

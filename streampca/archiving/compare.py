@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,19 +12,15 @@ from streampca.core.files import AnyPath
 from streampca.core.regions import narrowed, whole
 from streampca.core.tiles import Array
 from streampca.dataset.coordinates import Queue
+from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
-from streampca.jobs.compress import open_archive_source
-from streampca.jobs.options import as_before, take_read_options
-from streampca.jobs.run import Job, run_job
+from streampca.passes.passes import Passes
 from streampca.passes.planner import Cost
-from streampca.readers.opening import open_source
 
 
-def compare(path: AnyPath, settings: dict[str, Any], inputs: Any, options: Any) -> dict[str, Any]:
-    """The largest and the root-mean-square error. A breach of the archive's bound is a CheckError."""
-    own, bound = open_archive_source(path), Bound(settings["bound"], settings["bound_kind"] == "rmse")
-    read_options = as_before(take_read_options(options), own.layout, own.feature_names, own.annotations)
-    source = open_source(inputs, read_options)
+def compare(passes: Passes, path: AnyPath, own: Source, bound: Bound) -> dict[str, float]:
+    """Return the largest and the RMS error of the archive `own`. A breach of its bound is a CheckError."""
+    source = passes.source
     shapes = [(each.n_samples, *each.layout.feature_shape) for each in (own, source)]
     if shapes[0] != shapes[1]:
         raise CheckError(
@@ -35,16 +30,15 @@ def compare(path: AnyPath, settings: dict[str, Any], inputs: Any, options: Any) 
     cost = Cost(
         40 * n_features, archive.reader_bytes(False) + archive.chunk_bytes, shared=archive.library_bytes
     )
-    with run_job(Job("verify", source, read_options, running=options)) as run, run.passes() as passes:
-        errors = passes.reduce("Comparing", cost, partial(_Comparer, archive, own.layout.sample_axis, bound))
-        assert errors is not None
-        found = errors.in_units(bound)
-        if errors.breaches:
-            place, _ = passes.describe_cell(*divmod(errors.first_breach, n_features))
-            raise CheckError(
-                f"{errors.breaches} values of {path} are off by more than its bound of {bound.value:g}, "
-                f"by up to {found['max_error']:g}. The first is {place}."
-            )
+    errors = passes.reduce("Comparing", cost, partial(_Comparer, archive, own.layout.sample_axis, bound))
+    assert errors is not None
+    found = errors.in_units(bound)
+    if errors.breaches:
+        place, _ = passes.describe_cell(*divmod(errors.first_breach, n_features))
+        raise CheckError(
+            f"{errors.breaches} values of {path} are off by more than its bound of {bound.value:g}, "
+            f"by up to {found['max_error']:g}. The first is {place}."
+        )
     if not bound.allows(errors):
         raise CheckError(f"{path} has an RMS error of {found['rmse']:g}, above its bound of {bound.value:g}.")
     return found

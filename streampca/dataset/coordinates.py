@@ -87,6 +87,14 @@ class Annotations:
         found = [self.attributes, self.file_attributes, arrays, self.id_column]
         return found if any(found) else []
 
+    def describe_derived(self, title: str, has_units: bool) -> Attributes:
+        """Return the attributes of an array that is made from the data, such as the scores."""
+        subject = self.attributes.get("long_name") or self.attributes.get("standard_name")
+        attributes = {"long_name": f"{title} of {subject}"} if subject else {}
+        if has_units and "units" in self.attributes:
+            attributes["units"] = self.attributes["units"]
+        return attributes
+
 
 class Queue:
     """Hands out runs of rows, whatever the lengths of the pieces that they come in."""

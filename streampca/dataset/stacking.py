@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,12 +11,15 @@ from streampca.core.errors import InputError
 from streampca.core.regions import without_item
 from streampca.dataset.agreement import FeatureDescription
 from streampca.dataset.coordinates import as_text
+from streampca.dataset.description import ArrayDescription
 from streampca.dataset.layout import Layout, describe_features, is_numbered, match_names
 from streampca.dataset.ordering import check_times_come_once, in_coordinate_order, varying_scalars
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
 
 log = logging.getLogger("streampca")
+
+AnyArray = TypeVar("AnyArray", bound=ArrayDescription)
 
 
 def stack(
@@ -111,27 +114,25 @@ def _check_agreement(arrays: list[StoredArray], axis: int) -> None:
         found.check_same_variable(expected)
 
 
-def feature_names(array: StoredArray, sample_axis: int | str) -> tuple[str, ...] | None:
+def feature_names(array: ArrayDescription, sample_axis: int | str) -> tuple[str, ...] | None:
     labels = array.feature_labels(find_axis(array, sample_axis))
     if labels is None:
         return None
     return tuple(labels.read() if labels.is_text else map(as_text, labels.read()))
 
 
-def select_features(
-    array: StoredArray, names: Sequence[str], wanted: Sequence[str], owner: str
-) -> StoredArray:
+def select_features(array: AnyArray, names: Sequence[str], wanted: Sequence[str], owner: str) -> AnyArray:
     selection = match_names(array.label, names, wanted, owner, array.is_table)
     return array if selection is None else replace(array, selection=selection)
 
 
-def find_layout(array: StoredArray, sample_axis: int | str) -> Layout:
+def find_layout(array: ArrayDescription, sample_axis: int | str) -> Layout:
     axis = find_axis(array, sample_axis)
     shape = without_item(array.shape, axis) if array.selection is None else array.selection.shape
     return Layout(shape, axis, array.name, array.dimensions)
 
 
-def find_axis(array: StoredArray, wanted: int | str) -> int:
+def find_axis(array: ArrayDescription, wanted: int | str) -> int:
     label, shape, names = array.label, array.shape, array.dimensions
     rank = len(shape)
     if rank < 2:

@@ -1,9 +1,9 @@
-"""One array in some format: what a reader tells the rest of streampca."""
+"""One array in some format: how to read its values, and what that takes."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,8 @@ from streampca.core.regions import Region, narrowed, whole
 from streampca.core.remote import RemotePath
 from streampca.core.tiles import Array, Tile
 from streampca.core.units import KIB, MIB
-from streampca.dataset.axes import is_horizontal
-from streampca.dataset.coordinates import PIECE_ROWS, Attributes, Coordinate, Pieces
-from streampca.dataset.packing import Packing
+from streampca.dataset.coordinates import PIECE_ROWS
+from streampca.dataset.description import ArrayDescription
 
 # Object stores are read in about this much at a time: in one request, or in several at once for small chunks.
 REQUEST_BYTES = 4 * MIB
@@ -27,28 +26,26 @@ MOST_BYTES, MOST_PIECES = 2**56, 2**40  # pieces are chunks, or positions along 
 Read = Callable[[Region], tuple[Tile, int]]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StoredArray:
-    """It holds no open handle, so it can travel to a worker."""
+@dataclass(frozen=True)
+class Origin:
+    """The input that an array was opened from."""
 
-    label: str  # how messages name it
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]  # as stored
+    path: AnyPath  # resolved
+    member: str  # what tells the array from the input's others
+    marks: tuple[str, ...] | None  # of writing, from before it was opened; None unless it is a file on disk
+
+    @property
+    def location(self) -> str:
+        return f"{self.path}{self.member}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StoredArray(ArrayDescription):
+    """An array whose regions can be read. It holds no open handle, so it can travel to a worker."""
+
     chunks: tuple[int, ...] | None = None  # the unit of decoding; None where any region reads at its own cost
-    name: str | None = None
-    dimensions: tuple[str, ...] | None = None
-    sample_axis: int | None = None  # where its dimensions settle that, in place of the default
-    packing: Packing | None = None
-    attributes: Attributes = field(default_factory=dict)
-    file_attributes: Attributes = field(default_factory=dict)
-    coordinates: tuple[Coordinate, ...] = ()
-    sample_weights: Pieces | None = None
-    columns_used: str = ""  # what to tell the user of a table's columns
-    selection: Array | None = None  # the features to take, where names show that they are out of place
     paths: tuple[AnyPath, ...] = ()  # what no output may touch
-    origin: AnyPath | None = None  # the input that it was opened from, resolved; None for a Python object
-    member: str = ""  # what its label adds to that input's
-    opened_marks: tuple[str, ...] | None = None  # of that input before it was opened, if it is a file on disk
+    origin: Origin | None = None  # None for a Python object
 
     # A lazy array's rows come from tasks, a whole part at a time.
     is_lazy = False
@@ -68,14 +65,6 @@ class StoredArray:
         is_labelled = self.is_table or bool(self.dimensions)
         return ARRAY_BYTES * (1 + is_labelled) + 32 * self.shape[-1] * self.is_table
 
-    @property
-    def is_table(self) -> bool:
-        return bool(self.columns_used)
-
-    @property
-    def value_dtype(self) -> np.dtype[Any]:
-        return self.packing.dtype if self.packing else self.dtype
-
     def check_size(self) -> None:
         """Absent chunks read as a fill value, so a job on a damaged shape would otherwise never end."""
         chunks = math.prod(
@@ -86,40 +75,9 @@ class StoredArray:
                 f"{self.label} claims the shape {self.shape}, which is beyond all storage. Is it damaged?"
             )
 
-    def index(self, axis: int) -> Coordinate | None:
-        return next((each for each in self.coordinates if each.name is None and each.axes == (axis,)), None)
-
-    def feature_labels(self, sample_axis: int) -> Coordinate | None:
-        """Return what names the features of a matrix: its index, or the ids of a table's rows."""
-        if len(self.shape) != 2:
-            return None
-        if self.is_table and sample_axis == 1:
-            ids = next((each for each in self.coordinates if each.axes == (0,)), None)
-            # Numbers that merely count the rows are no names.
-            return ids if ids and (ids.is_text or not _counts_up(ids.read())) else None
-        index = self.index(1 - sample_axis)
-        return index if index and index.is_text else None
-
-    def feature_coordinates(self, sample_axis: int) -> list[Coordinate]:
-        """Return those that hold for every sample, but for an index of names, which may be reordered."""
-        names = self.index(1 - sample_axis) if len(self.shape) == 2 else None
-        found = []
-        for each in self.coordinates:
-            if (each is names and each.is_text) or (self.selection is not None and each.axes):
-                continue
-            if sample_axis not in each.axes:
-                found.append(each)
-            elif each.axes[0] == sample_axis and (grid := _fixed_grid(each)):
-                found.append(grid)
-        return found
-
     def reader_bytes(self, is_staging: bool) -> int:
         """What an open reader holds, beyond the chunks that it decodes."""
         return 0
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def chunk_bytes(self) -> int:
@@ -183,21 +141,6 @@ class StoredArray:
     def span(self, region: Region, axis: int) -> Any:
         """For a task that reads `region` in runs along `axis`: a `Span`, or a Dask task that gives one."""
         return Span(self, region)
-
-
-def _counts_up(ids: Array) -> bool:
-    return ids[0] in (0, 1) and bool((np.diff(ids) == 1).all())
-
-
-def _fixed_grid(coordinate: Coordinate) -> Coordinate | None:
-    """Return one step of a latitude or longitude that is stored again for each sample, as WRF does."""
-    if len(coordinate.axes) < 2 or not is_horizontal(coordinate.name or "", coordinate.attributes):
-        return None
-    count = coordinate.shape[0]
-    first, *others = (coordinate.read(row, row + 1)[0] for row in (0, count // 2, count - 1))
-    if not all(np.array_equal(first, other, equal_nan=True) for other in others):
-        return None  # a nest that moves
-    return Coordinate.of(coordinate.name, coordinate.axes[1:], first, coordinate.attributes)
 
 
 @dataclass(frozen=True)

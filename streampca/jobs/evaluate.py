@@ -7,11 +7,14 @@ from typing import Any, Unpack
 
 from streampca.core.errors import InputError
 from streampca.core.tiles import Array, Scratch
-from streampca.jobs.applying import ModelLike, model_cost, open_model, open_source_for, read_options_for
-from streampca.jobs.options import JobKeywords
+from streampca.jobs.options import JobKeywords, parse_options
 from streampca.jobs.run import Job, run_job
+from streampca.models.costs import model_cost
+from streampca.models.inputs import open_source_for
+from streampca.models.loading import ModelLike, open_model
 from streampca.models.round_trip import RoundTrip, Sums
 from streampca.passes.masks import counting_gaps
+from streampca.readers.defaults import with_defaults_from
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,12 @@ def evaluate(
 ) -> Evaluation:
     """Compare `inputs` with their encoded and decoded form, in float64. Missing values are not compared."""
     model, _ = open_model(model)
-    read_options = read_options_for(model, options)
+    read_options, run_options = parse_options(options)
+    read_options = with_defaults_from(model, read_options)
     source = open_source_for(model, inputs, read_options)
     trip = RoundTrip.of(model)
     cost = model_cost(model, [trip.encoder, trip.decoder], 28 * model.n_features)
-    job = Job("evaluate", source, read_options, running=options)
+    job = Job("evaluate", source, read_options, run_options)
     with run_job(job) as run, run.passes() as passes, counting_gaps(passes, model.gaps):
         sums = passes.reduce("Evaluating", cost, partial(_Comparer, trip))
     if sums is None or not sums.values:

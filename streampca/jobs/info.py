@@ -8,14 +8,13 @@ from streampca.core.errors import reading
 from streampca.core.files import Location, locate, survey
 from streampca.core.marks import FORMAT_ATTRIBUTE, KIND_ATTRIBUTE
 from streampca.models.autoencoder import Autoencoder
+from streampca.models.loading import load, load_summary
 from streampca.models.pca import Model
 from streampca.models.summary import Summary
 from streampca.readers.opening import open_path
 from streampca.stores.codes import read_codes
 from streampca.stores.groups import KINDS, read_group
-from streampca.stores.models import load
 from streampca.stores.states import newest_versions
-from streampca.stores.summaries import load_summary
 
 
 def info(store: Location) -> dict[str, Any]:

@@ -1,48 +1,48 @@
-"""Sorting a job's keyword options into those for reading and those for running."""
+"""From a job's keyword arguments to its frozen options."""
 
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import fields, replace
 from typing import Any
 
-from streampca.dataset.coordinates import Annotations
-from streampca.dataset.layout import Layout
-from streampca.passes.options import RunKeywords, local_resources
-from streampca.readers.fill_values import remembered_fill_values
+from streampca.passes.options import RunKeywords, RunOptions
 from streampca.readers.options import ReadKeywords, ReadOptions
+from streampca.solvers.options import FitOptions
 from streampca.steps.sample_weights import column_name
+
+Keywords = Mapping[str, Any]
 
 
 class JobKeywords(ReadKeywords, RunKeywords, total=False):
-    """Those of every job that reads inputs."""
+    """The options of every job that reads inputs."""
 
 
-def check_keywords(options: Any) -> None:
-    """For a job that may have no use for them, and so would never notice a misspelt one."""
-    if unknown := options.keys() - JobKeywords.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-
-
-def take_running(options: Any) -> RunKeywords:
-    """Removes them from `options`."""
-    return {name: options.pop(name) for name in RunKeywords.__annotations__ if name in options}  # type: ignore[return-value]
-
-
-def take_read_options(options: Any, sample_weights: Any = None) -> ReadOptions:
-    """Removes the options for reading from `options`."""
-    threads = local_resources(None, options.get("workers")).threads
-    return replace(ReadOptions.take(options), threads=threads, weights_name=column_name(sample_weights))
-
-
-def as_before(
-    read_options: ReadOptions, layout: Layout, names: tuple[str, ...] | None, annotations: Annotations
-) -> ReadOptions:
-    """With defaults from the data behind a model or a state."""
-    return replace(
-        read_options,
-        usual_axis=layout.sample_axis,
-        usual_dimension=layout.dimensions[layout.sample_axis] if layout.dimensions else None,
-        usual_var=layout.name,
-        usual_columns=names,
-        usual_id=annotations.id_column,
-        usual_width=layout.n_features,
-        fill_value=read_options.fill_value or remembered_fill_values(annotations.attributes),
+def parse_options(keywords: Keywords, sample_weights: Any = None) -> tuple[ReadOptions, RunOptions]:
+    """Return the options for reading and for running. Any other keyword is a TypeError."""
+    for_reading, others = _split(keywords, ReadKeywords.__annotations__)
+    run_options = parse_run_options(others)
+    read_options = replace(
+        ReadOptions.parse(for_reading),
+        weights_name=column_name(sample_weights),
+        scratch=str(run_options.scratch) if run_options.scratch else None,
+        threads=run_options.local_resources().threads,
     )
+    return read_options, run_options
+
+
+def parse_run_options(keywords: Keywords) -> RunOptions:
+    """Return the options for running. Any other keyword is a TypeError."""
+    for_running, unknown = _split(keywords, RunKeywords.__annotations__)
+    if unknown:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return RunOptions.parse(**for_running)
+
+
+def split_fit_keywords(keywords: Keywords) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the keywords that are fields of FitOptions, and the others."""
+    return _split(keywords, [field.name for field in fields(FitOptions)])
+
+
+def _split(keywords: Keywords, names: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    named = {name: value for name, value in keywords.items() if name in names}
+    others = {name: value for name, value in keywords.items() if name not in names}
+    return named, others

@@ -6,9 +6,11 @@ from typing import Any, Unpack
 from streampca.core import files
 from streampca.core.errors import InputError, writing
 from streampca.core.files import AnyPath, Location
-from streampca.jobs.applying import ModelLike, open_model, open_source_for, read_options_for
-from streampca.jobs.options import JobKeywords, check_keywords
+from streampca.jobs.options import JobKeywords, parse_options
 from streampca.jobs.run import Job, run_job
+from streampca.models.inputs import open_source_for
+from streampca.models.loading import ModelLike, open_model
+from streampca.readers.defaults import with_defaults_from
 from streampca.reporting.contents import compose
 from streampca.reporting.glance import take_glance
 from streampca.reporting.page import START
@@ -35,14 +37,15 @@ def report(
     **options: Unpack[JobKeywords],
 ) -> Reported:
     """`labels` colour the scores: an array, its file, or the name of a column or variable of the inputs."""
-    check_keywords(options)
+    read_options, run_options = parse_options(options)
     opened = [open_model(each) for each in (model, compare) if each is not None]
     models, paths = [each for each, _ in opened], [path for _, own in opened for path in own]
     if inputs is None and (labels is not None or compare is not None):
         raise InputError("--labels and --compare need an input to apply the model to.")
     source = colours = glance = None
     if inputs is not None:
-        read_options, name = read_options_for(models[0], options), column_name(labels)
+        read_options = with_defaults_from(models[0], read_options)
+        name = column_name(labels)
         source = open_source_for(
             models[0], inputs, replace(read_options, id_column=name or read_options.id_column)
         )
@@ -57,7 +60,7 @@ def report(
             paths += own_paths
     final = check_page(output, overwrite, paths + (source.paths if source else []), START.encode())
     if source:
-        with run_job(Job("report", source, read_options, running=options)) as run, run.passes() as passes:
+        with run_job(Job("report", source, read_options, run_options)) as run, run.passes() as passes:
             if not (glance := take_glance(passes, models)) or not len(glance.points.rows):
                 raise InputError(f"{source.label} has no complete row to show.")
     page = compose(models, source, glance, colours)

@@ -1,32 +1,37 @@
 """What every job does around its own work: its key, its lock, the check of its inputs, and publishing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from streampca.core.files import AnyPath, Location
 from streampca.core.resources import WorkDirs
 from streampca.dataset.source import Source
-from streampca.passes.options import RunKeywords, open_passes
+from streampca.passes.options import RunOptions, open_passes
 from streampca.passes.passes import Passes
 from streampca.readers.options import ReadOptions
-from streampca.stores.ledger import changed_while_read, job_key, stamp_files, stamps_of
+from streampca.readers.stamps import Watch, job_key
 from streampca.stores.publishing import Draft, publish
+from streampca.stores.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Job:
-    """What to run, and where its result goes. Its key covers `command`, `source`, `read_options` and `settings`."""
+    """What to run, and where its result goes.
+
+    Its key covers the command, the source, the options for reading and the settings. A rerun with the same
+    key carries on from the checkpoints.
+    """
 
     command: str
-    source: Source
-    read_options: ReadOptions  # the options that `source` was opened with
+    source: Source | None  # None for a job that reads no rows
+    read_options: ReadOptions  # that `source` was opened with
+    run_options: RunOptions
     settings: tuple[Any, ...] = ()  # the command's own options
     output: Location | None = None
     overwrite: bool = False
-    protected: Sequence[AnyPath] = ()  # what it has read already, such as a model, and may not write over
-    running: RunKeywords = field(default_factory=RunKeywords)
+    protected: Sequence[AnyPath] = ()  # what else it reads, such as a model, and may not write over
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Run:
     """A job that has begun."""
 
     job: Job
-    stamps: list[str | None]  # of the source's arrays
+    stamps: Sequence[str | None]  # of the source's arrays
     draft: Draft | None  # None without an output
 
     @property
@@ -59,30 +64,35 @@ class Run:
         return self.draft.work_dirs if self.draft else WorkDirs()
 
     def passes(self) -> AbstractContextManager[Passes]:
-        return open_passes(self.job.source, self.work_dirs, self.job.running)
+        assert self.job.source is not None
+        return open_passes(self.job.source, self.work_dirs, self.job.run_options)
 
 
 @contextmanager
-def run_job(job: Job, check_unchanged: Callable[[], None] | None = None) -> Iterator[Run]:
-    """Hold the job's output, and publish it if the block succeeds and the inputs have not changed.
+def run_job(job: Job, watch: Watch | None = None, held: Workspace | None = None) -> Iterator[Run]:
+    """Lock the job's output, and publish it if the block succeeds and the inputs have not changed.
 
-    `check_unchanged` replaces the comparison of stamps, for an input that may safely grow.
+    `watch` replaces the usual check of the source, as for an input that may safely grow.
+
+    A job that adds to a store must lock it before it can tell which rows are new. It passes that lock as
+    `held`, and commits its addition itself, right after the block.
     """
-    source = job.source
-    stamps = stamps_of(source)
-    other_stamps = list(map(stamp_files, source.other_paths))
+    watch = watch or Watch.of_source(job.source)
+    with _open_draft(job, watch, held) as draft:
+        yield Run(job, watch.stamps, draft)
+        watch.check_unchanged()
 
-    def check_stamps() -> None:
-        labels = [*(array.label for array in source.arrays), *map(str, source.other_paths)]
-        now = [*stamps_of(source), *map(stamp_files, source.other_paths)]
-        for label, before, after in zip(labels, stamps + other_stamps, now, strict=True):
-            if before != after:
-                raise changed_while_read(label)
 
-    publishing: AbstractContextManager[Draft | None] = nullcontext()
-    if job.output is not None:
-        key = job_key(source, stamps, job.read_options, job.command, *job.settings)
-        publishing = publish(job.output, job.overwrite, [*job.protected, *source.paths], key)
-    with publishing as draft:
-        yield Run(job, stamps, draft)
-        (check_unchanged or check_stamps)()
+def _open_draft(job: Job, watch: Watch, held: Workspace | None) -> AbstractContextManager[Draft | None]:
+    if job.output is None and held is None:
+        return nullcontext()
+    key = None
+    inputs = list(job.protected)
+    if job.source is not None:
+        key = job_key(job.source, watch.stamps, job.read_options, job.command, *job.settings)
+        inputs += job.source.paths
+    if held is not None:
+        work_dirs = held.begin(key)
+        return nullcontext(Draft(held.draft, work_dirs, held.final))
+    assert job.output is not None
+    return publish(job.output, job.overwrite, inputs, key)

@@ -1,6 +1,5 @@
 """The frozen result of training an autoencoder. Applying it takes only NumPy."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +18,8 @@ class Autoencoder(BaseModel):
     They take and give the present features, less their mean, and over `spread` and any `scale`.
     """
 
+    kind = "autoencoder"
+
     layers: Layers
     spread: float
     held_out_error: float  # the mean squared error, in the data's units
@@ -26,10 +27,11 @@ class Autoencoder(BaseModel):
     seed: int
 
     @classmethod
-    def from_arrays(cls, **fields: Any) -> "Autoencoder":
-        count = sum(name.startswith("biases_") for name in fields)
-        layers = tuple((fields.pop(f"weights_{at}"), fields.pop(f"biases_{at}")) for at in range(count))
-        return cls(layers=layers, **fields)
+    def _fields_from(cls, arrays: dict[str, Array]) -> dict[str, Any]:
+        others = dict(arrays)
+        count = sum(name.startswith("biases_") for name in arrays)
+        layers = tuple((others.pop(f"weights_{at}"), others.pop(f"biases_{at}")) for at in range(count))
+        return {**others, "layers": layers}
 
     def __repr__(self) -> str:
         return f"Autoencoder({'→'.join(map(str, self.widths))}, trained on {self.n_samples} samples)"
@@ -48,12 +50,6 @@ class Autoencoder(BaseModel):
             for at, layer in enumerate(self.layers)
             for name, values in zip(("weights", "biases"), layer, strict=True)
         }
-
-    def layer_dimensions(self, name: str) -> tuple[str, ...] | None:
-        """Of one of `arrays`, if it is a layer's."""
-        if not (match := re.fullmatch(r"(weights|biases)_(\d+)", name)):
-            return None
-        return (f"units_{match[2]}", f"units_{int(match[2]) + 1}")[match[1] == "biases" :]
 
     def encoder(self, dtype: DTypeLike, sparse: bool = False) -> Encoder:
         precision = np.dtype(np.float64) if sparse else self._precision(dtype)

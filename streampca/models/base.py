@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,16 +16,18 @@ from streampca.core.resources import machine_limits
 from streampca.core.serialization import digest
 from streampca.core.tiles import Array, Tile, as_numpy, as_tile, is_instance, is_sparse
 from streampca.dataset.agreement import FeatureDescription
-from streampca.dataset.coordinates import Annotations, Attributes
+from streampca.dataset.coordinates import Annotations
+from streampca.dataset.description import ArrayDescription
 from streampca.dataset.layout import Layout, describe_features
 from streampca.dataset.stacking import check_numbers, feature_names, find_layout, select_features
-from streampca.dataset.stored_array import StoredArray
 from streampca.models.lazy_scores import encode_column_blocks
 from streampca.models.projection import Decoder, Encoder, apply_in_tiles
 from streampca.readers.fill_values import blank_fill_values, remembered_fill_values
 from streampca.readers.objects.reader import describe_in_memory
 from streampca.readers.options import ReadOptions
 from streampca.steps.gaps import Gaps
+from streampca.stores.models import ModelRecord, write_model
+from streampca.stores.publishing import publish
 
 MOST_KEPT_BYTES = 2**23
 
@@ -36,6 +38,8 @@ _steps: WeakKeyDictionary["BaseModel", dict[Any, Encoder | Decoder]] = WeakKeyDi
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BaseModel:
     """Its arrays are read-only."""
+
+    kind: ClassVar[str]  # as its store names it
 
     mean: Array  # NaN for masked features, and zeros where the data weren't centred
     scale: Array | None  # the features' standard deviations, where they were standardised
@@ -88,6 +92,10 @@ class BaseModel:
     def arrays(self) -> dict[str, Array]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
+    def derived_arrays(self) -> dict[str, Array]:
+        """Return the arrays that follow from the others, and that a store holds for other programs."""
+        return {}
+
     def settings(self) -> dict[str, Any]:
         """All but the arrays and names, as JSON values."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -95,9 +103,37 @@ class BaseModel:
         return {**scalars, "layout": asdict(self.layout)}
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        from streampca.stores.models import save
+        with publish(path, overwrite) as draft:
+            write_model(self.to_record(), draft.store)
 
-        save(self, path, overwrite)
+    def to_record(self) -> ModelRecord:
+        """Return what a store holds of the model."""
+        return ModelRecord(
+            kind=self.kind,
+            id=self.id,
+            settings=self.settings(),
+            layout=self.layout,
+            feature_names=self.feature_names,
+            annotations=self.annotations,
+            arrays=self.arrays(),
+            derived_arrays=self.derived_arrays(),
+        )
+
+    @classmethod
+    def from_record(cls, record: ModelRecord) -> Self:
+        """Return the model that `to_record` described."""
+        absent: dict[str, Any] = {"scale": None, "fill": None}
+        labels: dict[str, Any] = {
+            "layout": record.layout,
+            "feature_names": record.feature_names,
+            "annotations": record.annotations,
+        }
+        return cls(**absent | cls._fields_from(record.arrays) | record.settings | labels)
+
+    @classmethod
+    def _fields_from(cls, arrays: dict[str, Array]) -> dict[str, Any]:
+        """Undo `arrays`."""
+        return arrays
 
     def transform(self, data: Any, sample_axis: int | str | None = None, var: str | None = None) -> Any:
         """Scores, as (samples, k). A Dask array gives a lazy Dask array, and anything else a NumPy array."""
@@ -143,7 +179,7 @@ class BaseModel:
             steps[key] = step
         return step
 
-    def check_input(self, array: StoredArray, layout: Layout) -> None:
+    def check_input(self, array: ArrayDescription, layout: Layout) -> None:
         """Samples must have the model's shape, though either may be flat."""
         label, shape, own = array.label, layout.feature_shape, self.layout.feature_shape
         if shape != own and not (np.prod(shape) == self.n_features and 1 in (len(shape), len(own))):
@@ -159,13 +195,6 @@ class BaseModel:
                     "the model", self.layout, self.annotations.coordinates, self.annotations.attributes
                 )
             )
-
-    def describe_derived(self, title: str, has_units: bool) -> Attributes:
-        """The attributes of an array that is made from the data, such as the scores."""
-        own = self.annotations.attributes
-        subject = own.get("long_name") or own.get("standard_name")
-        units = {"units": own["units"]} if has_units and "units" in own else {}
-        return ({"long_name": f"{title} of {subject}"} if subject else {}) | units
 
     @cached_property
     def gaps(self) -> Gaps:

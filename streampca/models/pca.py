@@ -12,6 +12,7 @@ from streampca.core.errors import InputError
 from streampca.core.tiles import SINGLE_DEVIATIONS, Array, float_type
 from streampca.dataset.layout import describe_features
 from streampca.models.base import BaseModel
+from streampca.models.exporting import build_estimator
 from streampca.models.projection import Decoder, Encoder
 
 # float32 arithmetic serves float32 data while the weakest component has this share of the variance.
@@ -22,6 +23,8 @@ MOST_SHOWN = 5
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Model(BaseModel):
     """Principal components, with all that is needed to apply them. Its arrays are float64."""
+
+    kind = "model"
 
     components: Array  # (k, *feature shape), orthonormal; NaN for masked features
     explained_variance: Array
@@ -67,6 +70,12 @@ class Model(BaseModel):
     def singular_values(self) -> Array:
         return np.sqrt(self.explained_variance * ((self.total_weight or self.n_samples) - self.ddof))
 
+    def derived_arrays(self) -> dict[str, Array]:
+        return {
+            "explained_variance_ratio": self.explained_variance_ratio,
+            "singular_values": self.singular_values,
+        }
+
     def truncated(self, count: int) -> "Model":
         """With its first `count` components."""
         if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
@@ -84,9 +93,32 @@ class Model(BaseModel):
 
     def to_sklearn(self) -> Any:
         """A fitted `sklearn.decomposition.PCA` for flat samples, after a scaler where features are scaled."""
-        from streampca.models.exporting import to_sklearn
+        if not (self.feature_factors > 0).all() or self.gaps.present is not None:
+            raise InputError(
+                "scikit-learn's PCA can't leave out masked or weightless features. Use affine()."
+            )
+        if self.whiten and not self.explained_variance.all():
+            raise InputError(
+                "scikit-learn's PCA can't whiten a variance of 0. Use affine(), or truncated(k)."
+            )
+        is_scaled = self.scale is not None or self.weights is not None
+        scale = 1 / self.feature_factors if is_scaled else None
+        return build_estimator(self.sklearn_attributes(), self.whiten, scale, self.feature_names)
 
-        return to_sklearn(self)
+    def sklearn_attributes(self) -> dict[str, Any]:
+        """Return the fitted attributes of `sklearn.decomposition.PCA`, as arrays of their own."""
+        left_out = min(self.n_samples, self.n_features) - self.n_components
+        rest = max(0.0, self.total_variance - float(self.explained_variance.sum()))
+        return {
+            "components_": self.components.reshape(self.n_components, -1).copy(),
+            "mean_": self.mean.flatten(),
+            "explained_variance_": self.explained_variance.copy(),
+            "explained_variance_ratio_": self.explained_variance_ratio,
+            "singular_values_": self.singular_values,
+            "noise_variance_": rest / left_out if left_out else 0.0,
+            "n_components_": self.n_components,
+            "n_samples_": self.n_samples,
+        }
 
     @property
     def feature_factors(self) -> Array:

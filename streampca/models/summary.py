@@ -16,8 +16,10 @@ from streampca.core.tiles import Array
 from streampca.dataset.agreement import FeatureDescription
 from streampca.dataset.coordinates import Annotations
 from streampca.dataset.layout import Layout, describe_features
-from streampca.readers.trees.tree import is_other_matrix
+from streampca.readers.trees.single_cell import is_other_matrix
 from streampca.stores.ledger import Segment, check_disjoint
+from streampca.stores.publishing import publish
+from streampca.stores.summaries import SummaryRecord, write_summary
 
 if TYPE_CHECKING:
     from streampca.stats.factor import Factor
@@ -102,9 +104,39 @@ class Summary:
         return replace(self, factor=merge_factors(factors))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        from streampca.stores.summaries import save_summary
+        with publish(path, overwrite) as draft:
+            write_summary(self.to_record(), draft.store)
 
-        save_summary(self, path, overwrite)
+    def to_record(self) -> SummaryRecord:
+        """Return what a store holds of the summary."""
+        return SummaryRecord(
+            id=self.id,
+            settings=self.settings(),
+            layout=self.layout,
+            feature_names=self.feature_names,
+            annotations=self.annotations,
+            factor=self.factor,
+            present=self.present,
+        )
+
+    @classmethod
+    def from_record(cls, record: SummaryRecord) -> "Summary":
+        """Return the summary that `to_record` described."""
+        settings = record.settings
+        return cls(
+            factor=record.factor,
+            layout=record.layout,
+            feature_names=record.feature_names,
+            annotations=record.annotations,
+            present=record.present,
+            missing=settings["missing"],
+            tolerance=settings["tolerance"],
+            absent_chunks=settings["absent_chunks"],
+            segments=tuple(map(Segment.from_json, settings["shards"])),
+            shard_sets=tuple(
+                ShardSet(each["inputs"], each["count"], tuple(each["indices"])) for each in settings["shares"]
+            ),
+        )
 
     def check_complete(self) -> None:
         for shard_set in self.shard_sets:
@@ -129,9 +161,8 @@ def combine(parts: Sequence[tuple[str, Summary]]) -> Summary:
         for shard_set in part.shard_sets:
             known = owners.setdefault((shard_set.inputs, shard_set.count), {})
             if both := known.keys() & set(shard_set.indices):
-                raise InputError(
-                    f"{known[min(both)]} and {name} are both shard {min(both)}/{shard_set.count}. Leave one out."
-                )
+                shard = f"{min(both)}/{shard_set.count}"
+                raise InputError(f"{known[min(both)]} and {name} are both shard {shard}. Leave one out.")
             known.update(dict.fromkeys(shard_set.indices, name))
     check_disjoint([(name, part.segments) for name, part in parts])
     # Two job arrays may be merged if each is whole.

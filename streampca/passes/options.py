@@ -1,16 +1,16 @@
-"""From a job's options for running to the passes that keep to them."""
+"""The options that say how a job runs, and the passes that keep to them."""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
 from streampca.core.errors import InputError
 from streampca.core.files import locate
-from streampca.core.remote import RemotePath
 from streampca.core.resources import Resources, WorkDirs, machine_limits, spare_disk
 from streampca.core.units import parse_memory
 from streampca.dataset.source import Source
@@ -32,37 +32,65 @@ class RunKeywords(TypedDict, total=False):
     progress: Progress | None
 
 
-def local_resources(memory: int | str | None, workers: int | None) -> Resources:
-    if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
-        raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
-    limit, cores = machine_limits()
-    budget = limit // 2 if memory is None else min(parse_memory(memory), limit)
-    return Resources(budget, int(workers or cores), limit=limit, is_local=True)
+@dataclass(frozen=True)
+class RunOptions:
+    """The RunKeywords of one job, checked. None leaves the choice to streampca."""
+
+    memory: int | None = None
+    workers: int | None = None
+    scheduler: Any = None
+    scratch: Path | None = None
+    checkpoint_seconds: float = DEFAULT_SECONDS
+    progress: Progress | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        memory: int | str | None = None,
+        workers: int | None = None,
+        scheduler: Any = None,
+        scratch: str | os.PathLike[str] | None = None,
+        checkpoint_seconds: float | None = None,
+        progress: Progress | None = None,
+    ) -> "RunOptions":
+        if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
+            raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
+        seconds = DEFAULT_SECONDS if checkpoint_seconds is None else checkpoint_seconds
+        if not seconds >= 0:
+            raise InputError(f"--checkpoint-seconds must be 0 or more, not {seconds!r}.")
+        folder = locate(scratch) if scratch else None
+        if folder is not None and not isinstance(folder, Path):
+            raise InputError("--scratch must be a folder on a local or mounted disk.")
+        return cls(
+            memory=None if memory is None else parse_memory(memory),
+            workers=None if workers is None else int(workers),
+            scheduler=scheduler,
+            scratch=folder,
+            checkpoint_seconds=seconds,
+            progress=progress,
+        )
+
+    def local_resources(self) -> Resources:
+        """Return what the job may use in this process."""
+        limit, cores = machine_limits()
+        budget = limit // 2 if self.memory is None else min(self.memory, limit)
+        return Resources(budget, self.workers or cores, limit=limit, is_local=True)
 
 
 @contextmanager
-def open_passes(source: Source, work_dirs: WorkDirs | None, running: Any) -> Iterator[Passes]:
-    if unknown := running.keys() - RunKeywords.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    memory, workers, scratch = running.get("memory"), running.get("workers"), running.get("scratch")
-    resources = local_resources(memory, workers)
-    seconds, work_dirs = running.get("checkpoint_seconds"), work_dirs or WorkDirs()
-    if not (seconds := DEFAULT_SECONDS if seconds is None else seconds) >= 0:
-        raise InputError(f"--checkpoint-seconds must be 0 or more, not {seconds!r}.")
-    if scratch and not isinstance(folder := locate(scratch), RemotePath):
-        work_dirs = replace(work_dirs, scratch=folder)
-    elif scratch:
-        raise InputError("--scratch must be a folder on a local or mounted disk.")
+def open_passes(source: Source, work_dirs: WorkDirs, options: RunOptions) -> Iterator[Passes]:
+    """Run passes over `source` on a cluster if there is one, and otherwise on threads."""
+    work_dirs = replace(work_dirs, scratch=options.scratch or work_dirs.scratch)
     with ExitStack() as cleanup:
+        client = cleanup.enter_context(connect(options.scheduler))
         executor: Executor
-        if (client := cleanup.enter_context(connect(running.get("scheduler")))) is not None:
-            executor = Cluster(
-                client, cluster_resources(client, None if memory is None else parse_memory(memory), workers)
-            )
+        if client is not None:
+            executor = Cluster(client, cluster_resources(client, options.memory, options.workers))
         else:
-            executor = Threads(
-                replace(
-                    resources, spare_disk=spare_disk(work_dirs.scratch), writes_remotely=work_dirs.is_remote
-                )
+            resources = replace(
+                options.local_resources(),
+                spare_disk=spare_disk(work_dirs.scratch),
+                writes_remotely=work_dirs.is_remote,
             )
-        yield Passes(source, executor, running.get("progress"), work_dirs, seconds, cleanup)
+            executor = Threads(resources)
+        yield Passes(source, executor, options.progress, work_dirs, options.checkpoint_seconds, cleanup)

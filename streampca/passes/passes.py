@@ -32,7 +32,7 @@ from streampca.passes.planner import (
     largest_refusal,
     staging_threads,
 )
-from streampca.passes.staging import Staging, run_job, scratch_bytes
+from streampca.passes.staging import Staging, run_copy, scratch_bytes
 from streampca.steps.gaps import Gaps
 from streampca.steps.preparation import Preparation
 
@@ -234,7 +234,7 @@ class Passes:
         arrays = tuple(map(staging.add, source.arrays))
         for label, jobs in (("Staging", staging.decoding), ("Regrouping", staging.regrouping)):
             if jobs:
-                self._run(Pass(label, run_job, jobs, {}, threads))
+                self._run(Pass(label, run_copy, jobs, {}, threads))
         self.count += 1
         self._readable = replace(source, arrays=arrays)
 

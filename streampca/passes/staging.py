@@ -24,7 +24,7 @@ from streampca.readers.storage.staged import StagedArray
 SHORT_RUN = 16
 MOST_FILES = 8  # for one array
 
-Job = Callable[[list[Span]], int]  # gives the number of absent chunks
+Copy = Callable[[list[Span]], int]  # gives the number of absent chunks
 
 
 def scratch_bytes(array: StoredArray, axis: int) -> int:
@@ -36,7 +36,7 @@ def scratch_bytes(array: StoredArray, axis: int) -> int:
     return decoded + (array.major != axis) * regrouped
 
 
-def run_job(job: Job, spans: list[Span], report: Report) -> Outcome:
+def run_copy(job: Copy, spans: list[Span], report: Report) -> Outcome:
     absent = job(spans)
     report(1)
     return Outcome(None, absent)

@@ -19,7 +19,7 @@ FILL_ATTRIBUTE = "streampca_fill_values"
 
 def remembered_fill_values(attributes: Attributes) -> tuple[float, ...]:
     """Return the fill values that data with these attributes were read with."""
-    return ReadOptions.take({"fill_value": attributes.get(FILL_ATTRIBUTE, "").split()}).fill_value
+    return ReadOptions.parse({"fill_value": attributes.get(FILL_ATTRIBUTE, "").split()}).fill_value
 
 
 def blank_fill_values(values: tuple[float, ...], tile: Tile) -> Tile:

@@ -18,19 +18,28 @@ START_BYTES = 1024
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 CELL_RANGER_MATRICES = ("matrix.mtx.gz", "matrix.mtx")
 FORMATS = "streampca reads Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Matrix Market, Parquet and CSV"
-# The readers whose modules are not named as in --format.
-MODULES = {"mtx": "matrix_market", "zarr": "zarr_store"}
+# Each format's module, which has `open_array(path, read_options)`. It is imported only with its first input.
+READERS = {
+    "csv": "streampca.readers.csv.reader",
+    "hdf5": "streampca.readers.hdf5.reader",
+    "mtx": "streampca.readers.matrix_market",
+    "netcdf3": "streampca.readers.netcdf3",
+    "npy": "streampca.readers.npy",
+    "npz": "streampca.readers.npz",
+    "parquet": "streampca.readers.parquet.reader",
+    "zarr": "streampca.readers.zarr.reader",
+}
 BINARY = re.compile(rb"[\x00-\x08]")
 # Text that would pass for a table with few of its numbers: JSON, XML or HTML, and LIBSVM.
 OTHER_TEXT = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{]|<[?!]|<.*</|\S+( \d+:[-+.\de]+){2})', re.DOTALL)
 
 
 def format_of(path: AnyPath, given: str | None = None) -> str:
-    """Return the name of the reader's module. `given` is the format that the user named, if any."""
+    """Return a key of READERS. `given` is the format that the user named, if any."""
     if given == "netcdf":  # version 4 is HDF5
         return "netcdf3" if _read_start(path).startswith(NETCDF3_SIGNATURES) else "hdf5"
     if given:
-        return MODULES.get(given, given)
+        return given
     if path.is_dir():
         return _format_of_folder(path)
     with path.open("rb") as file:
@@ -49,7 +58,7 @@ def format_of(path: AnyPath, given: str | None = None) -> str:
     if is_zip:
         with open_zip(path) as archive:
             has_metadata = any(name.rpartition("/")[2] in ZARR_METADATA for name in archive.namelist())
-        return "zarr_store" if has_metadata else "npz"
+        return "zarr" if has_metadata else "npz"
     if not start:
         raise InputError(f"{path} is empty. {FORMATS}.")
     # The CSV reader refuses UTF-16 by name.
@@ -68,9 +77,9 @@ def is_gzip(file: AnyPath) -> bool:
 
 def _format_of_folder(folder: AnyPath) -> str:
     if is_zarr(folder):
-        return "zarr_store"
+        return "zarr"
     if any((folder / name).is_file() for name in CELL_RANGER_MATRICES):
-        return "matrix_market"
+        return "mtx"
     raise InputError(
         f"{folder} is a folder, but not a finished Zarr store, and it has no Parquet files. "
         f"To read the files in it, use a glob such as '{folder / '*.npy'}'."
@@ -78,7 +87,7 @@ def _format_of_folder(folder: AnyPath) -> str:
 
 
 def _format_of_text(start: bytes) -> str:
-    return "matrix_market" if start.lstrip().lower().startswith(b"%%matrixmarket") else "csv"
+    return "mtx" if start.lstrip().lower().startswith(b"%%matrixmarket") else "csv"
 
 
 def _starts_parquet(start: bytes) -> bool:

@@ -19,7 +19,7 @@ from streampca.dataset.packing import Packing
 from streampca.dataset.stored_array import StoredArray
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.raw import RawArray
-from streampca.readers.trees.tree import open_in_tree
+from streampca.readers.trees.finding import open_in_tree
 
 TYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
 

@@ -12,9 +12,9 @@ from streampca.core.files import AnyPath, marks_of_writing, overlapped
 from streampca.core.remote import RemotePath
 from streampca.dataset.source import Source
 from streampca.dataset.stacking import stack
-from streampca.dataset.stored_array import StoredArray
+from streampca.dataset.stored_array import Origin, StoredArray
 from streampca.readers.fill_values import with_fill_values
-from streampca.readers.formats import format_of
+from streampca.readers.formats import READERS, format_of
 from streampca.readers.listing import list_inputs
 from streampca.readers.objects.iterators import Batches, spool
 from streampca.readers.objects.reader import wrap_object
@@ -47,7 +47,7 @@ def open_inputs(items: list[Any], read_options: ReadOptions) -> list[StoredArray
             marks = marks_of_writing(item) if isinstance(item, Path) and item.is_file() else None
             array = prepared(open_path(item, read_options))
             member = array.label.removeprefix(str(item))
-            return [replace(array, origin=item.resolve(), member=member, opened_marks=marks)]
+            return [replace(array, origin=Origin(item.resolve(), member, marks))]
         label = "the input" if len(items) == 1 else f"input {position}"
         if isinstance(item, Batches):
             return list(map(prepared, spool(item, label, read_options)))
@@ -114,16 +114,15 @@ def open_path(path: AnyPath, read_options: ReadOptions | str | None = None) -> S
     """`read_options` may be only the array's name."""
     read_options = read_options if isinstance(read_options, ReadOptions) else ReadOptions(read_options)
     with reading(str(path)):
-        # Each format's library is imported only with its reader.
-        return import_module(f"streampca.readers.opening.{format_of(path, read_options.format)}").open_array(
-            path, read_options
-        )
+        reader = import_module(READERS[format_of(path, read_options.format)])
+        return reader.open_array(path, read_options)
 
 
 def _identity(array: StoredArray) -> Any:
     """Equal for two names of one stored array."""
-    if (place := array.origin) is None:
+    if array.origin is None:
         return id(array)
+    place = array.origin.path
     key = getattr(getattr(array, "data", array), "key", "") if getattr(array, "is_folder", True) else ""
     if isinstance(place, RemotePath):
         return place / key

@@ -1,6 +1,6 @@
 """What to take from each input."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, TypedDict
@@ -62,9 +62,9 @@ class ReadOptions:
         return self.usual_axis if self.sample_axis is None else self.sample_axis
 
     @classmethod
-    def take(cls, options: Any) -> "ReadOptions":
-        """Removes the Reading options from `options`."""
-        given = {name: options.pop(name) for name in ReadKeywords.__annotations__ if name in options}
+    def parse(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
+        """Check and normalise some ReadKeywords."""
+        given = dict(keywords)
         for name in given.keys() & {"columns", "exclude", "na"}:
             given[name] = tuple(map(str, _several(given[name])))
         given["fill_value"] = tuple(map(_fill_value, _several(given.get("fill_value"))))
@@ -74,8 +74,7 @@ class ReadOptions:
             raise InputError(f"--decimal is {given['decimal']!r}, but must be . or ,")
         if given.get("format") not in (None, *FORMATS):
             raise InputError(f"--format is {given['format']!r}, but must be one of {', '.join(FORMATS)}.")
-        scratch = options.get("scratch")
-        return cls(**given, scratch=str(scratch) if scratch else None)
+        return cls(**given)
 
     def describe(self) -> str:
         """Equal for options that pick the same values from a file."""

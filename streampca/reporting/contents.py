@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from streampca import plots
 from streampca.core.tiles import Array
 from streampca.dataset.coordinates import Coordinate
 from streampca.dataset.layout import describe_features
@@ -14,6 +13,7 @@ from streampca.dataset.source import Source
 from streampca.models.autoencoder import Autoencoder
 from streampca.models.base import BaseModel
 from streampca.models.pca import Model
+from streampca.reporting import figures
 from streampca.reporting.glance import Glance, Kept
 from streampca.reporting.page import Page
 
@@ -65,8 +65,8 @@ def _describe(page: Page, model: BaseModel) -> None:
         "whitened": model.whiten,
     }
     needed = (
-        f"{share:.0%}: {plots.components_for(model, share) or f'over {model.n_components}'}"
-        for share in plots.SHARES
+        f"{share:.0%}: {figures.components_for(model, share) or f'over {model.n_components}'}"
+        for share in figures.SHARES
     )
     rows += [
         ("Steps", ", ".join(name for name, is_on in steps.items() if is_on) or "none"),
@@ -76,11 +76,11 @@ def _describe(page: Page, model: BaseModel) -> None:
     page.table([*rows, ("Model", model.id)])
     page.heading("Variance")
     page.figure(
-        plots.spectrum(model), "The singular values, and the share of the variance that k components keep."
+        figures.spectrum(model), "The singular values, and the share of the variance that k components keep."
     )
     page.heading("Components")
     page.figure(
-        plots.components(model), "The mean and the leading components, each with its share of the variance."
+        figures.components(model), "The mean and the leading components, each with its share of the variance."
     )
 
 
@@ -117,7 +117,7 @@ def _show_data(
         title: glance.points.values[order, 2 * at : 2 * at + min(2, model.n_components)]
         for at, (title, model) in enumerate(zip(titles, models, strict=True))
     }
-    figure = plots.scores(points, _pick(colours, glance.points.rows[order]) if colours else None)
+    figure = figures.scores(points, _pick(colours, glance.points.rows[order]) if colours else None)
     page.figure(figure, f"The first two scores of {len(order)} of the {glance.sums[0].rows} samples.")
     shown: Any = dict(zip(titles, models, strict=True)) if len(models) > 1 else models[0]
     caption = "Each sample, its reconstructions, and their residuals: the sample less each of them."
@@ -128,7 +128,7 @@ def _show_data(
         page.heading(heading)
         if kept is glance.worst:
             page.table(_list_worst(source, kept), has_header=True)
-        page.figure(plots.reconstructions(shown, kept.values, [f"Row {row}" for row in kept.rows]), caption)
+        page.figure(figures.reconstructions(shown, kept.values, [f"Row {row}" for row in kept.rows]), caption)
 
 
 def _list_worst(source: Source, worst: Kept) -> list[list[Any]]:

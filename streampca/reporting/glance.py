@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from streampca.core.tiles import Array, Scratch
-from streampca.jobs.applying import model_cost
 from streampca.models.base import BaseModel
+from streampca.models.costs import model_cost
 from streampca.models.round_trip import RoundTrip, Sums
 from streampca.passes.masks import counting_gaps
 from streampca.passes.passes import Passes

@@ -1,103 +1,74 @@
 """Adding the scores of unseen rows to a store of codes."""
 
 import logging
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from streampca.core import files
 from streampca.core.errors import InputError
 from streampca.core.files import AnyPath
-from streampca.core.tiles import float_type
 from streampca.dataset.agreement import differing_scalars
 from streampca.dataset.coordinates import Pieces, labels_as
 from streampca.dataset.ordering import count_repeated_times
 from streampca.dataset.source import Source
 from streampca.dataset.times import in_units_of, is_time
-from streampca.jobs.applying import Written, stack_for, write_mapped
 from streampca.models.base import BaseModel
-from streampca.passes.options import RunKeywords, open_passes
+from streampca.passes.passes import Passes
 from streampca.readers.opening import open_path
-from streampca.readers.options import ReadOptions
-from streampca.scheduled.recognise import recognise
-from streampca.scheduled.unseen import Intake, find_unseen
 from streampca.stores.amending import amend_group
 from streampca.stores.arrays import OutputArray
 from streampca.stores.codes import Codes, read_codes
-from streampca.stores.groups import is_ours, read_document, read_group
+from streampca.stores.groups import read_document, read_group
 from streampca.stores.labels import append_labels, open_labels, read_annotations, resize_labels
-from streampca.stores.ledger import job_key
-from streampca.stores.workspace import Workspace
-from streampca.writers.codes import create_codes, describe_scores, list_origins
+from streampca.stores.ledger import Segment
+from streampca.writers.codes import list_origins
+from streampca.writers.projected import write_projected
 
 log = logging.getLogger("streampca")
 
 
-def append_codes(
-    workspace: Workspace,
-    model: BaseModel,
-    items: list[Any],
-    read_options: ReadOptions,
-    running: RunKeywords,
-) -> Written:
-    path = workspace.final
-    codes = _open_for_append(path, model) if is_ours(path) else None
-    ledger = codes.segments or () if codes else ()
-    compare = partial(recognise, codes, model, workspace.work_dirs(), running) if codes else None
-    intake = Intake(
-        read_options, partial(stack_for, model, read_options), workspace.work_dirs(), running, compare
-    )
-    unseen = find_unseen(items, ledger, intake)
-    source, old_rows = unseen.source, codes.n_samples if codes else 0
-    seen = [segment.digest for segment in ledger]
-    work_dirs = workspace.begin(
-        job_key(source, unseen.stamps, read_options, "append", model.id, old_rows, seen) if source else None
-    )
-    if codes is None:
-        if source is None:
-            raise InputError("The inputs have 0 rows to encode.")
-        absent = create_codes(
-            workspace.draft, model, source, None, lambda _: unseen.segments, work_dirs, running
-        )
-        unseen.check_unchanged()
-        workspace.publish()
-        return describe_scores(
-            path, model, source.n_samples, float_type(source.dtype), source.n_samples, absent
-        )
-    scores = open_path(path, "scores")
-    if source is None:
-        if unseen.segments != codes.segments:  # some were touched or moved
-            replace(codes, segments=unseen.segments).write_ledger(durable=True)
-        return describe_scores(path, model, old_rows, scores.dtype, 0, 0)
+@dataclass(frozen=True)
+class Addition:
+    """Scores that lie past the end of a store of codes, where no reader sees them before `commit`."""
 
-    # Until the scores' metadata is replaced, all that is written lies past their end.
-    assert scores.chunks is not None
-    _check_scalars(codes, source)
-    labels = _labels_for(codes, source)
-    _check_times_are_new(codes, source, labels)
-    codes = replace(codes, inputs=codes.inputs + list_origins(source), segments=unseen.segments)
-    dimensions = (codes.sample_dimension, "component")
-    target = OutputArray(
-        path / "scores",
-        codes.n_samples,
-        scores.shape[1:],
-        scores.dtype,
-        dimensions,
-        0,
-        scores.chunks[0],
-        old_rows,
-    )
-    encoder = replace(model.encoder(source.dtype, source.is_sparse), dtype=scores.dtype)
-    with open_passes(source, work_dirs, running) as passes:
-        write_mapped(passes, "Encoding", model, encoder, target)
-    unseen.check_unchanged()
-    for entry, pieces in zip(codes.labels, labels, strict=True):
-        append_labels(path, entry, old_rows, source.n_samples, pieces(0, source.n_samples))
-    codes.write_ledger(durable=True)
-    workspace.check_lock()
-    target.finish(read_document(target.path)["attributes"])
-    _follow_scores(codes)
-    return describe_scores(path, model, codes.n_samples, scores.dtype, source.n_samples, passes.absent_chunks)
+    codes: Codes  # as they will be
+    target: OutputArray
+    labels: list[Pieces]
+
+    @classmethod
+    def of(cls, codes: Codes, source: Source, segments: tuple[Segment, ...]) -> "Addition":
+        """Check that the rows of `source` go with `codes`. `segments` are the ledger once they are in."""
+        _check_scalars(codes, source)
+        labels = _labels_for(codes, source)
+        _check_times_are_new(codes, source, labels)
+        scores = open_path(codes.path, "scores")
+        assert scores.chunks is not None
+        grown = replace(codes, inputs=codes.inputs + list_origins(source), segments=segments)
+        target = OutputArray(
+            codes.path / "scores",
+            grown.n_samples,
+            scores.shape[1:],
+            scores.dtype,
+            (codes.sample_dimension, "component"),
+            0,
+            scores.chunks[0],
+            codes.n_samples,
+        )
+        return cls(grown, target, labels)
+
+    def write_scores(self, passes: Passes, model: BaseModel) -> None:
+        encoder = model.encoder(passes.source.dtype, passes.source.is_sparse)
+        write_projected(passes, "Encoding", model, replace(encoder, dtype=self.target.dtype), self.target)
+
+    def commit(self, old_rows: int, check_lock: Callable[[], None]) -> None:
+        """Write the labels and the ledger, and then replace the scores' metadata, which is the commit."""
+        new_rows = self.codes.n_samples - old_rows
+        for entry, pieces in zip(self.codes.labels, self.labels, strict=True):
+            append_labels(self.codes.path, entry, old_rows, new_rows, pieces(0, new_rows))
+        self.codes.write_ledger(durable=True)
+        check_lock()
+        self.target.finish(read_document(self.target.path)["attributes"])
+        _follow_scores(self.codes)
 
 
 def _check_scalars(codes: Codes, source: Source) -> None:
@@ -167,7 +138,7 @@ def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
     return found
 
 
-def _open_for_append(path: AnyPath, model: BaseModel) -> Codes:
+def open_for_append(path: AnyPath, model: BaseModel) -> Codes:
     codes = read_codes(path)
     if codes.model_id != model.id:
         raise InputError(

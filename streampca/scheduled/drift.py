@@ -74,7 +74,7 @@ def keep_signs(previous: Model, model: Model) -> Model:
     return replace(model, components=_shaped(model, components))
 
 
-def align(previous: Model, model: Model) -> Model:
+def align_with(previous: Model, model: Model) -> Model:
     """The basis of the same subspace that is closest to the previous one. Its scores are correlated."""
     if previous.n_components != model.n_components:
         raise InputError(

@@ -9,10 +9,10 @@ from streampca.core.resources import WorkDirs
 from streampca.core.tiles import Scratch, Tile
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
-from streampca.jobs.applying import model_cost
 from streampca.models.base import BaseModel
+from streampca.models.costs import model_cost
 from streampca.models.projection import Encoder
-from streampca.passes.options import RunKeywords, open_passes
+from streampca.passes.options import RunOptions, open_passes
 from streampca.readers.opening import open_path
 from streampca.stores.arrays import CHUNK_BYTES
 from streampca.stores.codes import Codes
@@ -26,7 +26,7 @@ def recognise(
     codes: Codes,
     model: BaseModel,
     work_dirs: WorkDirs,
-    running: RunKeywords,
+    run_options: RunOptions,
     source: Source,
     segments: list[Segment],
 ) -> list[Segment]:
@@ -35,7 +35,7 @@ def recognise(
     encoder, scores = model.encoder(source.dtype, source.is_sparse), open_path(codes.path, "scores")
     cost = model_cost(model, [encoder], 20 * model.n_features + 64 * model.n_components)
     cost = replace(cost, per_thread=cost.per_thread + 4 * CHUNK_BYTES)
-    with open_passes(source, work_dirs, running) as passes:
+    with open_passes(source, work_dirs, run_options) as passes:
         found = passes.reduce("Comparing", cost, partial(_Comparer, encoder, scores, runs))
     return [segments[number] for number in found.matches] if found else []
 

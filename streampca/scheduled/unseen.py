@@ -14,12 +14,13 @@ from streampca.core.resources import WorkDirs
 from streampca.dataset.ordering import check_times_come_once
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
-from streampca.passes.options import RunKeywords, open_passes
+from streampca.passes.options import RunOptions, open_passes
 from streampca.passes.planner import Cost, Geometry
 from streampca.readers.opening import open_inputs
 from streampca.readers.options import ReadOptions
+from streampca.readers.stamps import Watch, changed_while_read, stamp_of, stamps_of
 from streampca.stats.digests import MODULUS, add
-from streampca.stores.ledger import LEAD_ROWS, Cuts, Segment, Totals, changed_while_read, stamp_of, stamps_of
+from streampca.stores.ledger import LEAD_ROWS, Cuts, Segment, Totals
 
 log = logging.getLogger("streampca")
 
@@ -34,7 +35,7 @@ class Intake:
     read_options: ReadOptions
     stack: Callable[[list[StoredArray]], Source]
     work_dirs: WorkDirs
-    running: RunKeywords
+    run_options: RunOptions
     recognise: Recognise | None = None
 
     @property
@@ -49,12 +50,13 @@ class Unseen:
     taken: tuple[Segment, ...] = ()  # those of the source's arrays
 
     @property
-    def stamps(self) -> list[str | None]:
-        return [segment.stamp for segment in self.taken]
+    def watch(self) -> Watch:
+        return Watch([segment.stamp for segment in self.taken], self._check_unchanged)
 
-    def check_unchanged(self) -> None:
+    def _check_unchanged(self) -> None:
         """The rows that were taken in must be those whose digests are recorded."""
-        assert self.source is not None
+        if self.source is None:
+            return
         for array, segment in zip(self.source.arrays, self.taken, strict=True):
             settled = segment.settled and segment.settled[:2]
             has_only_grown = settled and array.settled(self.source.layout.sample_axis, settled[0]) == settled
@@ -74,7 +76,7 @@ class _Input:
     totals: Totals = field(default_factory=lambda: {0: (0, 0)})
     head: int = 0
 
-    def as_shard(self, asked: str) -> Segment:
+    def as_segment(self, asked: str) -> Segment:
         segment, (rows, stamp) = (
             Segment.of(self.array, range(self.rows), self.stamp, self.totals, self.head),
             self.settled,
@@ -109,7 +111,7 @@ def find_unseen(items: list[Any], ledger: Sequence[Segment], intake: Intake) -> 
     )
     inputs = []
     for array, rows, stamp in zip(source.arrays, source.rows, stamps_of(source), strict=True):
-        last = latest.get(f"{array.origin}{array.member}") if array.origin else None
+        last = latest.get(array.origin.location) if array.origin else None
         inputs.append(
             _Input(array, len(rows), stamp, array.settled(source.layout.sample_axis, len(rows)), last)
         )
@@ -117,7 +119,7 @@ def find_unseen(items: list[Any], ledger: Sequence[Segment], intake: Intake) -> 
     if intake.recognise:
         ledger = _fill_digests(source, inputs, ledger, intake.recognise)
 
-    fresh = [each.as_shard(intake.asked) for each in inputs]
+    fresh = [each.as_segment(intake.asked) for each in inputs]
     runs = [
         range(count, each.rows)
         for each, count in zip(inputs, _count_seen(inputs, fresh, ledger), strict=True)
@@ -141,7 +143,7 @@ def _take_digests(source: Source, inputs: list[_Input], ledger: Sequence[Segment
         part = source.select((each.array, range(start, each.rows)) for each, start, _ in wanted)
         cuts, entries = Cuts.of(part, [cuts for *_, cuts in wanted]), Geometry.of(part).row_entries
         cost = Cost(per_row=128 + 24 * entries, per_thread=48 * part.layout.n_features, takes_sparse=True)
-        with open_passes(part, intake.work_dirs, intake.running) as passes:
+        with open_passes(part, intake.work_dirs, intake.run_options) as passes:
             found = passes.reduce("Identifying", cost, cuts.hasher)
         assert found is not None
         for (each, start, _), totals in zip(wanted, cuts.accumulate(found), strict=True):

@@ -11,8 +11,8 @@ from streampca.models.pca import Model
 from streampca.solvers.covariance import LONGEST_TILE, Covariance
 from streampca.solvers.finish import Provenance, build_model
 from streampca.solvers.leading import NUMPY_FEATURES
+from streampca.solvers.options import FitOptions
 from streampca.solvers.qr import QR
-from streampca.solvers.spectrum import FitOptions
 from streampca.stats.mean import Mean
 from streampca.stats.scatter import Scatter
 from streampca.steps.gaps import Gaps

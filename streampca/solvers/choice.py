@@ -11,8 +11,10 @@ from streampca.solvers.gram import Gram
 from streampca.solvers.krylov.sizes import SearchSizes, first_count
 from streampca.solvers.krylov.solver import Krylov
 from streampca.solvers.one_pass import OnePass
+from streampca.solvers.options import FitOptions
+from streampca.solvers.problem import Problem
 from streampca.solvers.qr import QR
-from streampca.solvers.spectrum import FitOptions, Problem, Spectrum
+from streampca.solvers.spectrum import Spectrum
 
 # float32 saves too little on smaller or narrower jobs to pay for its checks.
 SINGLE_LEAST_PRODUCTS = 2**33

@@ -11,8 +11,9 @@ from streampca.core.tiles import DOUBLE_ROUNDING
 from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.leading import NUMPY_FEATURES, leading_eigenpairs
 from streampca.solvers.one_pass import OnePass
+from streampca.solvers.options import FitOptions
 from streampca.solvers.single import checked_tolerance, single_allowance, single_errors
-from streampca.solvers.spectrum import FitOptions, Spectrum, check_total
+from streampca.solvers.spectrum import Spectrum, check_total
 from streampca.stats.scatter import Scatter, ScatterAccumulator
 
 # float64's error, as a share of all sums of squares. BLAS adds some hundred terms in one chain.
@@ -57,8 +58,8 @@ class Covariance(OnePass):
 
     def solve(self, scatter: Scatter, fit_options: FitOptions) -> Spectrum | None:
         count, weight, n_features = scatter.mean.count, scatter.mean.weight, len(scatter.matrix)
-        scale = fit_options.scale(scatter.matrix.diagonal(), weight)
-        factors = fit_options.factors(scatter.matrix.diagonal(), weight)
+        scale = fit_options.scaling.scale(scatter.matrix.diagonal(), weight)
+        factors = fit_options.scaling.factors(scatter.matrix.diagonal(), weight)
         weights = np.ones(n_features) if factors is None else factors
         uncentred = np.zeros(n_features) if fit_options.center else math.sqrt(weight) * scatter.mean.value
         magnitude = (scatter.magnitude + uncentred**2) * weights**2

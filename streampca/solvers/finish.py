@@ -10,7 +10,8 @@ from streampca.core.tiles import Array, orthonormalise
 from streampca.dataset.coordinates import Annotations
 from streampca.dataset.layout import Layout
 from streampca.models.pca import Model
-from streampca.solvers.spectrum import FitOptions, Spectrum
+from streampca.solvers.options import FitOptions
+from streampca.solvers.spectrum import Spectrum
 from streampca.steps.gaps import Gaps
 
 # Loadings this close to the largest count as tied with it, so that rounding can't flip a sign.

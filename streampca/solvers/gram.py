@@ -11,7 +11,9 @@ from streampca.passes.parts import Accumulator
 from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.loadings import FEATURE_BYTES, find_loadings, loadings_cost
 from streampca.solvers.one_pass import OnePass
-from streampca.solvers.spectrum import FitOptions, Problem, Spectrum
+from streampca.solvers.options import FitOptions
+from streampca.solvers.problem import Problem
+from streampca.solvers.spectrum import Spectrum
 from streampca.stats.moments import Columns, Moments, measure
 
 
@@ -61,7 +63,11 @@ class Gram:
         count = len(left.values) if fit_options.share else fit_options.most_components(n_samples, n_features)
         values = np.pad(left.values, (0, count - len(left.values)))
         return Spectrum(
-            moments.mean, fit_options.scale(moments.squares, moments.mean.weight), values, vectors, left.total
+            moments.mean,
+            fit_options.scaling.scale(moments.squares, moments.mean.weight),
+            values,
+            vectors,
+            left.total,
         )
 
 
@@ -95,7 +101,7 @@ class _Transposer:
         if not self._fit_options.center:
             rows += moments.mean.value[:, None]
         if self._fit_options.standardize or self._fit_options.weights is not None:
-            rows *= self._fit_options.multipliers(moments, features)[:, None]
+            rows *= self._fit_options.scaling.multipliers(moments, features)[:, None]
         if weights is not None:
             rows *= np.sqrt(weights)
         if not self._fit_options.center and not np.isfinite(np.vdot(rows, rows)):

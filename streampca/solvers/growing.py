@@ -6,8 +6,8 @@ from streampca.core.tiles import Array, Tile, as_dense
 from streampca.models.pca import Model
 from streampca.models.summary import merge_factors
 from streampca.solvers.covariance import tile_rows
+from streampca.solvers.options import FitOptions
 from streampca.solvers.qr import QR
-from streampca.solvers.spectrum import FitOptions
 from streampca.stats.factor import Factor
 from streampca.stats.mean import Mean
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.core.tiles import Array, orthonormalise
 from streampca.passes.planner import Cost, Geometry
-from streampca.solvers.spectrum import Problem
+from streampca.solvers.problem import Problem
 from streampca.stats.centring import Centring
 from streampca.stats.images import LoadingAccumulator
 from streampca.stats.moments import Moments
@@ -50,10 +50,10 @@ def find_loadings(problem: Problem, moments: Moments, values: Array, vectors: Ar
     rank, fit_options = int(np.count_nonzero(values)), problem.fit_options
     if not rank:
         return np.empty((0, len(moments.squares)))
-    single = single and fit_options.suits_single(moments)
+    single = single and fit_options.scaling.suits_single(moments)
     block = np.ascontiguousarray(vectors[:rank].T, np.float32 if single else np.float64)
     start = partial(LoadingAccumulator, block, Centring.of(moments, fit_options.center))
     loadings = problem.reduce("Projecting", loadings_cost(problem.passes.geometry, rank), start).assemble()
-    loadings *= fit_options.multipliers(moments)
+    loadings *= fit_options.scaling.multipliers(moments)
     loadings /= np.sqrt(values[:rank, None])
     return orthonormalise(loadings)

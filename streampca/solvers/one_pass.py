@@ -5,7 +5,9 @@ from typing import Any
 
 from streampca.passes.parts import Accumulator
 from streampca.passes.planner import Cost, Geometry
-from streampca.solvers.spectrum import FitOptions, Problem, Spectrum
+from streampca.solvers.options import FitOptions
+from streampca.solvers.problem import Problem
+from streampca.solvers.spectrum import Spectrum
 
 
 class OnePass:

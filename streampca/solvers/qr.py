@@ -13,7 +13,8 @@ from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.covariance import tile_rows
 from streampca.solvers.leading import NUMPY_FEATURES
 from streampca.solvers.one_pass import OnePass
-from streampca.solvers.spectrum import DEFAULT_TOLERANCE, RESOLUTION, FitOptions, Spectrum, check_total
+from streampca.solvers.options import DEFAULT_TOLERANCE, FitOptions
+from streampca.solvers.spectrum import RESOLUTION, Spectrum, check_total
 
 if TYPE_CHECKING:
     from streampca.stats.factor import Factor, FactorAccumulator
@@ -57,10 +58,10 @@ class QR(OnePass):
         from streampca.stats.lapack import append_rows
 
         count, weight, upper = factor.mean.count, factor.mean.weight, factor.upper.copy(order="F")
-        scale = fit_options.scale(squares := np.einsum("ij,ij->j", upper, upper), weight)
+        scale = fit_options.scaling.scale(squares := np.einsum("ij,ij->j", upper, upper), weight)
         if not fit_options.center:
             append_rows(upper, math.sqrt(weight) * factor.mean.value[None])
-        if (factors := fit_options.factors(squares, weight)) is not None:
+        if (factors := fit_options.scaling.factors(squares, weight)) is not None:
             upper *= factors
         total = check_total(float(np.einsum("ij,ij->", upper, upper)))
         try:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.core.tiles import SINGLE_ROUNDING, Array
 from streampca.solvers.leading import leading_eigenpairs
-from streampca.solvers.spectrum import FitOptions
+from streampca.solvers.options import FitOptions
 
 # Standard deviations of float32's measured, random error that must fit within the tolerance.
 MARGIN = 8
@@ -54,7 +54,7 @@ def single_allowance(fit_options: FitOptions, n_samples: int, tile: Array) -> fl
     squares = matrix.diagonal().copy()
     if not 0 < squares.sum() < np.inf:
         return 0
-    if (factors := fit_options.factors(squares, len(sample), features)) is not None:
+    if (factors := fit_options.scaling.factors(squares, len(sample), features)) is not None:
         matrix *= np.outer(factors, factors)
         if not (squares := matrix.diagonal().copy()).any():
             return 0

@@ -13,7 +13,9 @@ from streampca.passes.passes import Passes
 from streampca.passes.planner import Geometry
 from streampca.solvers.choice import Solver, choose_solvers, refusal
 from streampca.solvers.finish import Provenance, build_model, without_masked
-from streampca.solvers.spectrum import FitOptions, Problem, unreachable
+from streampca.solvers.options import FitOptions
+from streampca.solvers.problem import Problem
+from streampca.solvers.spectrum import unreachable
 from streampca.steps.gap_counts import CompleteRows
 from streampca.steps.gaps import Gaps
 

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from streampca import __version__
 from streampca.core import files
 from streampca.core.files import AnyPath
+from streampca.core.version import __version__
 from streampca.stores.groups import METADATA, read_document
 
 CONSOLIDATED = "consolidated_metadata"

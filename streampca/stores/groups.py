@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from streampca import __version__
 from streampca.core import files
 from streampca.core.errors import InputError, PathNotFoundError, reading
 from streampca.core.files import NEW_SUFFIX, AnyPath, Location, locate
 from streampca.core.marks import FORMAT_ATTRIBUTE, FORMAT_VERSION, KIND_ATTRIBUTE, MARK_FILE, check_format
+from streampca.core.version import __version__
 
 KINDS = {
     "model": "a model",

@@ -7,14 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca import __version__
-from streampca.core import files
-from streampca.core.errors import InputError, reading
-from streampca.core.files import AnyPath
-from streampca.core.serialization import digest
+from streampca.core.errors import InputError
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
-from streampca.readers.options import ReadOptions
 from streampca.stats.digests import MODULUS, Digest, Digests, Hasher, add
 
 LEAD_ROWS = 16
@@ -50,8 +45,8 @@ class Segment:
         has_lead = rows.start + LEAD_ROWS in totals and not is_blank(LEAD_ROWS)
         return cls(
             label=array.label,
-            file=None if array.origin is None else str(array.origin),
-            member=array.member,
+            file=str(array.origin.path) if array.origin else None,
+            member=array.origin.member if array.origin else "",
             stamp=stamp,
             start=rows.start,
             stop=rows.stop,
@@ -75,42 +70,6 @@ class Segment:
     def begins(self, totals: Totals) -> bool:
         """Whether an array with these totals starts with this shard."""
         return self.stop in totals and totals[self.stop][0] == self.digest
-
-
-def stamp_of(array: StoredArray) -> str | None:
-    """Return the stamp of its files. It is an error if its file has changed since it was opened."""
-    if not array.origin:
-        return None
-    with reading(array.label):
-        stamp = files.stamp(array.paths)
-        if array.opened_marks and array.opened_marks != files.marks_of_writing(array.origin):
-            raise changed_while_read(array.label)
-    return stamp
-
-
-def stamp_files(place: AnyPath) -> str | None:
-    with reading(str(place)):
-        return files.stamp([place])
-
-
-def changed_while_read(label: str) -> InputError:
-    return InputError(f"{label} changed while it was read. Run this again once it is complete.")
-
-
-def stamps_of(source: Source) -> list[str | None]:
-    is_remote = any(array.is_remote for array in source.arrays)
-    return list(files.overlapped(stamp_of, source.arrays) if is_remote else map(stamp_of, source.arrays))
-
-
-def job_key(
-    source: Source, stamps: Sequence[str | None], read_options: ReadOptions, *options: Any
-) -> str | None:
-    """Equal for runs of one job on unchanged files. None where changes can't be seen."""
-    if not all(stamps):
-        return None
-    inputs = [(str(array.origin), array.member, array.selection) for array in source.arrays]
-    chosen = replace(read_options, threads=1)  # the threads change no value
-    return digest(__version__, inputs, list(stamps), chosen, source.layout, source.feature_names, options)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """A Model or an Autoencoder as a Zarr group."""
 
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
-from streampca.core.errors import InputError, reading
+from streampca.core.errors import reading
 from streampca.core.files import AnyPath, Location, overlapped
 from streampca.core.marks import KIND_ATTRIBUTE
 from streampca.core.regions import without_item
+from streampca.core.tiles import Array
+from streampca.dataset.coordinates import Annotations
 from streampca.dataset.layout import Layout
-from streampca.models.autoencoder import Autoencoder
-from streampca.models.base import BaseModel
-from streampca.models.pca import Model
 from streampca.stores.arrays import read_array, write_array
 from streampca.stores.groups import read_group, write_group
 from streampca.stores.labels import (
@@ -20,77 +21,96 @@ from streampca.stores.labels import (
     write_annotations,
     write_feature_names,
 )
-from streampca.stores.publishing import publish
 from streampca.stores.states import newest_path
 
-OPTIONAL_ARRAYS = ("scale", "fill")
-DERIVED_ARRAYS = ("explained_variance_ratio", "singular_values")  # for other readers
-PER_COMPONENT = ("explained_variance", "residuals", *DERIVED_ARRAYS)
+PER_COMPONENT = ("explained_variance", "residuals", "explained_variance_ratio", "singular_values")
 
 
-def save(model: BaseModel, path: Location, overwrite: bool = False) -> None:
-    with publish(path, overwrite) as draft:
-        write_model(model, draft.store)
+@dataclass(frozen=True)
+class ModelRecord:
+    """What a store holds of a model."""
+
+    kind: str  # "model" or "autoencoder"
+    id: str
+    settings: dict[str, Any]  # JSON values
+    layout: Layout
+    feature_names: tuple[str, ...] | None
+    annotations: Annotations
+    arrays: dict[str, Array]
+    derived_arrays: dict[str, Array] = field(default_factory=dict)  # written only for other programs
 
 
-def write_model(model: BaseModel, path: AnyPath) -> None:
-    write_group(
-        path, "model" if isinstance(model, Model) else "autoencoder", **write_model_arrays(model, path)
-    )
+def write_model(record: ModelRecord, path: AnyPath) -> None:
+    write_group(path, record.kind, **write_model_arrays(record, path))
 
 
-def write_model_arrays(model: BaseModel, path: AnyPath) -> dict[str, Any]:
-    """Gives the attributes that make the group a model."""
-    features = without_item(model.layout.dimension_names(), model.layout.sample_axis)
-    arrays = model.arrays() | {
-        name: getattr(model, name) for name in DERIVED_ARRAYS if isinstance(model, Model)
-    }
+def write_model_arrays(record: ModelRecord, path: AnyPath) -> dict[str, Any]:
+    """Write all but the group's metadata, and return the attributes that make the group a model."""
+    layout = record.layout
+    features = without_item(layout.dimension_names(), layout.sample_axis)
+    arrays = record.arrays | record.derived_arrays
     taken = [*arrays, "summary"]
-    record = write_annotations(path, model.layout, model.annotations, taken)
-    links, own = linking(record.get("coordinates", ()), features), model.annotations.attributes
+    annotations = write_annotations(path, layout, record.annotations, taken)
+    links = linking(annotations.get("coordinates", ()), features)
 
     def write(name: str) -> None:
         if name in PER_COMPONENT:
             write_array(path / name, arrays[name], ("component",))
-        elif isinstance(model, Autoencoder) and (dimensions := model.layer_dimensions(name)):
+        elif dimensions := _layer_dimensions(name):
             write_array(path / name, arrays[name], dimensions)
         else:
-            attributes = (
-                own
-                if name in ("mean", "fill")
-                else model.describe_derived(name.capitalize(), name == "scale")
-            )
-            write_array(
-                path / name,
-                arrays[name],
-                ("component",) * (name == "components") + features,
-                attributes | links,
-            )
+            dimensions = ("component", *features) if name == "components" else features
+            write_array(path / name, arrays[name], dimensions, _attributes_of(name, record) | links)
 
     list(overlapped(write, arrays))
-    names = write_feature_names(path, model.layout, model.feature_names, [*taken, *arrays_of(record)])
-    contents = {"arrays": sorted(model.arrays()), "feature_names": names}
-    return {"id": model.id, "settings": model.settings(), **contents} | (
-        {"annotations": record} if record else {}
+    names = write_feature_names(path, layout, record.feature_names, [*taken, *arrays_of(annotations)])
+    attributes = {
+        "id": record.id,
+        "settings": record.settings,
+        "arrays": sorted(record.arrays),
+        "feature_names": names,
+    }
+    return attributes | ({"annotations": annotations} if annotations else {})
+
+
+def find_model(location: Location) -> AnyPath:
+    """Return the group of the model in a store of its own or of codes, or of the newest in a state."""
+    group, attributes = read_group(location, "model", "autoencoder", "codes", "state")
+    if attributes[KIND_ATTRIBUTE] == "codes":
+        return group / "model"
+    if attributes[KIND_ATTRIBUTE] == "state":
+        with reading(str(group)):
+            return newest_path(group)
+    return group
+
+
+def read_model(group: AnyPath) -> ModelRecord:
+    _, attributes = read_group(group, "model", "autoencoder")
+    names = attributes["arrays"]
+    arrays = overlapped(lambda name: read_array(group, name), names)
+    layout = Layout.from_json(attributes["settings"]["layout"])
+    return ModelRecord(
+        kind=attributes[KIND_ATTRIBUTE],
+        id=attributes["id"],
+        settings=attributes["settings"],
+        layout=layout,
+        feature_names=read_feature_names(group, layout, attributes.get("feature_names")),
+        annotations=read_annotations(group, attributes.get("annotations", {})),
+        arrays=dict(zip(names, arrays, strict=True)),
     )
 
 
-def load(path: Location) -> Any:
-    """Read the Model or Autoencoder in a store of its own or of codes, or the newest in a state."""
-    group, attributes = read_group(path, "model", "autoencoder", "codes", "state")
-    with reading(str(group)):
-        if (kind := attributes[KIND_ATTRIBUTE]) in ("codes", "state"):
-            return load(group / "model" if kind == "codes" else newest_path(group))
-        names, settings = attributes["arrays"], attributes["settings"]
-        values = overlapped(lambda name: read_array(group, name), names)
-        arrays: dict[str, Any] = dict.fromkeys(OPTIONAL_ARRAYS) | dict(zip(names, values, strict=True))
-        layout = Layout.from_json(settings["layout"])
-        labels = {
-            "layout": layout,
-            "feature_names": read_feature_names(group, layout, attributes.get("feature_names")),
-            "annotations": read_annotations(group, attributes.get("annotations", {})),
-        }
-        model = (Model if kind == "model" else Autoencoder.from_arrays)(**arrays | settings | labels)
-        if model.id != attributes["id"]:
-            raise InputError(f"{group} was changed after it was written. Restore it or fit again.")
-    return model
+def _layer_dimensions(name: str) -> tuple[str, ...] | None:
+    """Return the dimensions of an autoencoder's weights or biases, and None for any other array."""
+    match = re.fullmatch(r"(weights|biases)_(\d+)", name)
+    if not match:
+        return None
+    inputs = f"units_{match[2]}"
+    outputs = f"units_{int(match[2]) + 1}"
+    return (inputs, outputs) if match[1] == "weights" else (outputs,)
+
+
+def _attributes_of(name: str, record: ModelRecord) -> dict[str, Any]:
+    if name in ("mean", "fill"):
+        return record.annotations.attributes
+    return record.annotations.describe_derived(name.capitalize(), has_units=name == "scale")

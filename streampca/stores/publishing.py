@@ -74,9 +74,9 @@ def publish(
 
 
 @contextmanager
-def amend(output: Location, kind: str, inputs: Iterable[AnyPath] = ()) -> Iterator[Workspace]:
-    """Hold a store of this kind, or a free path, for a job that adds to it."""
-    label, final = _resolve(output, inputs)
+def amend(output: Location, kind: str, inputs: Iterable[object] = ()) -> Iterator[Workspace]:
+    """Hold a store of this kind, or a free path, for a job that adds `inputs` to it."""
+    label, final = _resolve(output, [item.absolute() for item in inputs if isinstance(item, AnyPath)])
     with writing(str(label)):
         _check_name(label, final)
     with open_workspace(label, final) as workspace:

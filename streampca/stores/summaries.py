@@ -1,14 +1,15 @@
 """A Summary as a Zarr group."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampca.core.errors import InputError, reading
+from streampca.core.errors import reading
 from streampca.core.files import AnyPath, Location
+from streampca.core.tiles import Array
+from streampca.dataset.coordinates import Annotations
 from streampca.dataset.layout import Layout
-from streampca.models.summary import ShardSet, Summary
 from streampca.stats.mean import Mean
 from streampca.stores.arrays import read_array, write_array
 from streampca.stores.groups import read_group, write_group
@@ -19,72 +20,70 @@ from streampca.stores.labels import (
     write_annotations,
     write_feature_names,
 )
-from streampca.stores.ledger import Segment
-from streampca.stores.publishing import publish
+
+if TYPE_CHECKING:
+    from streampca.stats.factor import Factor
 
 MEMBERS = ("r", "origin", "offset", "present")  # whose names no label may take
 
 
-def save_summary(summary: Summary, path: Location, overwrite: bool = False) -> None:
-    with publish(path, overwrite) as draft:
-        write_summary(summary, draft.store)
+@dataclass(frozen=True)
+class SummaryRecord:
+    """What a store holds of a summary."""
+
+    id: str
+    settings: dict[str, Any]  # JSON values
+    layout: Layout
+    feature_names: tuple[str, ...] | None
+    annotations: Annotations
+    factor: "Factor | None"  # None without rows
+    present: Array | None  # true for each unmasked feature; None unless some are masked
 
 
-def write_summary(summary: Summary, path: AnyPath) -> None:
-    if factor := summary.factor:
+def write_summary(record: SummaryRecord, path: AnyPath) -> None:
+    factor = record.factor
+    if factor:
         write_array(path / "r", factor.upper, ("r_row", "flat_feature"))
         write_array(path / "origin", factor.mean.origin, ("flat_feature",))
         write_array(path / "offset", factor.mean.offset, ("flat_feature",))
-    if summary.present is not None:
-        write_array(path / "present", summary.present, ("any_feature",))
-    record = write_annotations(path, summary.layout, summary.annotations, MEMBERS)
-    names = write_feature_names(path, summary.layout, summary.feature_names, [*MEMBERS, *arrays_of(record)])
-    contents: dict[str, Any] = {
-        "n_samples": summary.n_samples,
-        "feature_names": names,
-        "annotations": record,
-        "is_masked": summary.present is not None,
-        "total_weight": summary.total_weight,
-    }
-    write_group(path, "summary", id=summary.id, settings=summary.settings(), **contents)
+    if record.present is not None:
+        write_array(path / "present", record.present, ("any_feature",))
+    annotations = write_annotations(path, record.layout, record.annotations, MEMBERS)
+    taken = [*MEMBERS, *arrays_of(annotations)]
+    write_group(
+        path,
+        "summary",
+        id=record.id,
+        settings=record.settings,
+        n_samples=factor.mean.count if factor else 0,
+        feature_names=write_feature_names(path, record.layout, record.feature_names, taken),
+        annotations=annotations,
+        is_masked=record.present is not None,
+        total_weight=factor.mean.weight if factor else 0,
+    )
 
 
-def load_outline(location: Location) -> Summary:
-    """All but the factor, which is the bulk."""
+def read_summary(location: Location, with_factor: bool = True) -> SummaryRecord:
     path, attributes = read_group(location, "summary")
     with reading(str(path)):
-        settings = attributes["settings"]
-        layout = Layout.from_json(settings["layout"])
-        return Summary(
-            **settings
-            | {
-                "factor": None,
-                "layout": layout,
-                "annotations": read_annotations(path, attributes.get("annotations", {})),
-                "present": read_array(path, "present") > 0 if attributes.get("is_masked") else None,
-                "feature_names": read_feature_names(path, layout, attributes["feature_names"]),
-                "shards": tuple(map(Segment.from_json, settings["shards"])),
-                "shares": tuple(
-                    ShardSet(each["inputs"], each["count"], tuple(each["indices"]))
-                    for each in settings["shares"]
-                ),
-            }
+        layout = Layout.from_json(attributes["settings"]["layout"])
+        return SummaryRecord(
+            id=attributes["id"],
+            settings=attributes["settings"],
+            layout=layout,
+            feature_names=read_feature_names(path, layout, attributes["feature_names"]),
+            annotations=read_annotations(path, attributes.get("annotations", {})),
+            factor=_read_factor(path, attributes) if with_factor else None,
+            present=read_array(path, "present") > 0 if attributes.get("is_masked") else None,
         )
 
 
-def load_summary(location: Location) -> Summary:
+def _read_factor(path: AnyPath, attributes: dict[str, Any]) -> "Factor | None":
     from streampca.stats.factor import Factor  # loads SciPy
 
-    (path, attributes), summary = read_group(location, "summary"), load_outline(location)
-    with reading(str(path)):
-        if count := attributes["n_samples"]:
-            mean = Mean(
-                count,
-                attributes.get("total_weight", count),
-                read_array(path, "origin"),
-                read_array(path, "offset"),
-            )
-            summary = replace(summary, factor=Factor(mean, np.asfortranarray(read_array(path, "r"))))
-        if summary.id != attributes["id"]:
-            raise InputError(f"{path} was changed after it was written. Restore it or summarize again.")
-    return summary
+    count = attributes["n_samples"]
+    if not count:
+        return None
+    weight = attributes.get("total_weight", count)
+    mean = Mean(count, weight, read_array(path, "origin"), read_array(path, "offset"))
+    return Factor(mean, np.asfortranarray(read_array(path, "r")))

@@ -1,4 +1,4 @@
-"""What a new store of codes and an append share."""
+"""Writing scores as a store of codes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,33 +7,33 @@ from typing import Any
 import numpy as np
 
 from streampca.core.files import AnyPath
-from streampca.core.resources import WorkDirs
 from streampca.dataset.coordinates import Coordinate, labels_as
 from streampca.dataset.source import Source
 from streampca.dataset.times import is_time
-from streampca.jobs.applying import Written, write_mapped
 from streampca.models.base import BaseModel
-from streampca.passes.options import RunKeywords, open_passes
-from streampca.stats.digests import Digests, Hasher
+from streampca.passes.passes import Passes
+from streampca.stats.digests import Digests
 from streampca.stores.arrays import OutputArray
 from streampca.stores.codes import Codes
 from streampca.stores.labels import linking, list_entries, write_annotations, write_coordinates
 from streampca.stores.ledger import Segment
 from streampca.stores.models import write_model
+from streampca.writers.projected import write_projected
+from streampca.writers.rows import Hashers
+from streampca.writers.written import Written
 
 MEMBERS = ("scores", "model")  # whose names no label may take
 
 
 def create_codes(
+    passes: Passes,
     store: AnyPath,
     model: BaseModel,
-    source: Source,
-    hashers: Callable[[], Hasher] | None,
+    hashers: Hashers,
     record: Callable[[Digests], tuple[Segment, ...]],
-    work_dirs: WorkDirs,
-    running: RunKeywords,
-) -> int:
-    """Gives the number of absent chunks."""
+) -> None:
+    """Write a new store of codes. `record` makes its ledger from the digests that `hashers` took."""
+    source = passes.source
     layout, coordinates = source.layout, list(map(_with_room, source.sample_coordinates))
     entries = list_entries(layout, coordinates, MEMBERS)
     codes = Codes(store, model.id, layout, entries, {}, list_origins(source), None)
@@ -41,16 +41,16 @@ def create_codes(
     target = OutputArray.of(
         store / "scores", source.n_samples, (model.n_components,), encoder.dtype, dimensions, may_grow=True
     )
-    with open_passes(source, work_dirs, running) as passes:
-        digests = write_mapped(passes, "Encoding", model, encoder, target, hashers)
-    target.finish(model.describe_derived("Scores", model.keeps_units) | linking(entries, dimensions))
+    digests = write_projected(passes, "Encoding", model, encoder, target, hashers)
+    target.finish(
+        model.annotations.describe_derived("Scores", model.keeps_units) | linking(entries, dimensions)
+    )
     replace(codes, segments=record(digests)).write_ledger()
     write_coordinates(store, layout, coordinates, MEMBERS, may_grow=True)
     taken = [*MEMBERS, *(entry["array"] for entry in entries)]
     codes = replace(codes, annotations=write_annotations(store, layout, source.annotations, taken))
-    write_model(model, store / "model")
+    write_model(model.to_record(), store / "model")
     codes.write_group()
-    return passes.absent_chunks
 
 
 def _with_room(coordinate: Coordinate) -> Coordinate:

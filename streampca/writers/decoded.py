@@ -5,7 +5,7 @@ from typing import Any
 
 from streampca.dataset.coordinates import Annotations, Coordinate
 from streampca.dataset.layout import Layout
-from streampca.readers.trees.tree import is_other_matrix
+from streampca.readers.trees.single_cell import is_other_matrix
 from streampca.stores.arrays import OutputArray
 from streampca.stores.groups import is_node_name, write_group
 from streampca.stores.labels import linking, write_coordinates

@@ -31,7 +31,7 @@ from streampca.readers.hdf5.virtual import count_absent, find_sources
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.chunks import LARGE_CHUNK_BYTES, ChunkIndex, chunk_reader
 from streampca.readers.storage.raw import RawArray
-from streampca.readers.trees.tree import open_in_tree, sparse_form, sparse_shape
+from streampca.readers.trees.finding import open_in_tree, sparse_form, sparse_shape
 
 KEPT_LABEL_BYTES = 512  # so few labels are kept, to save opening their file again
 SCALE_ATTRIBUTES = (

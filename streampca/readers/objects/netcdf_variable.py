@@ -16,7 +16,7 @@ from streampca.dataset.packing import Packing
 from streampca.dataset.stored_array import StoredArray
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sliced import SlicedArray
-from streampca.readers.trees.tree import open_in_tree
+from streampca.readers.trees.finding import open_in_tree
 
 _library = threading.Lock()  # netCDF-C is not safe for threads
 

@@ -15,6 +15,7 @@ from streampca.core.errors import InputError, reading
 from streampca.core.regions import whole
 from streampca.core.tiles import as_numpy, as_tile, is_instance, is_sparse
 from streampca.dataset.coordinates import TEXT, Coordinate, plain_attributes, sliced
+from streampca.dataset.description import ArrayDescription
 from streampca.dataset.stored_array import StoredArray
 from streampca.readers.members import choose_array
 from streampca.readers.objects.dask_array import from_dask
@@ -24,7 +25,8 @@ from streampca.readers.storage.raw import RawArray
 from streampca.readers.storage.sliced import SlicedArray
 from streampca.readers.storage.sparse import describe_sparse, from_sparse
 from streampca.readers.trees.cf_labels import COMPANION_LISTS, listed_in
-from streampca.readers.trees.tree import is_other_matrix, open_in_tree, sparse_form, sparse_shape, with_labels
+from streampca.readers.trees.finding import open_in_tree, sparse_form, sparse_shape, with_labels
+from streampca.readers.trees.single_cell import is_other_matrix
 
 
 def wrap_object(item: Any, label: str, read_options: ReadOptions) -> StoredArray:
@@ -90,7 +92,7 @@ def _is_netcdf_object(item: Any) -> bool:
     return type(item).__module__.startswith("netCDF4")
 
 
-def describe_in_memory(item: Any, label: str, read_options: ReadOptions) -> tuple[StoredArray, Any]:
+def describe_in_memory(item: Any, label: str, read_options: ReadOptions) -> tuple[ArrayDescription, Any]:
     """With its physical values as a NumPy, CSR or Dask array."""
     if isinstance(item, str | os.PathLike):
         raise InputError("transform takes an array in memory. For files, use streampca.encode.")
@@ -106,7 +108,7 @@ def describe_in_memory(item: Any, label: str, read_options: ReadOptions) -> tupl
     values = item if (is_lazy := is_instance(item, "dask.array", "Array")) else as_tile(item)
     if described and (packing := described.packing):
         values = values.map_blocks(packing.decode, dtype=packing.dtype) if is_lazy else packing.decode(values)
-    return described or StoredArray(label=label, shape=values.shape, dtype=values.dtype), values
+    return described or ArrayDescription(label=label, shape=values.shape, dtype=values.dtype), values
 
 
 def _anndata_matrix(data: Any, label: str, var: str | None) -> tuple[str, Any, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,7 @@ from streampca.dataset.coordinates import (
 from streampca.dataset.packing import Packing
 from streampca.dataset.stored_array import StoredArray
 from streampca.dataset.times import is_time
-
-if TYPE_CHECKING:
-    from streampca.readers.trees.tree import Tree
+from streampca.readers.trees.tree import Tree
 
 # CF attributes that name a variable's coordinates, and those that name its other companions.
 COORDINATE_LISTS = ("coordinates", "grid_mapping")
@@ -40,14 +38,14 @@ def beside(key: str, name: str) -> str:
     return f"{key.rpartition('/')[0]}/{name}".lstrip("/")
 
 
-def find_nearest(tree: "Tree", key: str, name: str) -> str | None:
+def find_nearest(tree: Tree, key: str, name: str) -> str | None:
     """Return the key of the array `name`. As in NetCDF, a group sees those of the groups around it."""
     groups = key.split("/")[:-1]
     keys = ("/".join([*groups[:depth], name]).lstrip("/") for depth in range(len(groups), -1, -1))
     return next(filter(tree.is_array, keys), None)
 
 
-def find_coordinates(tree: "Tree", key: str, array: StoredArray) -> list[Coordinate]:
+def find_coordinates(tree: Tree, key: str, array: StoredArray) -> list[Coordinate]:
     dimensions = array.dimensions or ()
     names = dict.fromkeys([*dimensions, *listed_in(tree.attributes(key) or {}, COORDINATE_LISTS)])
     found = {name: _coordinate(tree, key, name, array) for name in names}
@@ -61,7 +59,7 @@ def find_coordinates(tree: "Tree", key: str, array: StoredArray) -> list[Coordin
     return [each for each in found.values() if each]
 
 
-def read_labels(tree: "Tree", key: str, axes: tuple[int, ...], name: str | None) -> Coordinate:
+def read_labels(tree: Tree, key: str, axes: tuple[int, ...], name: str | None) -> Coordinate:
     """Return an array's physical values as labels. Rows of letters beyond `axes` are joined into text."""
     stored = tree.array(key)
     labels = Coordinate(name, axes, stored.shape, TEXT, tree.pieces(key), stored.attributes)
@@ -76,7 +74,7 @@ def read_labels(tree: "Tree", key: str, axes: tuple[int, ...], name: str | None)
     return replace(labels, dtype=label_type(dtype), pieces=mapped(as_labels, pieces))
 
 
-def _coordinate(tree: "Tree", key: str, name: str, array: StoredArray) -> Coordinate | None:
+def _coordinate(tree: Tree, key: str, name: str, array: StoredArray) -> Coordinate | None:
     dimensions = array.dimensions or ()
     own = find_nearest(tree, key, name)
     if own is None or own == key:
@@ -95,7 +93,7 @@ def _coordinate(tree: "Tree", key: str, name: str, array: StoredArray) -> Coordi
     return read_labels(tree, own, axes, None if is_index else name)
 
 
-def _unlisted_positions(tree: "Tree", key: str) -> Iterator[str]:
+def _unlisted_positions(tree: Tree, key: str) -> Iterator[str]:
     """Yield the names of latitudes and longitudes that lie beside the variable."""
     for name in tree.names_in(key.rpartition("/")[0]):
         if is_horizontal(name, plain_attributes(tree.attributes(beside(key, name)) or {})):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from streampca.dataset.stored_array import Read, StoredArray
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sparse import describe_sparse
 from streampca.readers.trees.cf_labels import read_labels
-
-if TYPE_CHECKING:
-    from streampca.readers.trees.tree import Tree
+from streampca.readers.trees.tree import Tree
 
 # For each of AnnData's matrices, the tables that name its rows and its columns.
 AXIS_TABLES = {
@@ -45,14 +43,14 @@ def is_other_matrix(key: str | None) -> bool:
     return bool(key and key != "X" and axis_tables(key))
 
 
-def is_annotated(tree: "Tree") -> bool:
+def is_annotated(tree: Tree) -> bool:
     """Tell whether it is AnnData. A NetCDF file too may have members named obs and var."""
     if any(tree.attributes(table) is None for table in ("obs", "var")):
         return False
     return tree.attributes("X") is not None or "_index" in (tree.attributes("obs") or {})
 
 
-def annotated_names(tree: "Tree", key: str, array: StoredArray) -> Iterator[Coordinate]:
+def annotated_names(tree: Tree, key: str, array: StoredArray) -> Iterator[Coordinate]:
     """Yield the names of the rows and columns of one of AnnData's matrices."""
     for axis, table in enumerate(axis_tables(key) or ()):
         if table is None:
@@ -67,7 +65,7 @@ def annotated_names(tree: "Tree", key: str, array: StoredArray) -> Iterator[Coor
         yield Coordinate(None, (axis,), (array.shape[axis],), TEXT, pieces)
 
 
-def obs_column(tree: "Tree", name: str, axis: int) -> Coordinate | None:
+def obs_column(tree: Tree, name: str, axis: int) -> Coordinate | None:
     key = f"obs/{name}"
     attributes = tree.attributes(key)
     if attributes is None:
@@ -78,22 +76,22 @@ def obs_column(tree: "Tree", name: str, axis: int) -> Coordinate | None:
     return Coordinate(name, (axis,), shape, TEXT, _text_column(tree, key))
 
 
-def list_obs(tree: "Tree") -> str:
+def list_obs(tree: Tree) -> str:
     names = [as_text(each) for each in (tree.attributes("obs") or {}).get("column-order", ())]
     return f" Its obs has {', '.join(names[:20])}." if names else ""
 
 
-def is_cell_ranger(tree: "Tree", key: str) -> bool:
+def is_cell_ranger(tree: Tree, key: str) -> bool:
     """Tell whether the group `key` is a matrix: `matrix` since version 3, and one for each genome before."""
     return all(tree.is_array(f"{key}/{name}") for name in CELL_RANGER_MEMBERS)
 
 
-def cell_ranger_shape(tree: "Tree", key: str) -> tuple[int, int]:
+def cell_ranger_shape(tree: Tree, key: str) -> tuple[int, int]:
     genes, cells = read_labels(tree, f"{key}/shape", (0,), None).read().tolist()
     return cells, genes
 
 
-def open_cell_ranger(tree: "Tree", key: str) -> StoredArray:
+def open_cell_ranger(tree: Tree, key: str) -> StoredArray:
     """It is stored as CSC of genes × cells, which is CSR of cells × genes."""
     shape = cell_ranger_shape(tree, key)
     matrix = describe_sparse(f"{tree.label} ({key})", "csr", shape, lambda name: tree.array(f"{key}/{name}"))
@@ -103,13 +101,13 @@ def open_cell_ranger(tree: "Tree", key: str) -> StoredArray:
     return replace(matrix, name=key, coordinates=tuple(names))
 
 
-def is_loom(tree: "Tree") -> bool:
+def is_loom(tree: Tree) -> bool:
     return tree.is_array("matrix") and all(
         tree.attributes(table) is not None for table in ("row_attrs", "col_attrs")
     )
 
 
-def open_loom(tree: "Tree", key: str, read_options: ReadOptions) -> StoredArray:
+def open_loom(tree: Tree, key: str, read_options: ReadOptions) -> StoredArray:
     """It is stored as genes × cells, and turned round unless an axis of samples is given."""
     array = tree.array(key)
     keys = [next(filter(tree.is_array, each), None) for each in LOOM_NAMES]
@@ -137,7 +135,7 @@ class Transposed(StoredArray):
             yield read
 
 
-def _values_of(tree: "Tree", column: str) -> str:
+def _values_of(tree: Tree, column: str) -> str:
     """Return the key of the array that has an entry for each of a column's rows."""
     key = next(filter(tree.is_array, (column, f"{column}/codes", f"{column}/values")), None)
     if key is None:
@@ -147,7 +145,7 @@ def _values_of(tree: "Tree", column: str) -> str:
     return key
 
 
-def _text_column(tree: "Tree", column: str) -> Pieces:
+def _text_column(tree: Tree, column: str) -> Pieces:
     values = tree.pieces(_values_of(tree, column))
     if "categories" in (tree.attributes(column) or {}):  # as AnnData 0.7 wrote them
         table, _, name = column.rpartition("/")

@@ -21,7 +21,8 @@ from streampca.core.tiles import Array
 from streampca.dataset.layout import Layout
 from streampca.dataset.stored_array import Read, StoredArray
 from streampca.readers.storage.chunks import ChunkIndex, chunk_reader
-from streampca.readers.trees.tree import Tree, find_coordinates
+from streampca.readers.trees.cf_labels import find_coordinates
+from streampca.readers.trees.tree import Tree
 from streampca.readers.zarr.chunks import strip_checksum
 
 CHUNKS, RECIPE = "chunks", "recipe"

@@ -31,8 +31,8 @@ from streampca.readers.storage.chunks import (
     regular_edges,
 )
 from streampca.readers.storage.raw import open_zip
+from streampca.readers.trees.finding import open_in_tree, sparse_form, sparse_shape, with_labels
 from streampca.readers.trees.single_cell import axis_tables
-from streampca.readers.trees.tree import open_in_tree, sparse_form, sparse_shape, with_labels
 from streampca.readers.zarr.chunks import ChunkFiles, Encoding, Fetch, open_files
 from streampca.readers.zarr.metadata import Metadata
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from streampca.core.tiles import DOUBLE_ROUNDING, SINGLE_ROUNDING, Array
 from streampca.passes.planner import Cost
-from streampca.solvers.spectrum import Problem, check_total
+from streampca.solvers.problem import Problem
+from streampca.solvers.spectrum import check_total
 from streampca.stats.centring import Centring
 from streampca.stats.images import ColumnSketcher, ImageAccumulator, RowSketcher, SquareAccumulator
 from streampca.stats.moments import Moments
@@ -32,7 +33,7 @@ class Operator:
         fit_options, block = problem.fit_options, _as_block(vectors, single)
         sketcher: Any = ColumnSketcher if cost.by_columns else RowSketcher
         sketch = problem.reduce(
-            "Sketching", cost, partial(sketcher, block, fit_options.center, fit_options.multipliers)
+            "Sketching", cost, partial(sketcher, block, fit_options.center, fit_options.scaling.multipliers)
         )
         if cost.by_columns:
             moments = Moments.from_rows(problem.n_samples, problem.total_weight, sketch.moments.assemble())
@@ -40,8 +41,8 @@ class Operator:
         else:
             moments, images = sketch.moments, sketch.images.T
             problem.check_count(moments.mean.count, moments.mean.weight)
-        weights = fit_options.multipliers(moments)
-        total = check_total(float((fit_options.squares(moments) * weights * weights).sum()))
+        weights = fit_options.scaling.multipliers(moments)
+        total = check_total(float((fit_options.scaling.squares(moments) * weights * weights).sum()))
         images = np.nan_to_num(images if cost.by_columns else images * weights, posinf=0, neginf=0)
         images /= np.abs(images).max() or 1
         centring = Centring.of(moments, fit_options.center)

@@ -9,7 +9,8 @@ from streampca.core.tiles import DOUBLE_ROUNDING, Array
 from streampca.solvers.krylov.convergence import Verdict, judge
 from streampca.solvers.krylov.operator import Operator
 from streampca.solvers.krylov.sizes import DEPTHS, SearchSizes, first_count
-from streampca.solvers.spectrum import RESOLUTION, Problem
+from streampca.solvers.problem import Problem
+from streampca.solvers.spectrum import RESOLUTION
 from streampca.solvers.subspace import RitzPairs, Subspace
 
 # Every direction has at least this random share in the first block, whatever rounding did to the sketch.
@@ -38,7 +39,7 @@ class Search:
         self._sketch: Array | None = sketch
         self._live = self.operator.live
         self._room = int(self._live.sum())
-        self._single = single and self._fit_options.suits_single(self.operator.moments)
+        self._single = single and self._fit_options.scaling.suits_single(self.operator.moments)
         self._passes, self._products = 1, 0
         self._excesses: list[float] = []
         self._previous: Array | None = None  # the leading Ritz vectors of the pass before

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.loadings import FEATURE_BYTES, column_tile_costs, tile_costs
-from streampca.solvers.spectrum import FitOptions
+from streampca.solvers.options import FitOptions
 
 FIRST_GUESS = 32  # of the components that a share takes
 SPARE = 16

@@ -9,7 +9,9 @@ from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.krylov.search import Search
 from streampca.solvers.krylov.sizes import SearchSizes, first_count, usual_passes
 from streampca.solvers.loadings import find_loadings, loadings_cost
-from streampca.solvers.spectrum import FitOptions, Problem, Spectrum
+from streampca.solvers.options import FitOptions
+from streampca.solvers.problem import Problem
+from streampca.solvers.spectrum import Spectrum
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,5 @@ class Krylov:
         most = fit_options.most_components(moments.mean.count, problem.n_features)
         length = max(len(values), 1) if fit_options.share else most
         values, residuals = (np.pad(each, (0, length))[:length] for each in (values, residuals))
-        scale = fit_options.scale(moments.squares, moments.mean.weight)
+        scale = fit_options.scaling.scale(moments.squares, moments.mean.weight)
         return Spectrum(moments.mean, scale, values, vectors, operator.total, residuals)

@@ -1,0 +1,3 @@
+"""The version of streampca."""
+
+__version__ = "0.4.0"
