@@ -20,7 +20,8 @@ from support import assert_promise, command, correlated, read, write_npy
 import streampca
 from streampca import BusyError, InputError
 from streampca.core import files
-from streampca.jobs import update, verify
+from streampca.jobs import verify
+from streampca.scheduled import versions
 from streampca.stores import locks
 
 DATA = correlated(180, 6)
@@ -161,7 +162,7 @@ def test_a_version_is_not_replaced_even_where_no_lock_holds(moment, outputs, mon
     for state in (outputs / "state", outputs / "copy"):
         streampca.update(state, DATA[:60], 2)
     other = streampca.update(outputs / "copy", DATA[120:], 2)
-    step = getattr(update, moment)
+    step = getattr(versions, moment)
 
     def overtaken(*arguments):
         for name, *_ in files.survey(version := outputs / "copy" / "versions" / "2"):
@@ -169,7 +170,7 @@ def test_a_version_is_not_replaced_even_where_no_lock_holds(moment, outputs, mon
             files.put(target, (version / name).read_bytes())
         return step(*arguments)
 
-    monkeypatch.setattr(update, moment, overtaken)
+    monkeypatch.setattr(versions, moment, overtaken)
     with pytest.raises(BusyError, match="Another run has added a version"):
         streampca.update(outputs / "state", DATA[60:120], 2)
     assert streampca.verify(outputs / "state").model_id == other.model_id

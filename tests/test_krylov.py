@@ -34,7 +34,7 @@ def with_spectrum(variances, shape=(300, 240)):
 
 @pytest.fixture(autouse=True)
 def float32_first(monkeypatch):
-    monkeypatch.setattr(choice, "SINGLE_LEAST_KRYLOV_ENTRIES", 0)
+    monkeypatch.setattr("streampca.solvers.routes.SINGLE_LEAST_KRYLOV_ENTRIES", 0)
 
 
 @pytest.mark.parametrize("solver", ["krylov", "krylov over columns"], indirect=True)
@@ -94,7 +94,7 @@ def test_non_convergence_is_an_error_with_a_remedy(tmp_path):
 
 def test_auto_hands_a_slow_search_to_an_exact_solver(monkeypatch):
     monkeypatch.setattr(choice, "_handicapped_time", lambda solver, *_: solver.name != "krylov")
-    monkeypatch.setattr(choice, "EIGENVECTORS", 0)
+    monkeypatch.setattr("streampca.solvers.timing.EIGENVECTORS", 0)
     data = np.random.default_rng(0).random((500, 400))
     assert streampca.plan(data, 5).solver == "krylov"
     assert_promise(model := streampca.fit(data, 5), data)

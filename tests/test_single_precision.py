@@ -58,7 +58,7 @@ KINDS = [
 
 @pytest.fixture(autouse=True)
 def _every_job_is_large(monkeypatch):
-    monkeypatch.setattr("streampca.solvers.choice.SINGLE_LEAST_PRODUCTS", 0)
+    monkeypatch.setattr("streampca.solvers.routes.SINGLE_LEAST_PRODUCTS", 0)
 
 
 def in_float32(data, tile_rows=2000):

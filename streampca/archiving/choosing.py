@@ -25,7 +25,7 @@ ENCODING_BYTES = 28  # for each value of a chunk, with its check
 
 def sample_and_choose(passes: Passes, bound: Bound) -> ChunkEncoder:
     """From a pass that finds the range and takes a sample. A larger budget allows more components."""
-    source, resources = passes.source, passes.executor.resources
+    source, resources = passes.source, passes.resources
     most_values = min(MOST_SAMPLE_VALUES, resources.memory // (6 * max(4, source.dtype.itemsize)))
     while most_values > LEAST_SAMPLE_VALUES and not all(
         map(passes.try_sizes, _costs(source, most_values)[2:])

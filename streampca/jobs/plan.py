@@ -50,7 +50,7 @@ def plan(
     with open_passes(source, WorkDirs(), run_options) as passes:
         first, *fallbacks = list_solvers(passes, fit_options)
         geometry = passes.geometry
-        resources = passes.executor.resources
+        resources = passes.resources
         costs = first.costs(fit_options, geometry)
         sizes = passes.sizes(costs[0])
         scratch = passes.scratch_bytes(costs[0]) if sizes.staged else 0

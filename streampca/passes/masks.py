@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -20,32 +20,70 @@ Result = TypeVar("Result")
 LEAD_ROWS = 8
 
 
-def around_gaps(passes: Passes, choice: str, run: Callable[[Gaps, bool], Result]) -> Result:
-    """`run` with the right mask, and with whether some rows may be empty.
+@dataclass(frozen=True)
+class Mask:
+    """What a job takes to be missing."""
 
-    A pass checks what it is told. So first assume no mask, then that of the first rows, and only then count.
+    gaps: Gaps
+    has_empty_rows: bool = False
+    is_certain: bool = True  # or else a pass may meet a value that disproves it
+
+
+def with_mask(passes: Passes, choice: str, run: Callable[[Mask], Result]) -> Result:
+    """Return `run` of the first of `likely_masks` that the data don't disprove.
+
+    A pass checks the mask that it is given, and is cancelled by the first value against it.
     """
-    n_samples, gaps = passes.source.n_samples, Gaps(choice)
-    if passes.source.dtype.kind != "f" and choice != "mean":
-        return run(gaps, False)
-    if choice == "mean":
-        start = partial(PresentMean.empty, passes.source.layout.n_features)
-        means = passes.reduce("Averaging", gaps_cost(passes.geometry), start, passes.preparation(Gaps()))
-        assert means is not None
-        gaps = _masked(gaps, means.weights > 0)
-        return run(replace(gaps, fill=gaps.compact(means.mean)), means.rows < n_samples)
-    if choice == "error":
-        with suppress(GapError):
-            return run(gaps, False)
-    lead = take_census(passes, Gaps(), min(n_samples, LEAD_ROWS))
-    guess = replace(_masked(gaps, lead.gaps < lead.rows), is_guess=True)
-    if lead.rows and (choice != "error" or (guess.present is not None and not _scattered(lead).any())):
+    for mask in likely_masks(passes, choice):
+        if mask.is_certain:
+            break
         with suppress(GapError, WrongGuessError):
-            return run(guess, lead.rows < min(n_samples, LEAD_ROWS))
+            return run(mask)
+    return run(mask)
+
+
+def likely_masks(passes: Passes, choice: str) -> Iterator[Mask]:
+    """Yield masks from the cheapest to find to a certain one, which may take a pass of its own."""
+    if choice == "mean":
+        yield _mask_with_means(passes)
+        return
+    gaps = Gaps(choice)
+    if passes.source.dtype.kind != "f":
+        yield Mask(gaps)
+        return
+    if choice == "error":
+        yield Mask(gaps, is_certain=False)
+    guess = _mask_of_first_rows(passes, gaps)
+    if guess:
+        yield guess
+    yield _mask_of_all_rows(passes, gaps)
+
+
+def _mask_with_means(passes: Passes) -> Mask:
+    start = partial(PresentMean.empty, passes.source.layout.n_features)
+    means = passes.reduce("Averaging", gaps_cost(passes.geometry), start, passes.preparation(Gaps()))
+    assert means is not None
+    gaps = _masked(Gaps("mean"), means.weights > 0)
+    return Mask(replace(gaps, fill=gaps.compact(means.mean)), means.rows < passes.source.n_samples)
+
+
+def _mask_of_first_rows(passes: Passes, gaps: Gaps) -> Mask | None:
+    """Guess that the features which the first rows lack are masked. None where they give no new guess."""
+    count = min(passes.source.n_samples, LEAD_ROWS)
+    lead = take_census(passes, Gaps(), count)
+    guess = replace(_masked(gaps, lead.gaps < lead.rows), is_guess=True)
+    if not lead.rows:
+        return None
+    if gaps.choice == "error" and (guess.present is None or _scattered(lead).any()):
+        return None
+    return Mask(guess, lead.rows < count, is_certain=False)
+
+
+def _mask_of_all_rows(passes: Passes, gaps: Gaps) -> Mask:
     census = take_census(passes, Gaps())
-    if choice == "error" and _scattered(census).any():
+    if gaps.choice == "error" and _scattered(census).any():
         raise _refusal(passes, Gaps(), census, _scattered(census))
-    return run(_masked(gaps, census.gaps < census.rows), census.rows < n_samples)
+    return Mask(_masked(gaps, census.gaps < census.rows), census.rows < passes.source.n_samples)
 
 
 @contextmanager

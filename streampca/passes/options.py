@@ -18,6 +18,8 @@ from streampca.passes.checkpoints import DEFAULT_SECONDS
 from streampca.passes.cluster import Cluster, cluster_resources, connect
 from streampca.passes.graph import Executor, Progress
 from streampca.passes.passes import Passes
+from streampca.passes.resuming import CheckpointFolder
+from streampca.passes.scratch import ScratchSpace
 from streampca.passes.threads import Threads
 
 
@@ -93,4 +95,7 @@ def open_passes(source: Source, work_dirs: WorkDirs, options: RunOptions) -> Ite
                 writes_remotely=work_dirs.is_remote,
             )
             executor = Threads(resources)
-        yield Passes(source, executor, options.progress, work_dirs, options.checkpoint_seconds, cleanup)
+        checkpoints = CheckpointFolder(work_dirs, options.checkpoint_seconds)
+        yield Passes(
+            source, executor, options.progress, checkpoints, ScratchSpace(work_dirs.scratch, cleanup)
+        )

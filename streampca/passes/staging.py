@@ -72,7 +72,7 @@ class Staging:
         if not _needs_decoding(array):
             return array
         fields: dict[str, Any] = {
-            name: getattr(array, name) for name in ("label", "shape", "dtype", "coding", "selection")
+            name: getattr(array, name) for name in ("label", "shape", "dtype", "packing", "selection")
         }
         if isinstance(array, ZippedArray):
             file = reserve(self._new_file(), array.offset + array.nbytes)

@@ -9,16 +9,18 @@ import numpy as np
 from streampca.core.tiles import Array, Scratch, worst_cell
 from streampca.passes.parts import Accumulator
 from streampca.passes.planner import Cost, Geometry
+from streampca.solvers.base import Solver
 from streampca.solvers.loadings import FEATURE_BYTES, find_loadings, loadings_cost
 from streampca.solvers.one_pass import OnePass
 from streampca.solvers.options import FitOptions
 from streampca.solvers.problem import Problem
 from streampca.solvers.spectrum import Spectrum
+from streampca.solvers.timing import TRANSPOSE_VALUE, pieces_time, square_time
 from streampca.stats.moments import Columns, Moments, measure
 
 
 @dataclass(frozen=True)
-class Gram:
+class Gram(Solver):
     inner: OnePass
 
     name = "gram"
@@ -45,6 +47,10 @@ class Gram:
         # How many components a share takes is known only after the first pass.
         count = 1 if fit_options.share else fit_options.most_components(n_samples, geometry.n_features)
         return [first, loadings_cost(geometry, count)]
+
+    def time(self, fit_options: FitOptions, geometry: Geometry) -> float:
+        transposing = geometry.n_samples * geometry.n_features * TRANSPOSE_VALUE
+        return square_time(geometry, geometry.n_samples) + transposing + 2 * pieces_time(geometry)
 
     def run(self, problem: Problem) -> Spectrum | None:
         fit_options, geometry = problem.fit_options, problem.passes.geometry

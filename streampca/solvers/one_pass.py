@@ -1,37 +1,36 @@
 """What the solvers share that read every row once, into a features × features summary."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from streampca.passes.parts import Accumulator
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.planner import Geometry
+from streampca.solvers.base import Solver
 from streampca.solvers.options import FitOptions
 from streampca.solvers.problem import Problem
 from streampca.solvers.spectrum import Spectrum
+from streampca.solvers.timing import square_time
 
 
-class OnePass:
-    name: str
+class OnePass(Solver):
     single: bool  # whether it tries float32 products
-
-    @property
-    def description(self) -> str:
-        raise NotImplementedError
 
     def passes(self, geometry: Geometry) -> int:
         return 1
 
-    def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
-        raise NotImplementedError
+    def time(self, fit_options: FitOptions, geometry: Geometry) -> float:
+        return square_time(geometry, geometry.n_features)
 
+    @abstractmethod
     def start(
         self, fit_options: FitOptions, n_samples: int, n_features: int
     ) -> Callable[[], Accumulator[Any]]:
-        raise NotImplementedError
+        """Return what makes the accumulator of one part."""
 
+    @abstractmethod
     def solve(self, summary: Any, fit_options: FitOptions, /) -> Spectrum | None:
         """None where the result can't be shown to be within the tolerance."""
-        raise NotImplementedError
 
     def as_run(self, summary: Any, /) -> "OnePass":
         """The solver that gives this very summary."""

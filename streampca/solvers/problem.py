@@ -61,7 +61,7 @@ class Problem:
     def solving(self) -> Iterator[None]:
         """For arithmetic between passes, which may use every thread, and checks for overflow itself."""
         with (
-            blas_threads(self.passes.executor.resources.threads),
+            blas_threads(self.passes.resources.threads),
             np.errstate(over="ignore", invalid="ignore"),
         ):
             yield

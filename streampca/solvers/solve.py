@@ -8,29 +8,27 @@ import numpy as np
 
 from streampca.core.errors import BudgetError
 from streampca.models.pca import Model
-from streampca.passes.masks import around_gaps, gaps_cost
+from streampca.passes.masks import Mask, gaps_cost, with_mask
 from streampca.passes.passes import Passes
 from streampca.passes.planner import Geometry
-from streampca.solvers.choice import Solver, choose_solvers, refusal
+from streampca.solvers.base import Solver
+from streampca.solvers.choice import choose_solvers, refusal
 from streampca.solvers.finish import Provenance, build_model, without_masked
 from streampca.solvers.options import FitOptions
 from streampca.solvers.problem import Problem
 from streampca.solvers.spectrum import unreachable
 from streampca.steps.gap_counts import CompleteRows
-from streampca.steps.gaps import Gaps
 
 log = logging.getLogger("streampca")
 
 
 def solve(passes: Passes, fit_options: FitOptions) -> Model:
-    return around_gaps(
-        passes, fit_options.missing, partial(_solve, passes, fit_options, list_solvers(passes, fit_options))
-    )
+    solvers = list_solvers(passes, fit_options)
+    return with_mask(passes, fit_options.missing, partial(_solve, passes, fit_options, solvers))
 
 
-def _solve(
-    passes: Passes, fit_options: FitOptions, solvers: list[Solver], gaps: Gaps, has_empty_rows: bool
-) -> Model:
+def _solve(passes: Passes, fit_options: FitOptions, solvers: list[Solver], mask: Mask) -> Model:
+    gaps = mask.gaps
     source, problem = (
         passes.source,
         Problem(passes, without_masked(fit_options, gaps), passes.preparation(gaps)),
@@ -41,14 +39,14 @@ def _solve(
             continue
         if position:
             log.info("Changing from %s to %s", solvers[position - 1].description, solver.description)
-            if error := refusal(solver, fit_options, passes.geometry, passes.executor.resources):
+            if error := refusal(solver, fit_options, passes.geometry, passes.resources):
                 message = f"These data need {solver.description} to be within the tolerance. {error}"
                 raise BudgetError(message, error.needed)
         if (
             solver.costs(fit_options, passes.geometry)[0].by_columns
             and problem.preparation.gaps.complete_rows is None
         ):
-            problem = _for_columns(problem, has_empty_rows or fit_options.missing == "drop-rows")
+            problem = _for_columns(problem, mask.has_empty_rows or fit_options.missing == "drop-rows")
         if spectrum := solver.run(problem):
             labels = (source.layout, source.feature_names, source.annotations)
             provenance = Provenance(*labels, solver.name, passes.count, passes.absent_chunks, gaps)
@@ -81,7 +79,7 @@ def list_solvers(passes: Passes, fit_options: FitOptions) -> list[Solver]:
     """Raises, before any data are read, where the job is impossible or can't fit."""
     source, geometry = passes.source, passes.geometry
     fit_options.check_shape(source.label, source.n_samples, source.layout.n_features)
-    solvers = choose_solvers(fit_options, geometry, passes.executor.resources)
+    solvers = choose_solvers(fit_options, geometry, passes.resources)
     if fit_options.missing == "mean" or counts_rows_first(solvers[0], fit_options, geometry):
         passes.sizes(gaps_cost(geometry))
     return solvers

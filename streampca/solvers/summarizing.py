@@ -13,7 +13,7 @@ from streampca.core.tiles import Array
 from streampca.dataset.source import Source
 from streampca.models.pca import Model
 from streampca.models.summary import Summary, merge_factors
-from streampca.passes.masks import around_gaps
+from streampca.passes.masks import Mask, with_mask
 from streampca.passes.options import RunOptions, open_passes
 from streampca.passes.planner import Geometry, choose_sizes, refusal
 from streampca.solvers.finish import Provenance, build_model, without_masked
@@ -53,19 +53,20 @@ def summarize_source(
     if not source.arrays:
         return summary
     with open_passes(source, work_dirs, run_options) as passes:
-        check_width(n_features := source.layout.n_features, passes.executor.resources)
+        check_width(n_features := source.layout.n_features, passes.resources)
         (cost,) = QR().costs(FitOptions(), passes.geometry)
         cost = replace(cost, per_row=cost.per_row + 128 + 8 * n_features)
         hashers = None if stamps is None else Cuts.of(source).hasher
 
-        def run(gaps: Gaps, _: bool) -> tuple[Gaps, Any]:
+        def run(mask: Mask) -> tuple[Gaps, Any]:
+            gaps = mask.gaps
             width = n_features if gaps.present is None else len(gaps.features)
             factors = QR().start(FitOptions(tolerance=tolerance), source.n_samples, width)
             return gaps, passes.reduce(
                 "Summarizing", cost, partial(_Summariser, factors, passes.preparation(gaps), hashers)
             )
 
-        gaps, found = around_gaps(passes, fit_options.missing, run)
+        gaps, found = with_mask(passes, fit_options.missing, run)
     return replace(
         summary,
         factor=found.factor,

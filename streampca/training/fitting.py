@@ -11,7 +11,7 @@ from streampca.core.errors import BadCellError, InputError
 from streampca.core.tiles import Array
 from streampca.core.units import MIB
 from streampca.models.autoencoder import Autoencoder
-from streampca.passes.masks import around_gaps
+from streampca.passes.masks import with_mask
 from streampca.passes.passes import Passes
 from streampca.passes.planner import Cost
 from streampca.solvers.options import FitOptions
@@ -39,10 +39,10 @@ def train_autoencoder(
         TORCH_BYTES + PARAMETER_BYTES * int(widths[:-1] @ widths[1:]) + 16 * BATCH_ROWS * int(widths.sum())
     )
     cost, buffer_rows = _plan(passes, fixed + 20 * count * n_features)
-    gaps, look = around_gaps(
+    gaps, look = with_mask(
         passes,
         fit_options.missing,
-        lambda gaps, _: (gaps, passes.reduce("Measuring", cost, partial(_Look, gaps, held))),
+        lambda mask: (mask.gaps, passes.reduce("Measuring", cost, partial(_Look, mask.gaps, held))),
     )
     if not (look and look.moments and look.moments.mean.count >= LEAST_ROWS and any(map(len, look.held_out))):
         raise InputError(f"{source.label} has too few rows to hold some out. It takes {LEAST_ROWS} or more.")
@@ -60,7 +60,7 @@ def train_autoencoder(
         mean.count - len(held_out),
         epochs,
         random,
-        passes.executor.resources.threads,
+        passes.resources.threads,
         partial(progress or (lambda *_: None), "Training"),
     )
     spread_out = partial(gaps.shaped, shape=source.layout.feature_shape)

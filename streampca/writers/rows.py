@@ -37,9 +37,9 @@ def write_rows(
         )
         assert mapped is not None
         target.complete(mapped.leftovers)
-        if not (passes.is_resumed and target.lacks_chunks()):
+        if not (passes.checkpoints.is_resumed and target.lacks_chunks()):
             return mapped
-        passes.forget_checkpoints()  # a purge or a restore has removed what they vouch for
+        passes.checkpoints.forget()  # a purge or a restore has removed what they vouch for
 
 
 def writing_cost(cost: Cost, chunk_rows: int, row_bytes: int) -> Cost:

@@ -233,7 +233,7 @@ def describe_attributes(dataset: h5py.Dataset) -> dict[str, Any]:
     stored = dataset.attrs
     attributes = {name: stored[name] for name in stored if name not in SCALE_ATTRIBUTES}
     return {
-        "coding": Packing.of(attributes, dataset.dtype, is_netcdf(dataset)),
+        "packing": Packing.of(attributes, dataset.dtype, is_netcdf(dataset)),
         "attributes": plain_attributes(attributes),
     }
 

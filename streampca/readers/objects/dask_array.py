@@ -63,7 +63,7 @@ class DaskArray(StoredArray):
         keys = self.keys[np.ix_(*runs)]
         corner = [edges[run.start] for run, edges in zip(runs, self.edges, strict=True)]
         inner = tuple(slice(span.start - at, span.stop - at) for span, at in zip(region, corner, strict=True))
-        fields = {"label": self.label, "coding": self.packing, "selection": self.selection}
+        fields = {"label": self.label, "packing": self.packing, "selection": self.selection}
         return Task(
             None,
             _join_chunks,

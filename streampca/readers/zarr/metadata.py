@@ -95,6 +95,6 @@ class Metadata:
             "dtype": self.dtype,
             "chunks": self.chunks,
             "dimensions": tuple(names) if names and all(names) else None,
-            "coding": Packing.of(attributes, self.dtype),
+            "packing": Packing.of(attributes, self.dtype),
             "attributes": plain_attributes(attributes),
         }

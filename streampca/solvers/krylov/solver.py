@@ -1,26 +1,29 @@
 """Block Krylov: leading eigenpairs from a few passes, without a square matrix of either side."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streampca.passes.planner import Cost, Geometry
+from streampca.solvers.base import Solver
 from streampca.solvers.krylov.search import Search
 from streampca.solvers.krylov.sizes import SearchSizes, first_count, usual_passes
 from streampca.solvers.loadings import find_loadings, loadings_cost
 from streampca.solvers.options import FitOptions
 from streampca.solvers.problem import Problem
 from streampca.solvers.spectrum import Spectrum
+from streampca.solvers.timing import BASIS_UPDATE, READ_VALUE, TRANSPOSE_VALUE, pieces_time, vector_time
 
 
 @dataclass(frozen=True)
-class Krylov:
+class Krylov(Solver):
     by_columns: bool  # iterate on XXᵀ, whose vectors are the shorter for wide data
     single: bool  # multiply in float32, and check the result in float64
     patience: float = math.inf  # as many products with a vector as the next solver costs
 
     name = "krylov"
+    is_iterative = True
 
     @property
     def description(self) -> str:
@@ -33,6 +36,22 @@ class Krylov:
         count = first_count(fit_options, geometry)
         searching = SearchSizes.leanest(count, geometry).cost(geometry, self.by_columns)
         return [searching, loadings_cost(geometry, count)] if self.by_columns else [searching]
+
+    def time(self, fit_options: FitOptions, geometry: Geometry) -> float:
+        # A share usually takes a good part of the components.
+        rank = min(geometry.n_samples, geometry.n_features)
+        count = max(first_count(fit_options, geometry), int((fit_options.share or 0) ** 4 * rank / 4))
+        block = SearchSizes.leanest(count, geometry).width
+        length = geometry.n_samples if self.by_columns else geometry.n_features
+        entries = geometry.n_samples * geometry.row_entries
+        reading = entries * READ_VALUE
+        if self.by_columns:
+            reading += entries * TRANSPOSE_VALUE / 2 + pieces_time(geometry)
+        updating = BASIS_UPDATE * length * block * (count + block)
+        return self.passes(geometry) * (block * vector_time(geometry) + reading + updating)
+
+    def giving_up_after(self, time: float, geometry: Geometry) -> Solver:
+        return replace(self, patience=time / vector_time(geometry))
 
     def run(self, problem: Problem) -> Spectrum | None:
         with problem.solving():
