@@ -35,7 +35,7 @@ def from_xarray(array: Any, label: str) -> StoredArray:
 
 def _from_xarray_coordinate(array: Any, name: Any) -> Coordinate | None:
     """Times become numbers with units, as in a file."""
-    from xarray.packing import times  # xarray.coders is there only since 2025
+    from xarray.coding import times  # xarray.coders is there only since 2025
 
     variable, is_index = array[name].variable, array[name].dims == (name,)
     if is_index and name in array.indexes and array.indexes[name].nlevels > 1:
