@@ -5,7 +5,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,32 @@ from streampca.compression.bounds import Bound
 from streampca.compression.encoding import ChunkEncoder, Quantised
 from streampca.compression.fitting import Fitter, Prediction
 from streampca.compression.patches import patch_shapes
+from streampca.compression.recipe import Recipe
 from streampca.compression.sample import Sample, chunk_rows
-from streampca.compression.sections import CODERS
+from streampca.compression.sections import CODERS, FAST_ZSTD, THOROUGH_ZSTD
 from streampca.core.blas import blas_threads
 from streampca.core.regions import Shape
+from streampca.core.tiles import Array
 
 # Each component, and each rearrangement, slows decoding a little, so it must save this share.
-COMPONENT_TOLL, ARRANGEMENT_TOLL = 5e-4, 1e-2
+COMPONENT_TOLL = 5e-4
+ARRANGEMENT_TOLL = 1e-2
 SMALL_DATA_VALUES = 2**24  # these decode at once anyway
 MEASURED_LOADINGS = 2**18  # a larger basis is measured on some of its vectors
 MOST_THREADS = 4
+MOST_CLIMBING_STEPS = 4
+LEAST_GROUPING_ROWS = 16
+
+# A first try of each of these kinds is tuned only if its size is within this factor of the best so far.
+PROMISING_EXACT = 8
+PROMISING_BASIS = 1.4
+PROMISING_ZSTD = 1.15
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A point of the search: how values are predicted, and how the residuals are arranged and coded."""
+
     prediction: Prediction = Prediction()  # noqa: RUF009
     is_exact: bool = False
     differences: tuple[int, ...] = ()
@@ -36,75 +48,109 @@ class Choice:
     coder: str = "pcodec"
 
 
+class _Candidate(NamedTuple):
+    """An encoder, and what it takes to measure it."""
+
+    encoder: ChunkEncoder
+    quantised: list[Quantised | None]  # for each trial
+    recipe_bytes: float
+
+
 def choose_encoder(
     sample: Sample, shape: Shape, bound: Bound, most_components: int, threads: int
 ) -> ChunkEncoder:
+    """Return the encoder that promises the smallest archive of the data that `sample` comes from."""
     with np.errstate(all="ignore"), blas_threads(1), ThreadPoolExecutor(min(threads, MOST_THREADS)) as pool:
         return _Tuner(sample, shape, bound, most_components, pool).run()
 
 
 class _Tuner:
-    """Changes one choice at a time, from three starts: no basis, one for whole rows and one for patches."""
+    """A search that changes one choice at a time.
+
+    It has three starts: no basis, a basis for whole rows, and a basis for patches.
+    """
 
     def __init__(
         self, sample: Sample, shape: Shape, bound: Bound, most_components: int, pool: Executor
     ) -> None:
-        self._sample, self._shape, self._bound, self._pool = sample, shape, bound, pool
-        self._fitter, self._width = Fitter(sample, shape, bound, most_components), int(np.prod(shape))
+        self._sample = sample
+        self._shape = shape
+        self._bound = bound
+        self._pool = pool
+        self._fitter = Fitter(sample, shape, bound, most_components)
+        self._n_features = int(np.prod(shape))
         self._size: Callable[[Choice], float] = cache(self._measure)
         self._quantised = lru_cache(1)(self._quantise)
+        # Differences are tried along the last three axes that are longer than 1. Axis 0 is that of the rows.
         self._feature_axes = tuple(axis + 1 for axis, size in enumerate(shape) if size > 1)[-3:]
 
     def run(self) -> ChunkEncoder:
-        found = [Choice(is_exact=True)]
-        if self._fitter.plain.step:
-            plain = self._vary_prediction(Choice(), "centring", ("mean", "median"))
-            found += [self._arrange(each) for each in {Choice(), plain}]
-            plain = min(found[1:], key=self._size)
-            # Patches are for smooth data, on which differences pay.
-            whole: list[Shape] = [()]
-            for patches in (whole, patch_shapes(self._shape) if any(plain.differences) else []):
-                found += self._with_basis(patches, plain, min(map(self._size, found)))
-        if self._size(found[0]) < 8 * min(map(self._size, found)):
-            found[0] = self._vary(self._vary(found[0], "by_columns", [True]), "coder", CODERS)
-        best = min(found, key=self._size)
+        """Return the encoder of the best choice."""
+        exact = Choice(is_exact=True)
+        lossy = self._lossy_choices(exact) if self._fitter.plain.step else []
+        if self._size(exact) < PROMISING_EXACT * self._least_size([exact, *lossy]):
+            exact = self._vary(exact, "by_columns", [True])
+            exact = self._vary(exact, "coder", CODERS)
+
+        best = min([exact, *lossy], key=self._size)
         if self._bound.is_rmse:
             best = self._vary_prediction(best, "dead_zone", (0, 0.06, 0.12, 0.2))
-        return self._build(best)[0]
+        return self._build(best).encoder
 
-    def _with_basis(self, patches: list[Shape], plain: Choice, least: float) -> list[Choice]:
-        found = []
-        for patch in filter(self._fitter.most_components, patches):
-            start, most = (
-                Prediction(1, "mean", dead_zone=0.1 * self._bound.is_rmse, patch=patch),
-                self._fitter.most_components(patch),
-            )
-            ladder = sorted({min(most, 4**power) for power in range(bool(patch), 6)})
+    def _lossy_choices(self, exact: Choice) -> list[Choice]:
+        """Return the tuned choices without a basis, and those with one that may beat them and `exact`."""
+        centred = self._vary_prediction(Choice(), "centring", ("mean", "median"))
+        choices = [self._arrange(start) for start in {Choice(), centred}]
+        plain = min(choices, key=self._size)
+
+        whole_rows: list[Shape] = [()]
+        # Patches are for smooth data, on which differences pay.
+        small_patches = patch_shapes(self._shape) if any(plain.differences) else []
+        for patches in (whole_rows, small_patches):
+            size_to_beat = self._least_size([exact, *choices])
+            starts = self._basis_starts(patches, plain)
+            if not starts or self._least_size(starts) > PROMISING_BASIS * size_to_beat:
+                continue
+            choices.append(self._tune_basis(min(starts, key=self._size)))
+        return choices
+
+    def _basis_starts(self, patches: list[Shape], plain: Choice) -> list[Choice]:
+        """Return first tries of a basis for each of `patches`, with the best k among the powers of 4."""
+        dead_zone = 0.1 if self._bound.is_rmse else 0.0
+        starts = []
+        for patch in patches:
+            most_components = self._fitter.most_components(patch)
+            if not most_components:
+                continue
+            powers = range(1, 6) if patch else range(6)
+            counts = sorted({min(most_components, 4**power) for power in powers})
+            prediction = Prediction(k=counts[0], centring="mean", dead_zone=dead_zone, patch=patch)
             # Differences suit a smooth residual, which a small k leaves, so each start has its own best k.
             for differences in {(), () if patch else plain.differences}:
-                found.append(
-                    self._vary_prediction(
-                        Choice(replace(start, k=ladder[0]), differences=differences), "k", ladder
-                    )
-                )
-        if not found or self._size(best := min(found, key=self._size)) > 1.4 * least:
-            return []
-        most = self._fitter.most_components(best.prediction.patch)
+                start = Choice(prediction, differences=differences)
+                starts.append(self._vary_prediction(start, "k", counts))
+        return starts
+
+    def _tune_basis(self, best: Choice) -> Choice:
+        """Tune k and the steps coarsely, then the arrangement, and then k and the steps finely."""
+        most_components = self._fitter.most_components(best.prediction.patch)
         best = self._vary_prediction(best, "is_single", [True])
         for name, factor in (("k", 2), ("score_step", 0.5), ("basis_step", 0.5)):
-            best = self._climb(best, name, factor, most)
+            best = self._climb(best, name, factor, most_components)
         best = self._arrange(best)
         for name, factor in (("k", 2**0.5), ("score_step", 0.7), ("basis_step", 0.7)):
-            best = self._climb(best, name, factor, most)
-        return [best]
+            best = self._climb(best, name, factor, most_components)
+        return best
 
-    def _climb(self, best: Choice, name: str, factor: float, most: int) -> Choice:
-        for each in (factor, 1 / factor):
-            start = best
-            for _ in range(4):
-                value: Any = getattr(best.prediction, name) * each
-                value = min(most, max(1, round(value))) if name == "k" else round(value, 3)
-                if (better := self._vary_prediction(best, name, [value])) is best:
+    def _climb(self, start: Choice, name: str, factor: float, most_components: int) -> Choice:
+        """Multiply a field of the prediction by `factor` while that helps. If it never does, divide it."""
+        best = start
+        for multiplier in (factor, 1 / factor):
+            for _ in range(MOST_CLIMBING_STEPS):
+                value = getattr(best.prediction, name) * multiplier
+                value = min(most_components, max(1, round(value))) if name == "k" else round(value, 3)
+                better = self._vary_prediction(best, name, [value])
+                if better is best:
                     break
                 best = better
             if best is not start:
@@ -112,85 +158,125 @@ class _Tuner:
         return best
 
     def _arrange(self, best: Choice) -> Choice:
-        axes = (0, *self._feature_axes)
-        singles = sorted(axes, key=lambda axis: self._size(replace(best, differences=(axis,))))
-        several = [each for count in (2, 3) for each in combinations(sorted(singles[:3]), count)]
-        options = [(), (singles[0],)]
-        if self._size(replace(best, differences=options[1])) < self._size(replace(best, differences=())):
-            options += several
-        best = self._vary(self._vary(best, "differences", options), "is_grouped", [True])
-        repeats = replace(best, differences=(), is_grouped=False, coder=CODERS[1])
-        if self._size(repeats) < 1.15 * self._size(best):
-            repeats = self._vary(self._vary(repeats, "by_columns", [True]), "differences", [best.differences])
-            repeats = self._vary(self._vary(repeats, "is_grouped", [True]), "coder", CODERS)
-        return min(best, repeats, key=self._size)
+        """Return `best` with the arrangement and the coder that suit its residuals."""
+        best = self._vary(best, "differences", self._promising_differences(best))
+        best = self._vary(best, "is_grouped", [True])
+
+        by_zstd = replace(best, differences=(), is_grouped=False, coder=FAST_ZSTD)
+        if self._size(by_zstd) < PROMISING_ZSTD * self._size(best):
+            by_zstd = self._vary(by_zstd, "by_columns", [True])
+            by_zstd = self._vary(by_zstd, "differences", [best.differences])
+            by_zstd = self._vary(by_zstd, "is_grouped", [True])
+            by_zstd = self._vary(by_zstd, "coder", CODERS)
+        return min(best, by_zstd, key=self._size)
+
+    def _promising_differences(self, choice: Choice) -> list[tuple[int, ...]]:
+        """Return the sets of axes to try: none, the best single one, and several if that one pays."""
+
+        def size_with(*axes: int) -> float:
+            return self._size(replace(choice, differences=axes))
+
+        ranked_axes = sorted((0, *self._feature_axes), key=size_with)
+        options: list[tuple[int, ...]] = [(), (ranked_axes[0],)]
+        if size_with(ranked_axes[0]) < size_with():
+            best_axes = sorted(ranked_axes[:3])
+            options += combinations(best_axes, 2)
+            options += combinations(best_axes, 3)
+        return options
 
     def _vary(self, best: Choice, name: str, values: Iterable[Any]) -> Choice:
-        return min(best, *(replace(best, **{name: value}) for value in values), key=self._size)
+        """Return the smallest of `best` and its variants with these values of a field. `best` wins a tie."""
+        variants = [replace(best, **{name: value}) for value in values]
+        return min([best, *variants], key=self._size)
 
     def _vary_prediction(self, best: Choice, name: str, values: Iterable[Any]) -> Choice:
-        return self._vary(best, "prediction", (replace(best.prediction, **{name: value}) for value in values))
+        """Return the smallest of `best` and its variants with these values of a field of its prediction."""
+        predictions = [replace(best.prediction, **{name: value}) for value in values]
+        return self._vary(best, "prediction", predictions)
+
+    def _least_size(self, choices: list[Choice]) -> float:
+        return min(map(self._size, choices))
 
     def _measure(self, choice: Choice) -> float:
-        encoder, found, shared = self._build(choice)
-        trials, n_samples = self._sample.trials, self._sample.n_samples
-        size = sum(map(len, self._pool.map(encoder.pack, trials, found)))
-        steps = len(choice.differences) + choice.is_grouped + choice.by_columns + (choice.coder == CODERS[2])
-        toll = (
-            COMPONENT_TOLL * choice.prediction.k * (2 - choice.prediction.is_single)
-            + ARRANGEMENT_TOLL * steps
-        )
-        toll *= min(1, n_samples * self._width / SMALL_DATA_VALUES)
-        return (size * n_samples / sum(map(len, trials)) + shared) * (1 + toll)
+        """Estimate the bytes of the whole archive, with the toll for slower decoding."""
+        encoder, quantised, recipe_bytes = self._build(choice)
+        trials = self._sample.trials
+        trial_bytes = sum(map(len, self._pool.map(encoder.pack, trials, quantised)))
+        chunk_bytes = trial_bytes * self._sample.n_samples / sum(map(len, trials))
+        return (chunk_bytes + recipe_bytes) * (1 + self._toll(choice))
 
-    def _build(self, choice: Choice) -> tuple[ChunkEncoder, list[Any], float]:
-        """With the quantised trials, and the bytes of its recipe."""
-        arrangement = Arrangement(self._shape, choice.differences, None, choice.by_columns, choice.coder)
+    def _toll(self, choice: Choice) -> float:
+        """Return the share of the bytes that `choice` must save to make up for its time to decode."""
+        slow_options = [choice.is_grouped, choice.by_columns, choice.coder == THOROUGH_ZSTD]
+        n_rearrangements = len(choice.differences) + slow_options.count(True)
+        precision_factor = 1 if choice.prediction.is_single else 2
+        toll = COMPONENT_TOLL * choice.prediction.k * precision_factor + ARRANGEMENT_TOLL * n_rearrangements
+        return toll * min(1, self._sample.n_samples * self._n_features / SMALL_DATA_VALUES)
+
+    def _build(self, choice: Choice) -> _Candidate:
+        """Return the encoder for `choice`, with its quantised trials and the size of its recipe."""
+        plain = self._fitter.plain
+        arrangement = Arrangement(
+            self._shape, differences=choice.differences, by_columns=choice.by_columns, coder=choice.coder
+        )
         if choice.is_exact:
-            recipe = replace(self._fitter.plain, step=0, mask=None, residuals=arrangement)
-            return (
-                ChunkEncoder(recipe, self._bound),
-                [None] * len(self._sample.trials),
-                len(recipe.to_bytes()),
-            )
-        encoder, found, shared = self._quantised(choice.prediction)
-        if choice.is_grouped and any(found):
-            arrangement = self._grouped(
-                arrangement, [each.residuals for each in found if each], self._chunk_rows(choice.prediction)
-            )
-            shared += len(replace(self._fitter.plain, residuals=arrangement).to_bytes()) - len(
-                self._fitter.plain.to_bytes()
-            )
-        return replace(encoder, recipe=replace(encoder.recipe, residuals=arrangement)), found, shared
+            recipe = replace(plain, step=0, mask=None, residuals=arrangement)
+            encoder = ChunkEncoder(recipe, self._bound)
+            return _Candidate(encoder, [None] * len(self._sample.trials), len(recipe.to_bytes()))
 
-    def _quantise(self, prediction: Prediction) -> tuple[ChunkEncoder, list[Quantised | None], float]:
-        """The scores and the basis are arranged here, since that depends on no other choice."""
+        encoder, quantised, recipe_bytes = self._quantised(choice.prediction)
+        if choice.is_grouped and any(quantised):
+            residuals = [trial.residuals for trial in quantised if trial]
+            arrangement = self._grouped(arrangement, residuals, self._chunk_rows(choice.prediction))
+            recipe_bytes += len(replace(plain, residuals=arrangement).to_bytes()) - len(plain.to_bytes())
+        recipe = replace(encoder.recipe, residuals=arrangement)
+        return _Candidate(replace(encoder, recipe=recipe), quantised, recipe_bytes)
+
+    def _quantise(self, prediction: Prediction) -> _Candidate:
+        """Quantise the trials, and arrange the scores and the basis, which depend on no other choice."""
         encoder = self._fitter.encoder(prediction)
-        found, recipe = list(self._pool.map(encoder.quantise, self._sample.trials)), encoder.recipe
-        if scores := [each.scores for each in found if each and each.scores is not None]:
-            rows = self._chunk_rows(prediction) * (recipe.patches.count if recipe.patches else 1)
-            options = [self._grouped(Arrangement((prediction.k,), each), scores, rows) for each in ((), (0,))]
-            sizes = self._pool.map(lambda option: len(b"".join(option.pack(scores[0]))), options)
-            recipe = replace(recipe, scores=options[int(np.argmin(list(sizes)))])
-        some = recipe
-        if recipe.basis is not None and (every := recipe.basis.size // MEASURED_LOADINGS) > 1:
-            some = replace(recipe, basis=recipe.basis[min(every, prediction.k) // 2 :: every])
-        axes = list(dict.fromkeys([(), self._feature_axes[-1:], self._feature_axes[-2:]]))
-        lengths = list(
-            self._pool.map(lambda each: len(replace(some, basis_differences=each).to_bytes()), axes)
-        )
-        recipe = replace(recipe, basis_differences=axes[int(np.argmin(lengths))])
-        return (
-            replace(encoder, recipe=recipe),
-            found,
-            min(lengths) * max(1, prediction.k / max(1, some.n_components)),
-        )
+        quantised = list(self._pool.map(encoder.quantise, self._sample.trials))
+
+        recipe = encoder.recipe
+        scores = [trial.scores for trial in quantised if trial and trial.scores is not None]
+        if scores:
+            n_rows = self._chunk_rows(prediction) * recipe.patches_per_row
+            recipe = replace(recipe, scores=self._arrange_scores(scores, prediction.k, n_rows))
+        recipe, recipe_bytes = self._arrange_basis(recipe, prediction.k)
+        return _Candidate(replace(encoder, recipe=recipe), quantised, recipe_bytes)
+
+    def _arrange_scores(self, scores: list[Array], k: int, n_rows: int) -> Arrangement:
+        """Return the arrangement of the trials' scores, with differences between rows if they pay."""
+        options = [
+            self._grouped(Arrangement((k,), differences), scores, n_rows) for differences in ((), (0,))
+        ]
+        sizes = list(self._pool.map(lambda option: len(b"".join(option.pack(scores[0]))), options))
+        return options[int(np.argmin(sizes))]
+
+    def _arrange_basis(self, recipe: Recipe, k: int) -> tuple[Recipe, float]:
+        """Return `recipe` with the best differences for its basis and centre, and about its size in bytes."""
+        measured = recipe
+        if recipe.basis is not None:
+            stride = recipe.basis.size // MEASURED_LOADINGS
+            if stride > 1:
+                measured = replace(recipe, basis=recipe.basis[min(stride, k) // 2 :: stride])
+
+        def size_with(axes: tuple[int, ...]) -> int:
+            return len(replace(measured, basis_differences=axes).to_bytes())
+
+        options = list(dict.fromkeys([(), self._feature_axes[-1:], self._feature_axes[-2:]]))
+        sizes = list(self._pool.map(size_with, options))
+        recipe_bytes = min(sizes) * max(1, k / max(1, measured.n_components))
+        return replace(recipe, basis_differences=options[int(np.argmin(sizes))]), recipe_bytes
 
     def _chunk_rows(self, prediction: Prediction) -> int:
-        return chunk_rows(self._sample.n_samples, self._width, 0 if prediction.patch else prediction.k)
+        row_components = 0 if prediction.patch else prediction.k
+        return chunk_rows(self._sample.n_samples, self._n_features, row_components)
 
-    def _grouped(self, arrangement: Arrangement, matrices: list[Any], rows: int) -> Arrangement:
-        symbols = np.concatenate([arrangement.symbols(each) for each in matrices])
-        if len(symbols) < min(16, self._sample.n_samples) and arrangement.shape == self._shape:
+    def _grouped(self, arrangement: Arrangement, matrices: list[Array], n_rows: int) -> Arrangement:
+        """Return `arrangement` with its columns grouped by their size in `matrices`, for so many rows."""
+        symbols = np.concatenate([arrangement.symbols(matrix) for matrix in matrices])
+        has_few_rows = len(symbols) < min(LEAST_GROUPING_ROWS, self._sample.n_samples)
+        if has_few_rows and arrangement.shape == self._shape:
             return arrangement  # groups would fit these few rows, not the data
-        return replace(arrangement, groups=group_by_size(symbols, rows))
+        return replace(arrangement, groups=group_by_size(symbols, n_rows))
