@@ -1,8 +1,6 @@
 """What a report says and shows."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -16,64 +14,62 @@ from streampca.models.pca import Model
 from streampca.reporting import figures
 from streampca.reporting.glance import Glance, Kept
 from streampca.reporting.page import Page
+from streampca.reporting.reconstructions import reconstructions
+
+MOST_LABEL_COLUMNS = 2  # in the table of the worst samples
+
+Fact = tuple[str, object]  # a name and its value
 
 
 def compose(
     models: list[BaseModel], source: Source | None, glance: Glance | None, colours: Coordinate | None
 ) -> Page:
-    first, layout = models[0], models[0].layout
-    page = Page(f"{_title(first)}: {layout.name or describe_features(layout.feature_shape)}")
-    _describe(page, first)
+    """Return the report on one or two models, and on how they do on `source` if there is one.
+
+    `colours` holds a label for each sample, by which the scores are coloured.
+    """
+    first = models[0]
+    subject = first.layout.name or describe_features(first.layout.feature_shape)
+    page = Page(f"{_title(first)}: {subject}")
+    _show_model(page, first)
+
     if source and glance:
-        _show_data(page, models, source, glance, colours)
+        models_by_title = dict(zip(_distinct_titles(models), models, strict=True))
+        _show_errors(page, list(models_by_title), source, glance)
+        _show_scores(page, models_by_title, glance, colours)
+        _show_samples(page, models_by_title, source, glance)
+
     for other in models[1:]:
         page.heading(f"The other model: {_title(other)}")
-        _describe(page, other)
+        _show_model(page, other)
     return page
 
 
 def _title(model: BaseModel) -> str:
-    return f"{'PCA' if isinstance(model, Model) else 'Autoencoder'}, k = {model.n_components}"
+    kind = "PCA" if isinstance(model, Model) else "Autoencoder"
+    return f"{kind}, k = {model.n_components}"
 
 
-def _describe(page: Page, model: BaseModel) -> None:
-    masked = int(np.isnan(model.mean).sum())
-    rows = [
-        (
-            "Fitted on",
-            f"{model.n_samples} samples of {describe_features(model.layout.feature_shape)}"
-            + f", {masked} of them masked" * bool(masked),
-        )
-    ]
-    rows += [
-        (name, model.annotations.attributes[key])
-        for key, name in (("long_name", "Variable"), ("units", "Units"))
-        if key in model.annotations.attributes
-    ]
+def _distinct_titles(models: list[BaseModel]) -> list[str]:
+    """Return the titles of one or two models, marked as first and other if they are the same."""
+    titles = [_title(model) for model in models]
+    if len(set(titles)) == len(titles):
+        return titles
+    return [f"{title} ({which})" for title, which in zip(titles, ("first", "other"), strict=True)]
+
+
+def _show_model(page: Page, model: BaseModel) -> None:
+    """Add a table of facts about `model`, and for a PCA its variances and components."""
+    facts = _data_facts(model)
     if isinstance(model, Autoencoder):
-        rows += [
-            ("Layers", " → ".join(map(str, model.widths))),
-            ("Held-out mean squared error", f"{model.held_out_error:.6g}"),
-        ]
+        facts.append(("Layers", " → ".join(map(str, model.widths))))
+        facts.append(("Held-out mean squared error", f"{model.held_out_error:.6g}"))
+    if isinstance(model, Model):
+        facts += _pca_facts(model)
+    page.table([*facts, ("Model", model.id)])
     if not isinstance(model, Model):
-        page.table([*rows, ("Model", model.id)])
         return
-    steps = {
-        "centred": model.center,
-        "standardised": model.scale is not None,
-        "weighted": model.weights is not None,
-        "whitened": model.whiten,
-    }
-    needed = (
-        f"{share:.0%}: {figures.components_for(model, share) or f'over {model.n_components}'}"
-        for share in figures.SHARES
-    )
-    rows += [
-        ("Steps", ", ".join(name for name, is_on in steps.items() if is_on) or "none"),
-        ("Variance kept", f"{model.explained_variance_ratio.sum():.2%} of {model.total_variance:.6g}"),
-        ("Components for", ";  ".join(needed)),
-    ]
-    page.table([*rows, ("Model", model.id)])
+
     page.heading("Variance")
     page.figure(
         figures.spectrum(model), "The singular values, and the share of the variance that k components keep."
@@ -84,75 +80,109 @@ def _describe(page: Page, model: BaseModel) -> None:
     )
 
 
-def _show_data(
-    page: Page, models: list[BaseModel], source: Source, glance: Glance, colours: Coordinate | None
-) -> None:
-    titles = list(map(_title, models))
-    titles = (
-        titles
-        if len(set(titles)) == len(titles)
-        else [f"{title} ({which})" for title, which in zip(titles, ("first", "other"), strict=True)]
-    )
-    page.heading(f"Errors on {source.label}")
-    rows = [
-        (
-            title,
-            each.rows,
-            f"{each.residual / each.values:.6g}",
-            f"{each.worst:.6g}",
-            f"{1 - each.residual / each.total if each.total else 0:.2%}",
-        )
-        for title, each in zip(titles, glance.sums, strict=True)
-    ]
-    page.table(
-        [
-            ("Model", "Samples", "Mean squared error", "Largest error", "Variance kept, in the data's units"),
-            *rows,
-        ],
-        has_header=True,
-    )
-    page.heading("Scores")
-    order = np.argsort(glance.points.rows)
-    points = {
-        title: glance.points.values[order, 2 * at : 2 * at + min(2, model.n_components)]
-        for at, (title, model) in enumerate(zip(titles, models, strict=True))
+def _data_facts(model: BaseModel) -> list[Fact]:
+    """Return what a model knows of the data that it was fitted on."""
+    size = f"{model.n_samples} samples of {describe_features(model.layout.feature_shape)}"
+    n_masked = int(np.isnan(model.mean).sum())
+    if n_masked:
+        size += f", {n_masked} of them masked"
+
+    facts: list[Fact] = [("Fitted on", size)]
+    attributes = model.annotations.attributes
+    for key, name in (("long_name", "Variable"), ("units", "Units")):
+        if key in attributes:
+            facts.append((name, attributes[key]))
+    return facts
+
+
+def _pca_facts(model: Model) -> list[Fact]:
+    """Return how a PCA prepares its rows, and how much of the variance it keeps."""
+    steps = {
+        "centred": model.center,
+        "standardised": model.scale is not None,
+        "weighted": model.weights is not None,
+        "whitened": model.whiten,
     }
-    figure = figures.scores(points, _pick(colours, glance.points.rows[order]) if colours else None)
-    page.figure(figure, f"The first two scores of {len(order)} of the {glance.sums[0].rows} samples.")
-    shown: Any = dict(zip(titles, models, strict=True)) if len(models) > 1 else models[0]
-    caption = "Each sample, its reconstructions, and their residuals: the sample less each of them."
-    for heading, kept in (
-        ("Reconstructions", glance.examples),
-        ("The worst-reconstructed samples", glance.worst),
-    ):
-        page.heading(heading)
-        if kept is glance.worst:
-            page.table(_list_worst(source, kept), has_header=True)
-        page.figure(figures.reconstructions(shown, kept.values, [f"Row {row}" for row in kept.rows]), caption)
-
-
-def _list_worst(source: Source, worst: Kept) -> list[list[Any]]:
-    labels = [each for each in source.sample_coordinates if each.is_text or each.name is None][:2]
-    columns = [_pick(each, worst.rows) for each in labels]
-    table: list[list[Any]] = [
-        [
-            "Row",
-            "Place",
-            *(str(each.attributes.get("units") or each.name or "Name") for each in labels),
-            "RMS error",
-        ]
+    needed = []
+    for share in figures.SHARES:
+        count = figures.components_for(model, share) or f"over {model.n_components}"
+        needed.append(f"{share:.0%}: {count}")
+    return [
+        ("Steps", ", ".join(name for name, is_on in steps.items() if is_on) or "none"),
+        ("Variance kept", f"{model.explained_variance_ratio.sum():.2%} of {model.total_variance:.6g}"),
+        ("Components for", ";  ".join(needed)),
     ]
-    for row, key, *names in zip(worst.rows.tolist(), worst.keys, *columns, strict=True):
-        array, inner = source.locate(row)
-        table.append([row, f"{array.label}, row {inner}", *names, f"{math.sqrt(key):.6g}"])
+
+
+def _show_errors(page: Page, titles: list[str], source: Source, glance: Glance) -> None:
+    """Add a table of each model's errors on `source`."""
+    table: list[list[object]] = [
+        ["Model", "Samples", "Mean squared error", "Largest error", "Variance kept, in the data's units"]
+    ]
+    for title, sums in zip(titles, glance.sums, strict=True):
+        mean_square = sums.residual / sums.values
+        share_kept = 1 - sums.residual / sums.total if sums.total else 0
+        table.append([title, sums.rows, f"{mean_square:.6g}", f"{sums.worst:.6g}", f"{share_kept:.2%}"])
+    page.heading(f"Errors on {source.label}")
+    page.table(table, has_header=True)
+
+
+def _show_scores(
+    page: Page, models: dict[str, BaseModel], glance: Glance, colours: Coordinate | None
+) -> None:
+    """Add a scatter plot of each model's first two scores."""
+    order = np.argsort(glance.points.rows)
+    points = {}
+    for number, (title, model) in enumerate(models.items()):
+        first_column = 2 * number
+        points[title] = glance.points.values[order, first_column : first_column + min(2, model.n_components)]
+    labels = _labels_at(colours, glance.points.rows[order]) if colours else None
+
+    page.heading("Scores")
+    caption = f"The first two scores of {len(order)} of the {glance.sums[0].rows} samples."
+    page.figure(figures.scores(points, labels), caption)
+
+
+def _show_samples(page: Page, models: dict[str, BaseModel], source: Source, glance: Glance) -> None:
+    """Add the reconstructions of some random samples, and of the worst ones."""
+    # A model that is passed alone, if it is a PCA, is drawn at several k.
+    shown = models if len(models) > 1 else next(iter(models.values()))
+
+    def add_figure(samples: Kept) -> None:
+        titles = [f"Row {row}" for row in samples.rows]
+        caption = "Each sample, its reconstructions, and their residuals: the sample less each of them."
+        page.figure(reconstructions(shown, samples.values, titles), caption)
+
+    page.heading("Reconstructions")
+    add_figure(glance.examples)
+    page.heading("The worst-reconstructed samples")
+    page.table(_list_worst(source, glance.worst), has_header=True)
+    add_figure(glance.worst)
+
+
+def _list_worst(source: Source, worst: Kept) -> list[list[object]]:
+    """Return a table, with a header, of where the worst samples are and how large their errors are."""
+    coordinates = [each for each in source.sample_coordinates if each.is_text or each.name is None]
+    coordinates = coordinates[:MOST_LABEL_COLUMNS]
+    headings = [str(each.attributes.get("units") or each.name or "Name") for each in coordinates]
+    columns = [_labels_at(coordinate, worst.rows) for coordinate in coordinates]
+
+    table: list[list[object]] = [["Row", "Place", *headings, "RMS error"]]
+    for row, mean_square, *labels in zip(worst.rows.tolist(), worst.keys, *columns, strict=True):
+        array, row_in_array = source.locate(row)
+        table.append([row, f"{array.label}, row {row_in_array}", *labels, f"{math.sqrt(mean_square):.6g}"])
     return table
 
 
-def _pick(coordinate: Coordinate, rows: Array) -> Array:
-    def found(wanted: Array) -> Iterator[Array]:
-        start = int(wanted[0])
-        for piece in coordinate.pieces(start, int(wanted[-1]) + 1):
-            yield piece[wanted[slice(*np.searchsorted(wanted, (start, start + len(piece))))] - start]
-            start += len(piece)
+def _labels_at(coordinate: Coordinate, rows: Array) -> Array:
+    """Return the values of `coordinate` at `rows`, in their order, reading it piece by piece."""
+    sorted_rows = np.sort(rows)
+    start = int(sorted_rows[0])
+    picked = []
+    for piece in coordinate.pieces(start, int(sorted_rows[-1]) + 1):
+        first, stop = np.searchsorted(sorted_rows, (start, start + len(piece)))
+        picked.append(piece[sorted_rows[first:stop] - start])
+        start += len(piece)
 
-    return np.concatenate(list(found(np.sort(rows))))[np.argsort(np.argsort(rows))]
+    ranks = np.argsort(np.argsort(rows))
+    return np.concatenate(picked)[ranks]

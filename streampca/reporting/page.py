@@ -5,7 +5,8 @@ import io
 import warnings
 from collections.abc import Sequence
 from html import escape
-from typing import Any
+
+from matplotlib.figure import Figure
 
 START = '<!DOCTYPE html>\n<html lang="en" data-generator="streampca">'
 HEAD = """<meta charset="utf-8">
@@ -24,25 +25,32 @@ figure { margin: 1em 0 } img { max-width: 100% } figcaption { color: #555 }
 
 
 class Page:
+    """A page that grows by one heading, table or figure at a time. `figures` counts the last."""
+
     def __init__(self, title: str) -> None:
         self.figures = 0
         self._parts = [START, HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
 
     def heading(self, text: str) -> None:
+        """Add the heading of a section."""
         self._parts.append(f"<h2>{escape(text)}</h2>")
 
-    def table(self, rows: Sequence[Sequence[Any]], has_header: bool = False) -> None:
-        """Without a header, each row's first cell names it."""
+    def table(self, rows: Sequence[Sequence[object]], has_header: bool = False) -> None:
+        """Add a table. Its first row holds names if it has a header, and otherwise its first column does."""
         lines = []
-        for number, row in enumerate(rows):
-            tags = ["th" if (not number if has_header else not at) else "td" for at in range(len(row))]
-            cells = (f"<{tag}>{escape(str(cell))}</{tag}>" for tag, cell in zip(tags, row, strict=True))
+        for row_number, row in enumerate(rows):
+            cells = []
+            for column_number, cell in enumerate(row):
+                is_name = row_number == 0 if has_header else column_number == 0
+                tag = "th" if is_name else "td"
+                cells.append(f"<{tag}>{escape(str(cell))}</{tag}>")
             lines.append(f"<tr>{''.join(cells)}</tr>")
         self._parts.append(f"<table>{''.join(lines)}</table>")
 
-    def figure(self, figure: Any, caption: str) -> None:
+    def figure(self, figure: Figure, caption: str) -> None:
+        """Add a figure as an embedded PNG image."""
         with warnings.catch_warnings(), io.BytesIO() as image:
-            warnings.filterwarnings("ignore", "Glyph")  # of a name in a script that the font lacks
+            warnings.filterwarnings("ignore", "Glyph")  # a name may be in a script that the font lacks
             figure.savefig(image, format="png", dpi=100, metadata={"Software": None})
             data = base64.b64encode(image.getvalue()).decode()
         text = escape(caption)
@@ -53,4 +61,5 @@ class Page:
         self.figures += 1
 
     def to_bytes(self) -> bytes:
+        """Return the whole page in UTF-8."""
         return "\n".join([*self._parts, "</html>\n"]).encode(errors="replace")
