@@ -10,20 +10,26 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
-_limits: list[int] = []
-_first_limiter: Any = None
-_libraries: Any = None
+_limits: list[int] = []  # one for each current user
+_first_limiter: Any = None  # remembers the limits from before the first user
+_libraries: ThreadpoolController  # set by the first user
 
 
 @lru_cache(1)
-def _find_libraries(n_modules: int) -> Any:
-    """It takes milliseconds, and only an import can load another."""
+def _find_libraries(n_modules: int) -> ThreadpoolController:
+    """Return the BLAS libraries that are loaded.
+
+    The search takes milliseconds. Only an import can load another library, so `n_modules` keys the cache.
+    """
     return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def blas_threads(threads: int) -> Iterator[None]:
-    """The lowest limit of the current users holds, and the last to leave restores what was before."""
+    """Limit BLAS to `threads` threads within the block.
+
+    The lowest limit of the current users holds, and the last to leave restores the original limits.
+    """
     global _first_limiter, _libraries
     with _lock:
         if not _limits:

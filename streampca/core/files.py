@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,13 +23,16 @@ Location = str | os.PathLike[str] | RemotePath  # as users give it
 # Fills each row of a byte array from its offset in a file.
 ReadRuns = Callable[[Array, list[int]], None]
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 OVERLAP = 8  # requests or flushes at once
 NEW_SUFFIX = ".streampca-new"  # of a file that is about to replace another
+# The names under which file systems tell a file's version, best first.
 VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 
 
 def locate(location: Location) -> AnyPath:
+    """Return the local or remote path for a location that a user gave."""
     if isinstance(location, RemotePath):
         return location
     text = os.fspath(location).removeprefix("file://")
@@ -39,28 +42,28 @@ def locate(location: Location) -> AnyPath:
 
 
 def overlapped(
-    function: Callable[[Any], Item], items: Iterable[Any], threads: int = OVERLAP
-) -> Iterator[Item]:
-    """`map`, for calls that mostly wait."""
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = OVERLAP
+) -> Iterator[Result]:
+    """Yield what `map` would, but make several calls at once. It suits calls that mostly wait."""
     items = iter(items)
+    batch_size = 32 * threads  # the pool would otherwise queue every item at the start
     with ThreadPoolExecutor(threads) as pool:
-        while batch := list(islice(items, 32 * threads)):
+        while batch := list(islice(items, batch_size)):
             yield from pool.map(function, batch)
 
 
 def fetch(place: AnyPath | str, part: slice | None = None) -> Array | None:
-    """A file's bytes, or a slice of them, or None where it is absent."""
+    """Return a file's bytes, or the slice `part` of them. Return None if the file is absent."""
     try:
         if isinstance(place, RemotePath):
-            if part and part.stop == 0:
-                return np.empty(0, np.uint8) if place.is_file() else None
-            bounds = {"start": part.start or 0, "end": part.stop} if part else {}
-            return np.frombuffer(place.call("cat_file", **bounds), np.uint8)
+            return _fetch_remote(place, part)
         descriptor = os.open(place, os.O_RDONLY)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
     try:
-        start, stop, _ = (part or slice(None)).indices(os.fstat(descriptor).st_size)
+        file_size = os.fstat(descriptor).st_size
+        start, stop, _ = (part or slice(None)).indices(file_size)
         data = np.empty(max(0, stop - start), np.uint8)
         _read_exactly(descriptor, data, start)
     finally:
@@ -70,6 +73,8 @@ def fetch(place: AnyPath | str, part: slice | None = None) -> Array | None:
 
 @contextmanager
 def open_runs(place: AnyPath) -> Iterator[ReadRuns]:
+    """Open a file, and yield a function that reads runs of bytes of one length from it."""
+
     def from_store(runs: Array, starts: list[int]) -> None:
         for run, start in zip(runs, starts, strict=True):
             data = fetch(place, slice(start, start + len(run)))
@@ -92,14 +97,17 @@ def open_runs(place: AnyPath) -> Iterator[ReadRuns]:
 
 
 def size(place: AnyPath) -> int:
+    """Return a file's size in bytes."""
     return place.call("size") if isinstance(place, RemotePath) else place.stat().st_size
 
 
 def modified(place: AnyPath) -> float:
+    """Return the time of a file's last change, in seconds since the epoch."""
     return place.call("modified").timestamp() if isinstance(place, RemotePath) else place.stat().st_mtime
 
 
 def names_in(folder: AnyPath) -> list[str]:
+    """Return the sorted names in a folder. An absent folder counts as empty."""
     try:
         return sorted(entry.name for entry in folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
@@ -107,19 +115,21 @@ def names_in(folder: AnyPath) -> list[str]:
 
 
 def survey(place: AnyPath) -> Iterator[tuple[str, int, str]]:
-    """Each file at or under `place`, in order: its relative name, its size, and what a write would change."""
+    """Yield the relative name, the size and the version of each file at or under `place`, in order.
+
+    A version is text that any write would change. It is empty if the store tells nothing of changes.
+    """
     if isinstance(place, RemotePath):
-        facts = place.call("info")
-        found = place.call("find", detail=True) if facts["type"] == "directory" else {place.path: facts}
-        for path, facts in sorted(found.items()):
-            version = next((str(facts[key]) for key in VERSION_KEYS if facts.get(key)), "")
-            yield path[len(place.path) + 1 :], facts["size"], version
+        yield from _survey_remote(place)
     else:
         yield from _survey_disk(str(place), "")
 
 
 def stamp(places: Iterable[AnyPath], keep: Callable[[str], bool] = lambda name: True) -> str | None:
-    """A digest that any change to these files alters, or None where their store tells nothing of changes."""
+    """Return a digest that any change to these files alters, or None if their store can't tell.
+
+    Only the files whose relative names `keep` accepts enter the digest.
+    """
     digest = hashlib.sha256()
     for place in dict.fromkeys(places):
         for name, length, version in survey(place):
@@ -131,29 +141,33 @@ def stamp(places: Iterable[AnyPath], keep: Callable[[str], bool] = lambda name: 
 
 
 def marks_of_writing(place: AnyPath) -> tuple[str, ...] | None:
-    """What tells one writing of a file from another, even of the same bytes. None where it is absent."""
+    """Return what tells one write of a file from another, even of the same bytes.
+
+    Return None if the file is absent.
+    """
     try:
         if isinstance(place, RemotePath):
-            facts = place.call("info")
-            return tuple(str(facts.get(key)) for key in VERSION_KEYS)
+            info = place.call("info")
+            return tuple(str(info.get(key)) for key in VERSION_KEYS)
         status = place.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
     return str(status.st_mtime_ns), str(status.st_ctime_ns)
 
 
-def put(place: AnyPath, *pieces: Any) -> None:
+def put(place: AnyPath, *pieces: bytes | memoryview) -> None:
     """Write a file that nobody reads yet. A task may run twice, so it is never emptied first."""
     if isinstance(place, RemotePath):
         place.call("pipe_file", b"".join(pieces))
         return
-    with open(os.open(place, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+    descriptor = os.open(place, os.O_WRONLY | os.O_CREAT, 0o666)
+    with open(descriptor, "wb") as file:
         file.writelines(pieces)
         if os.fstat(file.fileno()).st_size > file.tell():
             file.truncate()
 
 
-def commit(place: AnyPath, *pieces: Any) -> None:
+def commit(place: AnyPath, *pieces: bytes | memoryview) -> None:
     """Write or replace a file in one step, and durably."""
     if isinstance(place, RemotePath):
         put(place, *pieces)
@@ -173,22 +187,25 @@ def create(place: AnyPath, data: bytes) -> bool:
             with place.open("xb") as file:
                 file.write(data)
     except FileExistsError:  # perhaps from this very request, whose answer was lost
-        return (found := fetch(place)) is not None and found.tobytes() == data
+        found = fetch(place)
+        return found is not None and found.tobytes() == data
     return True
 
 
 def move(source: Path, target: Path) -> None:
+    """Rename a file or a folder durably."""
     source.rename(target)
     flush([target.parent])
 
 
 def copy(source: RemotePath, target: RemotePath) -> None:
-    """Within one store, which moves the bytes itself."""
+    """Copy a file within one store, which moves the bytes itself."""
     make_folder(target.parent, parents=True)
     source.call("cp_file", target.path)
 
 
 def make_folder(place: AnyPath, parents: bool = False) -> None:
+    """Make a folder, unless it exists."""
     if isinstance(place, Path):
         place.mkdir(parents=parents, exist_ok=True)
     elif not place.system.async_impl:  # object stores have no folders
@@ -196,10 +213,13 @@ def make_folder(place: AnyPath, parents: bool = False) -> None:
 
 
 def remove(place: AnyPath) -> None:
-    """A file, or a folder with all that it holds."""
+    """Remove a file, or a folder with all that it holds, if it exists."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if isinstance(place, Path):
-            shutil.rmtree(place, ignore_errors=True) if place.is_dir() else place.unlink()
+            if place.is_dir():
+                shutil.rmtree(place, ignore_errors=True)
+            else:
+                place.unlink()
         elif place.system.async_impl:  # `rm` would take the name for a glob
             remove_files([place / name for name, *_ in survey(place)])
         else:
@@ -207,8 +227,12 @@ def remove(place: AnyPath) -> None:
 
 
 def remove_file(place: AnyPath) -> None:
+    """Remove a file, if it exists."""
     with suppress(FileNotFoundError):
-        place.unlink() if isinstance(place, Path) else place.call("rm_file")
+        if isinstance(place, Path):
+            place.unlink()
+        else:
+            place.call("rm_file")
 
 
 def remove_files(places: Iterable[AnyPath]) -> None:
@@ -216,20 +240,30 @@ def remove_files(places: Iterable[AnyPath]) -> None:
 
 
 def flush(places: Iterable[AnyPath]) -> None:
-    """To disk. Flushes that overlap share the file system's journal commits."""
-    for _ in overlapped(_flush, (place for place in places if isinstance(place, Path))):
+    """Flush local files and folders to disk. Flushes that overlap share the file system's journal commits."""
+    local_paths = (place for place in places if isinstance(place, Path))
+    for _ in overlapped(_flush, local_paths):
         pass
 
 
 def flush_tree(root: AnyPath) -> None:
+    """Flush a local folder to disk, with every file and folder in it."""
     if isinstance(root, Path):
         flush(Path(folder, name) for folder, _, names in os.walk(root) for name in (*names, "."))
 
 
 def drop_from_cache(place: AnyPath) -> None:
+    """Ask the operating system to drop a local file from its page cache."""
     if isinstance(place, Path) and hasattr(os, "posix_fadvise"):
         with suppress(FileNotFoundError), place.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _fetch_remote(place: RemotePath, part: slice | None) -> Array | None:
+    if part and part.stop == 0:
+        return np.empty(0, np.uint8) if place.is_file() else None
+    bounds = {"start": part.start or 0, "end": part.stop} if part else {}
+    return np.frombuffer(place.call("cat_file", **bounds), np.uint8)
 
 
 def _flush(path: Path) -> None:
@@ -244,12 +278,22 @@ def _flush(path: Path) -> None:
 
 
 def _read_exactly(descriptor: int, out: Array, offset: int) -> None:
+    """Fill `out` with the bytes from `offset` on, or raise EOFError."""
     done = 0
     while done < len(out):
         count = os.preadv(descriptor, [out[done:].data], offset + done)
         if not count:
             raise EOFError(f"the file ends at byte {offset + done}")
         done += count
+
+
+def _survey_remote(place: RemotePath) -> Iterator[tuple[str, int, str]]:
+    info = place.call("info")
+    found = place.call("find", detail=True) if info["type"] == "directory" else {place.path: info}
+    for path, file_info in sorted(found.items()):
+        name = path[len(place.path) + 1 :]
+        versions = (str(file_info[key]) for key in VERSION_KEYS if file_info.get(key))
+        yield name, file_info["size"], next(versions, "")
 
 
 def _survey_disk(path: str, name: str) -> Iterator[tuple[str, int, str]]:

@@ -8,12 +8,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from streampca.core.errors import InputError, redact
 
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+Answer = TypeVar("Answer")
+
+READ_AHEAD_BYTES = 2**18  # the least that an open file asks for at a time
 RETRY_SECONDS = (0.2, 1, 4)  # the waits between tries, on top of those of the file system's own client
+# Trying again would not change these.
 FINAL_ERRORS = (
     FileNotFoundError,
     FileExistsError,
@@ -26,7 +33,7 @@ FINAL_ERRORS = (
 
 @dataclass(frozen=True)
 class RemotePath:
-    """The part of `pathlib.Path` that streampca reads with. As text it shows no credentials."""
+    """A URL with the methods of `pathlib.Path` that streampca needs. Its text shows no credentials."""
 
     url: str = field(repr=False, compare=False)  # as the user gave it; it chooses the file system
     prefix: str = field(repr=False)  # what stands before `path` in a URL
@@ -35,14 +42,20 @@ class RemotePath:
 
     @classmethod
     def of(cls, url: str) -> "RemotePath":
+        """Return the path that `url` names."""
         system, path = _connect(url, os.getpid())
         prefix = system.unstrip_protocol(path).removesuffix(path)
+
         # fsspec's path leaves out the archive that holds a file, and for some protocols the host.
-        scheme, _, rest = url.partition("://")
-        own, link, container = rest.partition("::") if not scheme.startswith("http") else (rest, "", "")
+        scheme, _, address = url.partition("://")
+        container = ""
+        if not scheme.startswith("http"):
+            address, separator, archive = address.partition("::")
+            container = separator + archive
         if path.startswith("/") and "host" in system.storage_options:
-            prefix += urlsplit(f"//{own}").netloc.rpartition("@")[2]
-        return cls(url, prefix, path.rstrip("/"), link + container)
+            user_and_host = urlsplit(f"//{address}").netloc
+            prefix += user_and_host.rpartition("@")[2]
+        return cls(url, prefix, path.rstrip("/"), container)
 
     def __str__(self) -> str:
         return redact(self.prefix + self.path + self.container)
@@ -51,7 +64,7 @@ class RemotePath:
         return replace(self, path=f"{self.path}/{name}") if name else self
 
     @property
-    def system(self) -> Any:
+    def system(self) -> "AbstractFileSystem":
         return _connect(self.url, os.getpid())[0]
 
     @property
@@ -72,7 +85,7 @@ class RemotePath:
     resolve = absolute
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """The file system's `method` on this path."""
+        """Call the file system's `method` on this path, and try again if it fails."""
         return retried(lambda: getattr(self.system, method)(self.path, *arguments, **options))
 
     def exists(self) -> bool:
@@ -89,7 +102,10 @@ class RemotePath:
         return (replace(self, path=path) for path in paths if path != self.path)
 
     def glob(self) -> list["RemotePath"]:
-        """Return the matches. As on disk, only a pattern that starts with a dot matches a hidden name."""
+        """Return the paths that match this one as a pattern.
+
+        As on disk, only a pattern that starts with a dot matches a hidden name.
+        """
         dotted = [piece for piece in self.path.split("/") if piece.startswith(".")]
 
         def is_hidden(name: str) -> bool:
@@ -99,13 +115,16 @@ class RemotePath:
         return [replace(self, path=path) for path in paths if not any(map(is_hidden, path.split("/")))]
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        return self.call("open", mode, block_size=2**18, cache_type="readahead")
+        return self.call("open", mode, block_size=READ_AHEAD_BYTES, cache_type="readahead")
 
     def read_bytes(self) -> bytes:
         return self.call("cat_file")
 
     def _kind(self) -> str | None:
-        """fsspec's own `exists` would take a failed request for an absent file."""
+        """Return "file" or "directory", or None if nothing is here.
+
+        fsspec's own `exists` would take a failed request for an absent file.
+        """
         try:
             return self.call("info")["type"]
         except (FileNotFoundError, NotADirectoryError):
@@ -116,8 +135,11 @@ def is_url(text: str) -> bool:
     return bool(re.match(r"[a-zA-Z][\w+.:-]*://", text))
 
 
-def retried(request: Callable[[], Any]) -> Any:
-    """Whatever a client raises in the end becomes an OSError, without credentials."""
+def retried(request: Callable[[], Answer]) -> Answer:
+    """Return the answer to `request`, trying again after a failure that may pass.
+
+    Whatever the client raises on the last try becomes an OSError, without credentials.
+    """
     for seconds in (*RETRY_SECONDS, None):
         try:
             return request()
@@ -127,16 +149,16 @@ def retried(request: Callable[[], Any]) -> Any:
             if seconds is None:
                 raise OSError(redact(f"{type(error).__name__}: {error}")) from None
             time.sleep(seconds)
-    raise AssertionError
+    raise AssertionError  # the last try returns or raises
 
 
 @cache
-def _connect(url: str, process: int) -> tuple[Any, str]:
+def _connect(url: str, process: int) -> tuple["AbstractFileSystem", str]:
     """Return the file system and the path in it. Each process has its own: clients don't survive a fork."""
     from fsspec.core import url_to_fs
 
-    scheme = url.partition("://")[0]
-    if scheme in ("s3", "s3a") and re.match(r"[^/]*:.*@|[^/]*@", url.partition("://")[2]):
+    scheme, _, address = url.partition("://")
+    if scheme in ("s3", "s3a") and re.match(r"[^/]*:.*@|[^/]*@", address):
         raise InputError(
             "An s3:// URL can't hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )

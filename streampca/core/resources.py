@@ -31,26 +31,28 @@ class Resources:
 
 @dataclass(frozen=True)
 class WorkDirs:
-    """Where a job with an output keeps what it needs meanwhile."""
+    """Where a job keeps its temporary files and its checkpoints while it runs."""
 
     scratch: Path | None = None
     checkpoints: AnyPath | None = None
-    is_resumed: bool = False
-    is_remote: bool = False
+    is_resumed: bool = False  # an earlier run of the job may have left checkpoints
+    is_remote: bool = False  # the output is on an object store
 
 
 def machine_limits() -> tuple[int, int]:
-    """Its memory and its cores, looked up at most once a second."""
-    return _limits_at(int(time.monotonic()), tuple(map(os.environ.get, SLURM_LIMITS)))
+    """Return the bytes of memory and the cores that this process may use, cached for up to a second."""
+    allocation = tuple(map(os.environ.get, SLURM_LIMITS))
+    return _limits_at(int(time.monotonic()), allocation)
 
 
 @lru_cache(1)
 def _limits_at(second: int, allocation: tuple[str | None, ...]) -> tuple[int, int]:
+    """Look up the limits. The arguments serve only as the cache's key."""
     return memory_limit(), core_limit()
 
 
 def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:
-    """The least of RAM, the limits of every enclosing cgroup and SLURM's allocation."""
+    """Return the least of RAM, the limits of every enclosing cgroup and SLURM's allocation, in bytes."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for folder in _cgroup_folders(root, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
@@ -62,26 +64,34 @@ def memory_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.env
 
 
 def core_limit(root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:
-    """The least of the CPU affinity, the quotas of every enclosing cgroup and SLURM's allocation."""
-    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [visible, _count(environment, "SLURM_CPUS_PER_TASK")]
+    """Return the least of the CPU affinity, the quotas of every enclosing cgroup and SLURM's allocation."""
+    limits = [_visible_cores(), _count(environment, "SLURM_CPUS_PER_TASK")]
     for folder in _cgroup_folders(root, "cpu"):
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            match [number for name in names for number in _numbers(folder / name)]:
-                case [quota, period]:
-                    limits.append(math.ceil(quota / period))
+        version_2 = _numbers(folder / "cpu.max")
+        version_1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        for numbers in (version_2, version_1):
+            if len(numbers) == 2:  # an unlimited quota is written as "max" or -1
+                quota, period = numbers
+                limits.append(math.ceil(quota / period))
     return min(limit for limit in limits if limit > 0)
 
 
 def spare_disk(folder: Path | None) -> int:
-    """Half of the free space in `folder`, or in the temporary folder."""
+    """Return half of the free bytes in `folder`, which defaults to the temporary folder."""
     try:
         return shutil.disk_usage(folder or tempfile.gettempdir()).free // 2
     except OSError:
         return 0
 
 
+def _visible_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's cgroups for `controller`, and of all that enclose them."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):  # version 2 lists none
@@ -91,6 +101,7 @@ def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _text(path: Path) -> str:
+    """Return a file's text, or an empty string if it can't be read."""
     try:
         return path.read_text()
     except OSError:
@@ -98,9 +109,11 @@ def _text(path: Path) -> str:
 
 
 def _numbers(path: Path) -> list[int]:
+    """Return the unsigned integers in a file."""
     return [int(word) for word in _text(path).split() if word.isdigit()]
 
 
 def _count(environment: Mapping[str, str], name: str) -> int:
+    """Return the whole number in an environment variable, or 0 if it holds none."""
     value = environment.get(name, "")
     return int(value) if value.isdigit() else 0

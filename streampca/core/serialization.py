@@ -6,45 +6,46 @@ from dataclasses import fields, is_dataclass
 from functools import partial
 from importlib import import_module
 from types import MethodType
-from typing import Any
+from typing import Any, Literal
 
 import google_crc32c
 import numpy as np
 
 from streampca.core.tiles import Array
 
+CHECKSUM_BYTES = 4
 
-def pack(value: Any) -> list[Any]:
-    """The pieces of a file: a line of JSON, the arrays' bytes and a checksum."""
+
+def pack(value: object) -> list[bytes | memoryview]:
+    """Return the pieces of a file that holds `value`: a line of JSON, the arrays' bytes and a checksum."""
     arrays: list[Array] = []
-    pieces = [np.frombuffer(json.dumps(_describe(value, arrays)).encode() + b"\n", np.uint8), *arrays]
+    header = json.dumps(_describe(value, arrays)).encode() + b"\n"
+    pieces = [np.frombuffer(header, np.uint8), *arrays]
+
     checksum = 0
     for piece in pieces:
         checksum = google_crc32c.extend(checksum, piece)
-    return [*(piece.data for piece in pieces), checksum.to_bytes(4, "little")]
+    return [*(piece.data for piece in pieces), checksum.to_bytes(CHECKSUM_BYTES, "little")]
 
 
 def unpack(data: Array) -> Any:
-    """Raises ValueError where `data` is not what `pack` gave."""
-    if len(data) < 5 or google_crc32c.value(data[:-4]).to_bytes(4, "little") != data[-4:].tobytes():
+    """Return the value that `pack` turned into `data`. Raise ValueError if `data` is anything else."""
+    if not _is_intact(data):
         raise ValueError("its checksum does not match")
-    position = int(np.argmax(data == ord("\n"))) + 1
+    header_length = int(np.argmax(data == ord("\n"))) + 1
+    position = header_length  # of the next array's bytes
 
     def build(node: Any) -> Any:
         nonlocal position
         match node:
             case {"array": dtype, "shape": shape, "order": order}:
-                out = np.empty(shape, dtype, order)
-                _bytes_of(out)[:] = data[position : (position := position + out.nbytes)]
-                return out
+                array = np.empty(shape, dtype, order)
+                _bytes_of(array)[:] = data[position : position + array.nbytes]
+                position += array.nbytes
+                return array
             case {"class": name, "fields": values}:
-                module, _, name = name.rpartition(".")
-                if not (
-                    module.startswith("streampca.")
-                    and is_dataclass(kind := getattr(import_module(module), name))
-                ):
-                    raise ValueError(f"it names {name}")
-                return kind(**{field: build(value) for field, value in values.items()})  # type: ignore[operator]
+                kind = _find_dataclass(name)
+                return kind(**{field: build(value) for field, value in values.items()})
             case {"dict": items}:
                 return {key: build(value) for key, value in items}
             case {"tuple": items}:
@@ -53,11 +54,11 @@ def unpack(data: Array) -> Any:
                 return list(map(build, node))
         return node
 
-    return build(json.loads(data[:position].tobytes()))
+    return build(json.loads(data[:header_length].tobytes()))
 
 
-def digest(*values: Any) -> str:
-    """Equal for equal values, in any process."""
+def digest(*values: object) -> str:
+    """Return a digest that is equal for equal values, in any process."""
     arrays: list[Array] = []
     result = hashlib.sha256(json.dumps(_describe(values, arrays)).encode())
     for array in arrays:
@@ -65,17 +66,37 @@ def digest(*values: Any) -> str:
     return result.hexdigest()[:20]
 
 
-def packed_bytes(value: Any) -> int:
+def packed_bytes(value: object) -> int:
+    """Return the number of bytes in all the arrays that `value` holds."""
     arrays: list[Array] = []
     _describe(value, arrays)
     return sum(map(len, arrays))
 
 
-def _describe(value: Any, arrays: list[Array]) -> Any:
-    """As JSON values. Each array's bytes are added to `arrays`."""
+def _is_intact(data: Array) -> bool:
+    """Tell whether `data` ends with the checksum of the rest."""
+    if len(data) <= CHECKSUM_BYTES:
+        return False
+    checksum = google_crc32c.value(data[:-CHECKSUM_BYTES])
+    return checksum.to_bytes(CHECKSUM_BYTES, "little") == data[-CHECKSUM_BYTES:].tobytes()
+
+
+def _find_dataclass(full_name: str) -> Any:
+    """Return one of streampca's dataclasses by its name. Raise ValueError if it names anything else."""
+    module, _, name = full_name.rpartition(".")
+    if module.startswith("streampca."):
+        kind = getattr(import_module(module), name)
+        if is_dataclass(kind):
+            return kind
+    raise ValueError(f"it names {name}")
+
+
+def _describe(value: object, arrays: list[Array]) -> Any:
+    """Return a description of `value` that JSON can hold, and append each array's bytes to `arrays`."""
     if isinstance(value, np.ndarray):
         # BLAS rounds by memory order, so it is kept.
-        order: Any = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
+        is_fortran = value.flags.f_contiguous and not value.flags.c_contiguous
+        order: Literal["C", "F"] = "F" if is_fortran else "C"
         arrays.append(_bytes_of(np.asarray(value, order=order)))
         return {"array": value.dtype.str, "shape": value.shape, "order": order}
     if isinstance(value, np.generic):
@@ -102,4 +123,5 @@ def _describe(value: Any, arrays: list[Array]) -> Any:
 
 
 def _bytes_of(array: Array) -> Array:
+    """Return a flat view of the bytes of a contiguous array, in memory order."""
     return array.reshape(-1, order="A").view(np.uint8)
