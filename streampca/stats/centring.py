@@ -9,6 +9,7 @@ import numpy as np
 from streampca.core.tiles import Array, Scratch, Tile, float_type, is_sparse, subtract_row, with_entries
 from streampca.stats.moments import Moments
 
+# Centring after a product, rather than before it, may multiply the rounding error by at most this.
 MOST_GROWTH = 4
 
 
@@ -22,20 +23,26 @@ class Centring:
 
     @classmethod
     def of(cls, moments: Moments, center: bool) -> "Centring":
+        """Return the mean as the point to subtract, or zero if `center` is false."""
         if center:
             return cls(moments.mean.origin, moments.mean.offset, moments.heavy)
         zeros = np.zeros(len(moments.squares))
         return cls(zeros, zeros, zeros > 0)
 
     def relaxed(self, moments: Moments, weights: Array) -> tuple["Centring", float]:
-        """For float32: with small means, subtract nothing first. Also the factor by which rounding grows."""
-        means = moments.mean.weight * np.sum(((self.origin + self.offset) * weights) ** 2)
+        """Return the centring to use in float32, and the factor by which it makes rounding grow.
+
+        If the means are small beside the spread, nothing is subtracted before multiplying.
+        """
+        mean_squares = moments.mean.weight * np.sum(((self.origin + self.offset) * weights) ** 2)
         spread = np.sum(moments.squares * weights**2)
-        if not (self.heavy.any() and means < (MOST_GROWTH**2 - 1) * spread):
-            return self, 1
-        return replace(self, heavy=np.zeros_like(self.heavy)), math.sqrt(1 + means / spread)
+        if self.heavy.any() and mean_squares < (MOST_GROWTH**2 - 1) * spread:
+            growth = math.sqrt(1 + mean_squares / spread)
+            return replace(self, heavy=np.zeros_like(self.heavy)), growth
+        return self, 1
 
     def columns(self, features: Array) -> "Centring":
+        """Return the centring of only these features."""
         return Centring(self.origin[features], self.offset[features], self.heavy[features])
 
 
@@ -51,23 +58,25 @@ class CentredTile:
         weights: Array | None,
     ) -> None:
         self._roots = None if weights is None else np.sqrt(weights[:, None]).astype(precision)
-        rest = centring.origin + centring.offset
+        # The heavy features of a sparse tile are centred first, in a dense copy.
         self._heavy = np.flatnonzero(centring.heavy if is_sparse(tile) else ())
+
+        rest = centring.origin + centring.offset  # what is left to take off each product
         if is_sparse(tile):
-            if len(heavy := self._heavy):
-                stored = tile[:, heavy].toarray()
-                dense = subtract_row(stored, centring.origin[heavy], np.empty(stored.shape))
-                dense -= centring.offset[heavy]
-                self._dense, rest[heavy] = dense.astype(precision, copy=False), 0
-            tile = tile if tile.dtype == precision else with_entries(tile, tile.data.astype(precision))
+            if len(self._heavy):
+                self._dense = _centred_columns(tile, centring, self._heavy).astype(precision, copy=False)
+                rest[self._heavy] = 0
+            if tile.dtype != precision:
+                tile = with_entries(tile, tile.data.astype(precision))
         elif tile.dtype != precision or centring.heavy.any():
             shift = rest.astype(np.result_type(precision, float_type(tile.dtype)))
             tile = subtract_row(tile, shift, scratch.like(tile, precision))
             rest = (centring.origin - shift) + centring.offset
-        self._tile, self._rest = tile, rest.astype(precision)
+        self._tile = tile
+        self._rest = rest.astype(precision)
 
     def times(self, block: Array) -> Array:
-        """X @ block."""
+        """Return X @ block."""
         light = block
         if len(self._heavy):
             light = block.copy()
@@ -79,7 +88,7 @@ class CentredTile:
         return product if self._roots is None else product * self._roots
 
     def transposed_times(self, block: Array) -> Array:
-        """Xᵀ @ block."""
+        """Return Xᵀ @ block."""
         block = block if self._roots is None else block * self._roots
         sums = np.ones(len(block), block.dtype) @ block
         if not is_sparse(self._tile):
@@ -91,3 +100,11 @@ class CentredTile:
         if len(self._heavy):
             product[self._heavy] = self._dense.T @ block
         return product
+
+
+def _centred_columns(tile: Tile, centring: Centring, features: Array) -> Array:
+    """Return some columns of a sparse tile, dense and centred, in float64."""
+    stored = tile[:, features].toarray()
+    centred = subtract_row(stored, centring.origin[features], np.empty(stored.shape))
+    centred -= centring.offset[features]
+    return centred

@@ -18,27 +18,44 @@ def append_rows(upper: Array, rows: Array, triangular_rows: int = 0) -> None:
     height, width = rows.shape
     assert upper.shape == (width, width)
     assert all(each.dtype == np.float64 and each.flags.f_contiguous for each in (upper, rows))
-    panel = min(width, 8 if width <= 64 else 16 if width <= 256 else 32 if width <= 1024 else 64)
+
+    panel = min(width, _panel_width(width))
     reflectors, work = np.empty((2, panel * width))
     status = ctypes.c_int(0)
 
     def by_reference(value: int | Array) -> object:
         return ctypes.byref(ctypes.c_int(value)) if isinstance(value, int) else value.ctypes.data
 
+    # In LAPACK's names: M, N, L, NB, A, LDA, B, LDB, T, LDT and WORK.
     arguments = (height, width, triangular_rows, panel, upper, width, rows, height, reflectors, panel, work)
     _dtpqrt()(*map(by_reference, arguments), ctypes.byref(status))
     assert status.value == 0, f"dtpqrt rejected argument {-status.value}"
 
 
+def _panel_width(width: int) -> int:
+    """Return how many columns to reflect at a time. Wider matrices gain from wider panels."""
+    if width <= 64:
+        return 8
+    if width <= 256:
+        return 16
+    if width <= 1024:
+        return 32
+    return 64
+
+
 @cache
 def _dtpqrt() -> Callable[..., None]:
-    """From the table of C functions that SciPy publishes for Cython."""
+    """Return LAPACK's dtpqrt, from the table of C functions that SciPy publishes for Cython."""
+    get_name_type = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_name = get_name_type(("PyCapsule_GetName", ctypes.pythonapi))
+    get_pointer_type = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    get_pointer = get_pointer_type(("PyCapsule_GetPointer", ctypes.pythonapi))
+
     capsule = cython_lapack.__pyx_capi__["dtpqrt"]
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    signature = name_of(capsule)
+    signature = get_name(capsule)
     if not signature.startswith(b"void (int *, int *"):
         raise ImportError(f"This SciPy's dtpqrt does not take 32-bit integers: {signature.decode()}")
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 12)(address_of(capsule, signature))
+
+    argument_types = [ctypes.c_void_p] * 12  # Fortran takes every argument by reference
+    dtpqrt_type = ctypes.CFUNCTYPE(None, *argument_types)
+    return dtpqrt_type(get_pointer(capsule, signature))
