@@ -18,20 +18,21 @@ BYTES_PER_INTERVAL = 4 * MIB
 # So many checkpoints are replaced by one of their merge, which bounds the space that they take.
 MOST_BELOW = 8
 
-Node = tuple[int, int]  # a run of parts in the merge tree
+Node = tuple[int, int]  # a run of parts in the merge tree: its first part, and the one after its last
 
 
 class StaleCheckpointError(Exception):
-    """One that was listed is gone or damaged, and has been removed."""
+    """A checkpoint that was listed is gone or damaged, and has been removed."""
 
 
 class Sink(Protocol):
-    """For a pass whose results stand for files that it wrote."""
+    """Merges and flushes the results of a pass whose results stand for files that it wrote."""
 
-    def merge(self, left: Any, right: Any) -> Any: ...
+    def merge(self, left: Any, right: Any) -> Any:
+        """Return the result of two neighbouring runs of parts together."""
 
     def settle(self, result: Any) -> Any:
-        """Flush those files, and give the result to keep."""
+        """Flush the files that `result` stands for, and return the result to save."""
 
 
 @dataclass(frozen=True)
@@ -39,29 +40,41 @@ class Outcome:
     """The result of a run of parts."""
 
     result: Any
-    absent: int  # chunks
+    absent: int  # the number of absent chunks that were read as the fill value
     seconds: float = 0  # of work that no checkpoint holds
     saved: tuple[Node, ...] = ()  # the checkpoints that hold the rest
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Those of one pass. Their names are KEY.TILE_ROWS.PARTS.FIRST.STOP."""
+    """The checkpoints of one pass. Their files are named KEY.TILE_ROWS.PARTS.FIRST.STOP."""
 
     folder: AnyPath
-    prefix: str
-    seconds: float
+    prefix: str  # KEY.TILE_ROWS.PARTS
+    seconds: float  # the least work between two checkpoints
 
     def place(self, node: Node) -> AnyPath:
-        return self.folder / f"{self.prefix}.{node[0]}.{node[1]}"
+        """Return the path of a node's checkpoint."""
+        first, stop = node
+        return self.folder / f"{self.prefix}.{first}.{stop}"
+
+    def is_due(self, outcome: Outcome) -> bool:
+        """Tell whether `outcome` holds enough unsaved work, or replaces enough checkpoints, to be saved."""
+        if not outcome.saved and outcome.seconds < self.seconds:
+            return False
+        interval = self.seconds * max(1, packed_bytes(outcome.result) / BYTES_PER_INTERVAL)
+        return outcome.seconds >= interval or len(outcome.saved) >= MOST_BELOW
 
 
 @dataclass(frozen=True)
 class Merger:
+    """Merges, saves and loads the outcomes of one pass."""
+
     sink: Sink | None = None
     checkpoints: Checkpoints | None = None
 
     def merge(self, node: Node, left: Outcome, right: Outcome) -> Outcome:
+        """Return the outcome of `node` from those of its two children, and save it if that is due."""
         if left.result is None or right.result is None:
             result = left.result or right.result
         elif self.sink:
@@ -70,18 +83,17 @@ class Merger:
             with np.errstate(all="ignore"):
                 result = left.result.merge(right.result)
         outcome = Outcome(
-            result, left.absent + right.absent, left.seconds + right.seconds, left.saved + right.saved
+            result,
+            absent=left.absent + right.absent,
+            seconds=left.seconds + right.seconds,
+            saved=left.saved + right.saved,
         )
         return self.keep(node, outcome)
 
     def keep(self, node: Node, outcome: Outcome) -> Outcome:
         """Save `outcome` if enough work would be lost without it."""
-        if not (checkpoints := self.checkpoints) or not (
-            outcome.saved or outcome.seconds >= checkpoints.seconds
-        ):
-            return outcome
-        due = checkpoints.seconds * max(1, packed_bytes(outcome.result) / BYTES_PER_INTERVAL)
-        if outcome.seconds < due and len(outcome.saved) < MOST_BELOW:
+        checkpoints = self.checkpoints
+        if checkpoints is None or not checkpoints.is_due(outcome):
             return outcome
         with writing(str(checkpoints.folder)):
             result = self.sink.settle(outcome.result) if self.sink else outcome.result
@@ -91,9 +103,11 @@ class Merger:
         return replace(outcome, result=result, seconds=0, saved=(node,))
 
     def load(self, node: Node) -> Outcome:
+        """Return the saved outcome of `node`. Raise StaleCheckpointError if it can't be read."""
         assert self.checkpoints is not None
         place = self.checkpoints.place(node)
-        if (data := files.fetch(place)) is not None:
+        data = files.fetch(place)
+        if data is not None:
             with suppress(ValueError):
                 result, absent = unpack(data)
                 return Outcome(result, absent, saved=(node,))
@@ -102,7 +116,7 @@ class Merger:
 
 
 def find_saved(folder: AnyPath, key: str) -> dict[tuple[int, int], set[Node]]:
-    """The saved nodes of one pass, for each tile length and number of parts that it has run with."""
+    """Return the saved nodes of one pass, for each tile length and number of parts that it has run with."""
     saved: dict[tuple[int, int], set[Node]] = {}
     for name in files.names_in(folder):
         if name.startswith(f"{key}."):

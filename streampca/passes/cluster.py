@@ -6,16 +6,19 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streampca.core.blas import blas_threads
 from streampca.core.errors import BudgetError, InputError, StreamPCAError
 from streampca.core.resources import Resources, memory_limit
 from streampca.passes.checkpoints import Outcome
-from streampca.passes.graph import Pass, Progress, build_graph
+from streampca.passes.graph import Key, Pass, Progress, build_graph
+
+if TYPE_CHECKING:
+    from distributed import Client, Future, Scheduler
 
 log = logging.getLogger("streampca")
 
@@ -24,7 +27,9 @@ _SLOTS_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Cluster:
-    client: Any
+    """The Executor that runs a pass on a cluster's workers."""
+
+    client: "Client"
     resources: Resources
 
     def run(self, job: Pass, progress: Progress | None) -> Outcome:
@@ -33,9 +38,11 @@ class Cluster:
         run_part = partial(_run_on_worker, uuid.uuid4().hex, job.threads)
         # The scheduler spreads tasks only where there are over two for each thread. Fewer all go to the
         # worker that holds what they depend on, so each worker then gets a copy of that.
-        are_few = len(job.parts) <= 2 * sum(self.client.nthreads().values())
+        cluster_threads = sum(self.client.nthreads().values())
+        are_few = len(job.parts) <= 2 * cluster_threads
         copies = min(len(job.parts), self.resources.processes) if are_few else 1
         graph, amounts, root = build_graph(job, run_part, copies)
+
         future = self.client.get(graph, root, sync=False)
         try:
             if progress:
@@ -50,9 +57,16 @@ class Cluster:
             future.cancel()
 
     def _follow(
-        self, future: Any, amounts: dict[Any, int], total: int, progress: Callable[[int, int], None]
+        self,
+        future: "Future[Outcome]",
+        amounts: dict[Key, int],
+        total: int,
+        progress: Callable[[int, int], None],
     ) -> None:
-        """Ask the scheduler, since a future for each part would keep every result in memory."""
+        """Report progress each second until `future` is done.
+
+        The scheduler is asked, since a future for each part would keep every result in memory.
+        """
         saved = total - sum(amounts.values())
         progress(min(total - 1, saved), total)
         while not future.done():
@@ -60,22 +74,25 @@ class Cluster:
                 future.exception(timeout=1)
             except TimeoutError:
                 finished = self.client.run_on_scheduler(_finished_keys(), list(amounts))
-                # Merges remain after the last part.
-                progress(min(total - 1, saved + sum(map(amounts.__getitem__, finished))), total)
+                done = saved + sum(amounts[key] for key in finished)
+                progress(min(total - 1, done), total)  # merges remain after the last part
         if future.status == "finished":
             progress(total, total)
 
 
-def _finished_keys() -> Callable[..., list[Any]]:
+def _finished_keys() -> Callable[..., list[Key]]:
+    """Return a function for the scheduler to run, which picks the keys of the tasks that have finished."""
+
     # A closure is pickled whole, so the scheduler need not import anything for it.
-    def finished(keys: list[Any], dask_scheduler: Any) -> list[Any]:
+    def finished(keys: list[Key], dask_scheduler: "Scheduler") -> list[Key]:
         tasks = dask_scheduler.tasks
         return [key for key in keys if key in tasks and tasks[key].state in ("memory", "released")]
 
     return finished
 
 
-def _run_on_worker(token: str, threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def _run_on_worker(token: str, threads: int, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    """Run one part once the worker has a free slot. Its reports of progress are ignored."""
     with _SLOTS_LOCK:
         slots = _slots(token, threads)
     with slots, blas_threads(1):
@@ -84,13 +101,13 @@ def _run_on_worker(token: str, threads: int, function: Callable[..., Any], *argu
 
 @lru_cache(maxsize=64)
 def _slots(token: str, threads: int) -> threading.Semaphore:
-    """Keeps a worker within the budget where it has more threads than the plan uses."""
+    """Return one pass's semaphore, which keeps a worker with spare threads within the budget."""
     return threading.Semaphore(threads)
 
 
 @contextmanager
-def connect(scheduler: Any) -> Iterator[Any]:
-    """The client to use, or None for threads."""
+def connect(scheduler: Any) -> Iterator["Client | None"]:
+    """Yield the client for the `scheduler` option, or None to run on threads."""
     if scheduler == "threads" or (scheduler is None and "distributed" not in sys.modules):
         yield None
         return
@@ -100,32 +117,55 @@ def connect(scheduler: Any) -> Iterator[Any]:
         raise InputError(
             "--scheduler needs Dask's distributed package: install streampca's cluster extra."
         ) from error
+
     if scheduler is None:
-        try:
+        with suppress(ValueError):  # there is no default client
             scheduler = distributed.default_client()
-        except ValueError:
-            scheduler = None
     if scheduler is None or isinstance(scheduler, distributed.Client):
         yield scheduler
         return
-    is_file = isinstance(scheduler, str | os.PathLike) and os.path.isfile(scheduler)
-    if isinstance(scheduler, str | os.PathLike) and not is_file and ":" not in os.fspath(scheduler):
-        raise InputError(f"--scheduler {scheduler} is neither a file nor an address such as tcp://host:8786.")
-    place = {"scheduler_file": os.fspath(scheduler)} if is_file else {"address": scheduler}
+
+    arguments = _client_arguments(scheduler)
     try:
-        client = distributed.Client(**place, set_as_default=False)
+        client = distributed.Client(**arguments, set_as_default=False)
     except (OSError, ValueError, KeyError) as error:
         raise StreamPCAError(f"The scheduler can't be reached: {error}. Check --scheduler.") from error
     with client:
         yield client
 
 
-def cluster_resources(client: Any, budget: int | None, workers: int | None) -> Resources:
-    while not (found := client.scheduler_info(n_workers=-1)["workers"].values()):
-        log.warning("Waiting for the cluster's first worker")
-        client.submit(int, pure=False).result()  # an adaptive cluster starts workers only for tasks
+def _client_arguments(scheduler: Any) -> dict[str, Any]:
+    """Return the keyword that points a Client at a scheduler file, an address or a cluster object."""
+    if isinstance(scheduler, str | os.PathLike):
+        if os.path.isfile(scheduler):
+            return {"scheduler_file": os.fspath(scheduler)}
+        if ":" not in os.fspath(scheduler):
+            raise InputError(
+                f"--scheduler {scheduler} is neither a file nor an address such as tcp://host:8786."
+            )
+    return {"address": scheduler}
+
+
+def cluster_resources(client: "Client", budget: int | None, workers: int | None) -> Resources:
+    """Return what a job may use on each worker, going by the smallest. `workers` limits the threads."""
+    found = _wait_for_workers(client)
     limit = min(worker["memory_limit"] or memory_limit() for worker in found)
     if budget and budget > limit:
         raise BudgetError(f"--memory is per worker, and the smallest has {limit // 10**6}MB. Lower --memory.")
     threads = min(worker["nthreads"] for worker in found)
-    return Resources(budget or limit // 2, min(threads, workers or threads), len(found), limit)
+    return Resources(
+        memory=budget or limit // 2,
+        threads=min(threads, workers or threads),
+        processes=len(found),
+        limit=limit,
+    )
+
+
+def _wait_for_workers(client: "Client") -> list[dict[str, Any]]:
+    """Return the scheduler's description of each worker, once it has at least one."""
+    while True:
+        workers = client.scheduler_info(n_workers=-1)["workers"]
+        if workers:
+            return list(workers.values())
+        log.warning("Waiting for the cluster's first worker")
+        client.submit(int, pure=False).result()  # an adaptive cluster starts workers only for tasks

@@ -17,7 +17,7 @@ from streampca.steps.gaps import Gaps, WrongGuessError
 
 Result = TypeVar("Result")
 
-LEAD_ROWS = 8
+LEAD_ROWS = 8  # the mask is first guessed from so many rows
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,10 @@ class Mask:
 
 
 def with_mask(passes: Passes, choice: str, run: Callable[[Mask], Result]) -> Result:
-    """Return `run` of the first of `likely_masks` that the data don't disprove.
+    """Call `run` with each of `likely_masks` until the data don't disprove one, and return its result.
 
     A pass checks the mask that it is given, and is cancelled by the first value against it.
+    `choice` is the value of --missing.
     """
     for mask in likely_masks(passes, choice):
         if mask.is_certain:
@@ -60,15 +61,17 @@ def likely_masks(passes: Passes, choice: str) -> Iterator[Mask]:
 
 
 def _mask_with_means(passes: Passes) -> Mask:
+    """Return the mask that fills gaps with their features' means, which takes a pass to find."""
     start = partial(PresentMean.empty, passes.source.layout.n_features)
     means = passes.reduce("Averaging", gaps_cost(passes.geometry), start, passes.preparation(Gaps()))
     assert means is not None
     gaps = _masked(Gaps("mean"), means.weights > 0)
-    return Mask(replace(gaps, fill=gaps.compact(means.mean)), means.rows < passes.source.n_samples)
+    filling = replace(gaps, fill=gaps.compact(means.mean))
+    return Mask(filling, has_empty_rows=means.rows < passes.source.n_samples)
 
 
 def _mask_of_first_rows(passes: Passes, gaps: Gaps) -> Mask | None:
-    """Guess that the features which the first rows lack are masked. None where they give no new guess."""
+    """Guess that the features which the first rows lack are masked. Return None if that is no new guess."""
     count = min(passes.source.n_samples, LEAD_ROWS)
     lead = take_census(passes, Gaps(), count)
     guess = replace(_masked(gaps, lead.gaps < lead.rows), is_guess=True)
@@ -76,19 +79,21 @@ def _mask_of_first_rows(passes: Passes, gaps: Gaps) -> Mask | None:
         return None
     if gaps.choice == "error" and (guess.present is None or _scattered(lead).any()):
         return None
-    return Mask(guess, lead.rows < count, is_certain=False)
+    return Mask(guess, has_empty_rows=lead.rows < count, is_certain=False)
 
 
 def _mask_of_all_rows(passes: Passes, gaps: Gaps) -> Mask:
+    """Return the certain mask, from a pass that counts the gaps. Raise GapError if some aren't allowed."""
     census = take_census(passes, Gaps())
     if gaps.choice == "error" and _scattered(census).any():
         raise _refusal(passes, Gaps(), census, _scattered(census))
-    return Mask(_masked(gaps, census.gaps < census.rows), census.rows < passes.source.n_samples)
+    masked = _masked(gaps, census.gaps < census.rows)
+    return Mask(masked, has_empty_rows=census.rows < passes.source.n_samples)
 
 
 @contextmanager
 def counting_gaps(passes: Passes, gaps: Gaps) -> Iterator[None]:
-    """For a pass that applies a model: on a gap, count them all."""
+    """Wrap a pass that applies a model. If it meets a gap, raise an error that counts all the gaps."""
     try:
         yield
     except GapError:
@@ -98,24 +103,31 @@ def counting_gaps(passes: Passes, gaps: Gaps) -> Iterator[None]:
 
 
 def gaps_cost(geometry: Geometry) -> Cost:
-    vector = 8 * geometry.n_features
+    """Return the cost of a pass that counts gaps or averages around them."""
+    vector_bytes = 8 * geometry.n_features
     return Cost(
-        per_row=40 * geometry.row_entries, per_thread=8 * vector, per_result=2 * vector, takes_sparse=True
+        per_row=40 * geometry.row_entries,  # room for five float64 copies of a tile
+        per_thread=8 * vector_bytes,
+        per_result=2 * vector_bytes,
+        takes_sparse=True,
     )
 
 
 def take_census(passes: Passes, mask: Gaps, rows: int | None = None) -> Census:
-    start, cost = partial(_Counter, passes.source.layout.n_features, mask), gaps_cost(passes.geometry)
-    census = (
-        passes.reduce("Finding gaps", cost, start)
-        if rows is None
-        else passes.read_runs(cost, start, [(0, rows)])
-    )
+    """Count the gaps of the unmasked features, in all rows or only in the first `rows`."""
+    start = partial(_Counter, passes.source.layout.n_features, mask)
+    cost = gaps_cost(passes.geometry)
+    if rows is None:
+        census = passes.reduce("Finding gaps", cost, start)
+    else:
+        census = passes.read_runs(cost, start, [(0, rows)])
     assert census is not None
     return census
 
 
 class _Counter:
+    """Accumulates a Census of the unmasked features."""
+
     def __init__(self, n_features: int, mask: Gaps) -> None:
         self._features = None if mask.present is None else mask.features
         self._census = Census.empty(n_features if self._features is None else len(self._features))
@@ -128,15 +140,18 @@ class _Counter:
 
 
 def _masked(gaps: Gaps, present: Array) -> Gaps:
+    """Return `gaps` with the features masked that are not `present`, if there are any."""
     return gaps if present.all() else replace(gaps, present=present)
 
 
 def _scattered(census: Census) -> Array:
+    """Return each feature's number of gaps, or 0 for a feature that is missing in every row."""
     return np.where(census.gaps < census.rows, census.gaps, 0)
 
 
 def _refusal(passes: Passes, mask: Gaps, census: Census, counts: Array) -> InputError:
+    """Return the error that names the first of the gaps in `counts`, and says how many there are."""
     first = int(np.argmin(np.where(counts > 0, census.first_gaps, NO_ROW)))
     feature = first if mask.present is None else int(mask.features[first])
     place, markers = passes.describe_cell(int(census.first_gaps[first]), feature)
-    return GapError(place, markers, int(counts.sum()), int(np.count_nonzero(counts)))
+    return GapError(place, markers, count=int(counts.sum()), features=int(np.count_nonzero(counts)))

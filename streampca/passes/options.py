@@ -55,10 +55,11 @@ class RunOptions:
         checkpoint_seconds: float | None = None,
         progress: Progress | None = None,
     ) -> "RunOptions":
+        """Return the options for these keywords. Raise InputError if one can't be used."""
         if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
             raise InputError(f"--workers must be a whole number, 1 or more, not {workers!r}.")
         seconds = DEFAULT_SECONDS if checkpoint_seconds is None else checkpoint_seconds
-        if not seconds >= 0:
+        if not seconds >= 0:  # NaN fails too
             raise InputError(f"--checkpoint-seconds must be 0 or more, not {seconds!r}.")
         folder = locate(scratch) if scratch else None
         if folder is not None and not isinstance(folder, Path):
@@ -76,12 +77,12 @@ class RunOptions:
         """Return what the job may use in this process."""
         limit, cores = machine_limits()
         budget = limit // 2 if self.memory is None else min(self.memory, limit)
-        return Resources(budget, self.workers or cores, limit=limit, is_local=True)
+        return Resources(memory=budget, threads=self.workers or cores, limit=limit, is_local=True)
 
 
 @contextmanager
 def open_passes(source: Source, work_dirs: WorkDirs, options: RunOptions) -> Iterator[Passes]:
-    """Run passes over `source` on a cluster if there is one, and otherwise on threads."""
+    """Yield the Passes over `source`, which run on a cluster if there is one, and otherwise on threads."""
     work_dirs = replace(work_dirs, scratch=options.scratch or work_dirs.scratch)
     with ExitStack() as cleanup:
         client = cleanup.enter_context(connect(options.scheduler))
@@ -95,7 +96,7 @@ def open_passes(source: Source, work_dirs: WorkDirs, options: RunOptions) -> Ite
                 writes_remotely=work_dirs.is_remote,
             )
             executor = Threads(resources)
+
         checkpoints = CheckpointFolder(work_dirs, options.checkpoint_seconds)
-        yield Passes(
-            source, executor, options.progress, checkpoints, ScratchSpace(work_dirs.scratch, cleanup)
-        )
+        scratch = ScratchSpace(work_dirs.scratch, cleanup)
+        yield Passes(source, executor, options.progress, checkpoints, scratch)

@@ -12,14 +12,8 @@ from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
 from streampca.passes.checkpoints import Merger, Sink, StaleCheckpointError
 from streampca.passes.graph import Executor, Pass, Progress, Work
-from streampca.passes.parts import Accumulator, Result, Summariser, cut_parts
-from streampca.passes.planner import (
-    Cost,
-    Geometry,
-    Sizes,
-    choose_sizes,
-    largest_refusal,
-)
+from streampca.passes.parts import Accumulator, KeptTiles, Result, Summariser, cut_parts
+from streampca.passes.planner import Cost, Geometry, Sizes, choose_sizes, largest_refusal
 from streampca.passes.resuming import CheckpointFolder
 from streampca.passes.scratch import ScratchSpace, staged_bytes
 from streampca.passes.tile_cache import TileCache
@@ -57,15 +51,17 @@ class Passes:
         return Geometry.of(self._readable)
 
     def sizes(self, cost: Cost) -> Sizes:
-        """Raises BudgetError where a pass of this cost can't fit."""
+        """Return how a pass of this cost would run. Raise BudgetError if it can't fit."""
         return choose_sizes(self.geometry, cost, self.resources)
 
     def try_sizes(self, cost: Cost) -> Sizes | None:
+        """Return how a pass of this cost would run, or None if it can't fit."""
         with suppress(BudgetError):
             return self.sizes(cost)
         return None
 
     def count_parts(self, cost: Cost) -> int:
+        """Return the number of parts that a pass of this cost would have."""
         sizes = self.sizes(cost)
         return sizes.parts if sizes.staged else len(cut_parts(self._readable, cost, sizes))
 
@@ -91,19 +87,32 @@ class Passes:
         preparation: Preparation | None = None,
         sink: Sink | None = None,
     ) -> Result | None:
-        """Feed each part's tiles to a new accumulator from `start`, and merge what they give."""
+        """Feed each part's tiles to a new accumulator from `start`, and return the merge of their results."""
         if self.sizes(cost).staged:
             self.stage(cost)
-        runs = [(array.label, rows) for array, rows in zip(self.source.arrays, self.source.rows, strict=True)]
-        work = (start, preparation, runs, [array.chunks for array in self._readable.arrays])
-        while True:
+
+        # Checkpoints are used only by a pass that agrees in all of this.
+        labels = [array.label for array in self.source.arrays]
+        segments = list(zip(labels, self.source.rows, strict=True))
+        chunks = [array.chunks for array in self._readable.arrays]
+        work = (start, preparation, segments, chunks)
+
+        while True:  # a stale checkpoint is removed, and the pass starts again without it
             resumed = self.checkpoints.resume(label, work, self.geometry, cost, self.resources)
             sizes = resumed.sizes
             parts = self._cache.parts(self._readable, cost, sizes)
             summarise = self._summariser(cost, sizes, start, preparation, self._cache.tiles)
-            merger = Merger(sink, resumed.checkpoints)
+            job = Pass(
+                label,
+                summarise,
+                parts,
+                tasks={},
+                threads=sizes.threads,
+                merger=Merger(sink, resumed.checkpoints),
+                saved=resumed.saved,
+            )
             try:
-                result = self._run(Pass(label, summarise, parts, {}, sizes.threads, merger, resumed.saved))
+                result = self._run(job)
             except StaleCheckpointError:
                 self._cache.clear()
             except BaseException:
@@ -116,47 +125,71 @@ class Passes:
     def read_runs(
         self, cost: Cost, start: Callable[[], Accumulator[Result]], runs: list[tuple[int, int]]
     ) -> Result | None:
-        """The same for some short runs of rows, in this order, with no progress and no checkpoints."""
+        """Reduce only some short runs of rows, in the given order, with no progress and no checkpoints."""
         if self.geometry.must_stage or (self.geometry.is_lazy and self.sizes(cost).staged):
             self.stage(cost)
+
         parts = [
-            Work((0, first), list(self._readable.spans(first, stop)), stop - first) for first, stop in runs
+            Work((0, first), list(self._readable.spans(first, stop)), amount=stop - first)
+            for first, stop in runs
         ]
         sizes = self.sizes(cost)
-        return self._run(
-            Pass("", self._summariser(cost, sizes, start, None, None), parts, {}, sizes.threads), False
-        )
+        summarise = self._summariser(cost, sizes, start, preparation=None, kept=None)
+        job = Pass("", summarise, parts, tasks={}, threads=sizes.threads)
+        return self._run(job, is_shown=False)
 
     def check(self, costs: Iterable[Cost]) -> None:
-        """Raises the BudgetError of the one that needs most, if any can't fit."""
+        """Raise BudgetError if a pass of any of these costs can't fit, quoting the largest need."""
         if error := largest_refusal(self.geometry, costs, self.resources):
             raise error
 
     def preparation(self, gaps: Gaps) -> Preparation:
+        """Return the Preparation that treats gaps in this way and applies the source's sample weights."""
         return Preparation(gaps, self.source.sample_weights, self.source.n_samples)
 
     def describe_cell(self, row: int, feature: int) -> tuple[str, tuple[float, ...]]:
-        """Its place, and the values that its file declares as missing."""
+        """Return a cell's place in words, and the values that its file declares as missing."""
         array, row = self.source.locate(row)
         place = f"{array.label}: row {row}, {self.source.name_feature(feature)}"
-        return place, array.packing.markers if array.packing else ()
+        markers = array.packing.markers if array.packing else ()
+        return place, markers
 
     def _summariser(
-        self, cost: Cost, sizes: Sizes, start: Any, preparation: Preparation | None, kept: Any
+        self,
+        cost: Cost,
+        sizes: Sizes,
+        start: Callable[[], Accumulator[Any]],
+        preparation: Preparation | None,
+        kept: KeptTiles | None,
     ) -> Summariser:
-        layout, unit = self._readable.layout, self._readable.column_unit
+        layout = self._readable.layout
         return Summariser(
-            start, preparation, cost, sizes, layout.sample_axis, layout.feature_shape, unit, kept
+            start=start,
+            preparation=preparation,
+            cost=cost,
+            sizes=sizes,
+            axis=layout.sample_axis,
+            feature_shape=layout.feature_shape,
+            column_unit=self._readable.column_unit,
+            kept=kept,
         )
 
     def _run(self, job: Pass, is_shown: bool = True) -> Any:
-        arrays = self._readable.arrays if any(part.spans for part in job.parts) else ()
-        tasks = {key: task for array in arrays for key, task in array.graph().items()}
+        """Run a pass and return its result. Unless `is_shown`, it gives no progress and no warning."""
+        reads_arrays = any(part.spans for part in job.parts)
+        arrays = self._readable.arrays if reads_arrays else ()
+        tasks = {}
+        for array in arrays:
+            tasks.update(array.graph())
+
+        progress = self._progress if is_shown else None
+        reader_fills_cores = any(array.fills_cores for array in arrays)
         try:
-            with blas_threads(1) if any(array.fills_cores for array in arrays) else nullcontext():
-                outcome = self._executor.run(replace(job, tasks=tasks), self._progress if is_shown else None)
+            with blas_threads(1) if reader_fills_cores else nullcontext():
+                outcome = self._executor.run(replace(job, tasks=tasks), progress)
         except BadCellError as cell:
             raise cell.explain(*self.describe_cell(cell.row, cell.feature)) from None
+
         if is_shown and outcome.absent > self.absent_chunks:
             self.absent_chunks = outcome.absent
             log.warning("%s: %d absent chunks were read as the fill value", self.source.label, outcome.absent)
@@ -164,7 +197,7 @@ class Passes:
 
 
 def _bare(array: StoredArray) -> StoredArray:
-    """Labels don't travel with each part."""
+    """Return `array` without its labels, so that they don't travel with each part."""
     has_labels = array.coordinates or array.attributes or array.file_attributes or array.sample_weights
     if not has_labels:
         return array

@@ -7,13 +7,14 @@ A pass over columns is planned as a pass over the rows of the transpose.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from streampca.core.errors import BudgetError
 from streampca.core.resources import Resources
 from streampca.core.tiles import float_type
 from streampca.core.units import MIB, format_bytes
 from streampca.dataset.source import Source
-from streampca.dataset.stored_array import REQUEST_BYTES
+from streampca.dataset.stored_array import REQUEST_BYTES, StoredArray
 
 # Python and every library that a job loads. A constant, so that a plan is the same on every run.
 INTERPRETER_BYTES = 112 * MIB
@@ -62,26 +63,31 @@ class Geometry:
 
     @classmethod
     def of(cls, source: Source) -> "Geometry":
-        axis, arrays = source.layout.sample_axis, source.arrays
-        itemsize = (float_type(source.dtype) if source.is_sparse else source.dtype).itemsize
+        """Return the geometry of a source."""
+        axis = source.layout.sample_axis
+        arrays = source.arrays
         n_features = max(math.prod(array.shape) // array.shape[axis] for array in arrays)
-        bands = [
-            1 if array.is_sequential and not axis else min(array.chunks[axis], array.shape[axis])
-            for array in arrays
-            if array.chunks
-        ]
-        entries = sum(array.n_stored or 0 for array in arrays)
-        density = entries / sum(math.prod(array.shape) for array in arrays) if source.is_sparse else None
-        cell_bytes = itemsize if density is None else density * (itemsize + 4)
+
+        if source.is_sparse:
+            itemsize = float_type(source.dtype).itemsize
+            entries = sum(array.n_stored or 0 for array in arrays)
+            density = entries / sum(math.prod(array.shape) for array in arrays)
+            cell_bytes = density * (itemsize + 4)  # each entry has a 32-bit index
+        else:
+            itemsize = source.dtype.itemsize
+            density = None
+            cell_bytes = itemsize
+
+        band_rows = max(_band_rows(array, axis) for array in arrays)
+        is_chunked = any(array.chunks for array in arrays)
+        band_columns = math.prod(source.column_unit) if is_chunked else 0
         return cls(
             source.n_samples,
             n_features,
             itemsize,
             chunk_bytes=max(array.chunk_bytes for array in arrays),
-            band_bytes=int(max(bands, default=0) * n_features * cell_bytes),
-            column_band_bytes=int(
-                bool(bands) * math.prod(source.column_unit) * source.n_samples * cell_bytes
-            ),
+            band_bytes=int(band_rows * n_features * cell_bytes),
+            column_band_bytes=int(band_columns * source.n_samples * cell_bytes),
             density=density,
             n_arrays=len(arrays),
             is_lazy=any(array.is_lazy for array in arrays),
@@ -99,15 +105,18 @@ class Geometry:
 
     @property
     def row_entries(self) -> int:
+        """The number of values that an average row stores."""
         return self.n_features if self.density is None else max(1, math.ceil(self.density * self.n_features))
 
     @property
     def row_bytes(self) -> int:
+        """The memory that an average row takes. A sparse one has 64-bit indices and a pointer."""
         if self.density is None:
             return self.n_features * self.itemsize
         return self.row_entries * (self.itemsize + 8) + 8
 
     def turned(self) -> "Geometry":
+        """Return the geometry of the transpose."""
         return replace(
             self,
             n_samples=self.n_features,
@@ -152,22 +161,22 @@ class Sizes:
 def choose_sizes(
     geometry: Geometry, cost: Cost, resources: Resources, fixed: tuple[int, int] | None = None
 ) -> Sizes:
-    """The fastest way to run a pass within the budget. `fixed` sets its tile rows and parts."""
-    cost, least = _with_libraries(geometry, cost, resources), math.inf
-    for sizes in _candidates(geometry.turned() if cost.by_columns else geometry, cost, resources, fixed):
+    """Return the fastest way to run a pass within the budget, or raise BudgetError.
+
+    `fixed` sets the pass's tile rows and its number of parts.
+    """
+    cost = _with_libraries(geometry, cost, resources)
+    by_rows = geometry.turned() if cost.by_columns else geometry
+    least = math.inf
+    for sizes in _candidates(by_rows, cost, resources, fixed):
         if sizes.memory <= resources.memory:
             return sizes
         least = min(least, sizes.memory)
-    if 4 * geometry.chunk_bytes > least - INTERPRETER_BYTES - THREAD_BYTES:
-        cause = f"compressed chunks of {format_bytes(geometry.chunk_bytes)}"
-    elif 2 * geometry.own_bytes > least - INTERPRETER_BYTES - THREAD_BYTES:
-        cause = f"{geometry.n_arrays} files"
-    else:
-        cause = f"{geometry.n_samples} samples of {geometry.n_features} features"
-    raise refusal(cause, least, resources)
+    raise refusal(_main_cause(geometry, least), least, resources)
 
 
 def largest_refusal(geometry: Geometry, costs: Iterable[Cost], resources: Resources) -> BudgetError | None:
+    """Return the refusal of the pass that needs most memory, or None if passes of all these costs fit."""
     errors = []
     for cost in costs:
         try:
@@ -178,16 +187,13 @@ def largest_refusal(geometry: Geometry, costs: Iterable[Cost], resources: Resour
 
 
 def staging_threads(geometry: Geometry, cost: Cost, resources: Resources) -> int:
-    return _staging(geometry, _with_libraries(geometry, cost, resources), resources)[0]
-
-
-def _with_libraries(geometry: Geometry, cost: Cost, resources: Resources) -> Cost:
-    libraries = geometry.library_bytes + CLIENT_BYTES * (geometry.is_remote or resources.writes_remotely)
-    labels = geometry.own_bytes + NAME_BYTES * geometry.n_features * geometry.is_named
-    return replace(cost, shared=cost.shared + libraries + labels)
+    """Return how many threads can copy to scratch space at once within the budget."""
+    threads, _ = _staging(geometry, _with_libraries(geometry, cost, resources), resources)
+    return threads
 
 
 def refusal(cause: str, needed: float, resources: Resources) -> BudgetError:
+    """Return the error for a job that needs `needed` bytes because of `cause`."""
     remedy = f"Run it with --memory {format_bytes(needed)} or more."
     if needed > resources.limit:
         remedy = (
@@ -200,50 +206,101 @@ def refusal(cause: str, needed: float, resources: Resources) -> BudgetError:
     )
 
 
+def _main_cause(geometry: Geometry, needed: float) -> str:
+    """Return the words for what takes most of the `needed` bytes."""
+    for_data = needed - INTERPRETER_BYTES - THREAD_BYTES
+    if 4 * geometry.chunk_bytes > for_data:  # a chunk is held twice, and that is over half
+        return f"compressed chunks of {format_bytes(geometry.chunk_bytes)}"
+    if 2 * geometry.own_bytes > for_data:
+        return f"{geometry.n_arrays} files"
+    return f"{geometry.n_samples} samples of {geometry.n_features} features"
+
+
+def _band_rows(array: StoredArray, axis: int) -> int:
+    """Return how many rows of `array` must be decoded together, or 0 if it has no chunks."""
+    if not array.chunks:
+        return 0
+    if array.is_sequential and axis == 0:
+        return 1
+    return min(array.chunks[axis], array.shape[axis])
+
+
+def _with_libraries(geometry: Geometry, cost: Cost, resources: Resources) -> Cost:
+    """Return `cost` with what the readers' libraries and the inputs' labels hold throughout."""
+    shared = cost.shared + geometry.library_bytes + geometry.own_bytes
+    if geometry.is_remote or resources.writes_remotely:
+        shared += CLIENT_BYTES
+    if geometry.is_named:
+        shared += NAME_BYTES * geometry.n_features
+    return replace(cost, shared=shared)
+
+
 def _candidates(
     geometry: Geometry, cost: Cost, resources: Resources, fixed: tuple[int, int] | None
 ) -> Iterator[Sizes]:
-    """From fastest to leanest: give up spare parts, then large tiles, then threads."""
-    n_samples = geometry.n_samples
-    total_bytes = n_samples * geometry.row_bytes
+    """Yield the ways to run a pass, from fastest to leanest.
+
+    They give up spare parts first, then large tiles, then threads.
+    """
+    total_bytes = geometry.n_samples * geometry.row_bytes
+    tile_lengths = _tile_lengths(geometry, cost, resources)
+    useful_parts = max(1, min(total_bytes // SMALLEST_PART_BYTES, geometry.n_samples // cost.tile_rows))
+    most_row_entries = min(geometry.n_features, UNEVENNESS * geometry.row_entries)
+    may_keep = cost.repeats and resources.is_local and (geometry.chunk_bytes or geometry.density)
+
+    for staged, threads in _routes(geometry, resources, min(resources.threads, useful_parts)):
+        part_counts = _part_counts(geometry, cost, threads * resources.processes, useful_parts)
+        staging_peak = _staging(geometry, cost, resources)[1] if staged else 0
+        for tile_rows, parts in product(tile_lengths, part_counts):
+            if fixed:
+                tile_rows, parts = fixed
+            elif geometry.is_lazy and _reads_source(geometry, staged):
+                # A lazy array's part is in memory all at once, so it holds only a few tiles.
+                part_bytes = max(geometry.band_bytes, 8 * tile_rows * geometry.row_bytes)
+                parts = math.ceil(total_bytes / part_bytes)
+            memory = max(staging_peak, _peak(geometry, cost, threads, tile_rows, parts, staged))
+            sizes = Sizes(
+                threads, tile_rows, parts, staged, memory, tile_entries=tile_rows * most_row_entries
+            )
+            if may_keep:
+                yield replace(sizes, kept=True, memory=memory + KEPT_GROWTH * total_bytes)
+            yield sizes
+
+
+def _tile_lengths(geometry: Geometry, cost: Cost, resources: Resources) -> list[int]:
+    """Return the numbers of rows that a tile may have, best first."""
     # Each tile holds the GIL for a fixed time, so more threads need larger tiles.
     tile_bytes = TILE_BYTES * min(4, max(1, resources.threads // 2))
     cached_rows = tile_bytes // max(geometry.row_bytes, cost.per_row // 2)
-    best_tile = min(n_samples, max(cost.tile_rows, cached_rows))
-    least_tile = min(best_tile, SMALLEST_TILE_ROWS if cost.tile_rows > SMALLEST_TILE_ROWS else 1)
+    best = min(geometry.n_samples, max(cost.tile_rows, cached_rows))
+    least = min(best, SMALLEST_TILE_ROWS if cost.tile_rows > SMALLEST_TILE_ROWS else 1)
     if geometry.density is not None:  # each sparse tile costs as much as a few rows would if they were dense
-        least_tile = max(least_tile, best_tile // 8)
-    useful_parts = max(1, min(total_bytes // SMALLEST_PART_BYTES, n_samples // cost.tile_rows))
-    for staged, threads in _routes(geometry, resources, min(resources.threads, useful_parts)):
-        slots = threads * resources.processes
-        # Spare parts even out the threads' speeds, and bound what a lost worker repeats.
-        rounds = max(
-            min(PARTS_PER_THREAD, useful_parts // slots, n_samples // (cost.part_rows * slots)),
-            math.ceil(total_bytes / (LARGEST_PART_BYTES * slots)),
-        )
-        staging = _staging(geometry, cost, resources)[1] if staged else 0
-        for tile_rows in _halvings(best_tile, least_tile):
-            for parts in (slots * each for each in _halvings(rounds, 1)):
-                parts = min(parts, useful_parts, max(slots, MOST_PARTS))
-                if geometry.is_lazy and not (staged and geometry.density is None):
-                    block_bytes = max(geometry.band_bytes, 8 * tile_rows * geometry.row_bytes)
-                    parts = math.ceil(total_bytes / block_bytes)
-                tile_rows, parts = fixed or (tile_rows, parts)
-                memory = max(staging, _peak(geometry, cost, threads, tile_rows, parts, staged))
-                entries = tile_rows * min(geometry.n_features, UNEVENNESS * geometry.row_entries)
-                sizes = Sizes(threads, tile_rows, parts, staged, memory, tile_entries=entries)
-                if cost.repeats and resources.is_local and (geometry.chunk_bytes or geometry.density):
-                    yield replace(sizes, kept=True, memory=memory + KEPT_GROWTH * total_bytes)
-                yield sizes
+        least = max(least, best // 8)
+    return list(_halvings(best, least))
+
+
+def _part_counts(geometry: Geometry, cost: Cost, slots: int, useful_parts: int) -> list[int]:
+    """Return the numbers of parts that a pass may have, best first, if `slots` of them run at once."""
+    total_bytes = geometry.n_samples * geometry.row_bytes
+    # Spare parts even out the threads' speeds, and bound what a lost worker repeats.
+    spare_rounds = min(
+        PARTS_PER_THREAD, useful_parts // slots, geometry.n_samples // (cost.part_rows * slots)
+    )
+    needed_rounds = math.ceil(total_bytes / (LARGEST_PART_BYTES * slots))
+    most_parts = min(useful_parts, max(slots, MOST_PARTS))
+    return [min(slots * rounds, most_parts) for rounds in _halvings(max(spare_rounds, needed_rounds), 1)]
 
 
 def _routes(geometry: Geometry, resources: Resources, threads: int) -> list[tuple[bool, int]]:
-    """Whether to stage, and how many threads to use, best first."""
-    direct, staged = ([(each, count) for count in range(threads, 0, -1)] for each in (False, True))
+    """Return pairs of whether to stage and how many threads to use, best first."""
+    thread_counts = range(threads, 0, -1)
+    direct = [(False, count) for count in thread_counts]
+    staged = [(True, count) for count in thread_counts]
     if geometry.must_stage:
         return staged
     if not geometry.chunk_bytes or (geometry.is_lazy and geometry.density is not None):
         return direct
+
     total_bytes = geometry.n_samples * geometry.row_bytes
     # One thread would decode most of the data alone.
     is_one_band = geometry.band_bytes > max(total_bytes // threads, 4 * geometry.chunk_bytes, 4 * BOX_BYTES)
@@ -252,46 +309,67 @@ def _routes(geometry: Geometry, resources: Resources, threads: int) -> list[tupl
     return direct + staged
 
 
+def _reads_source(geometry: Geometry, staged: bool) -> bool:
+    """Tell whether a pass reads the arrays themselves. Lazy sparse ones are never copied to scratch space."""
+    return not staged or (geometry.is_lazy and geometry.density is not None)
+
+
 def _staging(geometry: Geometry, cost: Cost, resources: Resources) -> tuple[int, int]:
-    """Its threads and its peak. A chunk is held both encoded and decoded."""
+    """Return the threads and the peak memory of the copy to scratch space."""
+    # A chunk is held both encoded and decoded.
     per_thread = THREAD_BYTES + geometry.staging_reader_bytes + 2 * max(geometry.chunk_bytes, BOX_BYTES)
-    per_thread += 2 * max(geometry.chunk_bytes, REQUEST_BYTES) * geometry.is_remote
-    per_thread += geometry.chunk_bytes if geometry.chunk_bytes < BOX_BYTES else 0
-    threads = max(
-        1, min(resources.threads, (resources.memory - INTERPRETER_BYTES - cost.shared) // per_thread)
-    )
-    return threads, INTERPRETER_BYTES + cost.shared + threads * per_thread
+    if geometry.is_remote:
+        per_thread += 2 * max(geometry.chunk_bytes, REQUEST_BYTES)
+    if geometry.chunk_bytes < BOX_BYTES:
+        per_thread += geometry.chunk_bytes
+
+    held = INTERPRETER_BYTES + cost.shared
+    threads = max(1, min(resources.threads, (resources.memory - held) // per_thread))
+    return threads, held + threads * per_thread
 
 
 def _peak(geometry: Geometry, cost: Cost, threads: int, tile_rows: int, parts: int, staged: bool) -> int:
-    tile_bytes = tile_rows * geometry.row_bytes
-    is_direct = not staged or (geometry.is_lazy and geometry.density is not None)
-    # A chunk is held both encoded and decoded.
-    decoding = (
-        max(2 * geometry.chunk_bytes, geometry.reader_bytes) if is_direct and not geometry.is_lazy else 0
-    )
+    """Return the projected peak memory of a pass in each process."""
     computing = tile_rows * cost.per_row + cost.per_thread
-    if geometry.density is not None:
-        tile_bytes *= UNEVENNESS
-        decoding *= 3  # for each of the three arrays
-        computing += 0 if cost.takes_sparse else tile_rows * geometry.n_features * geometry.itemsize
-    block = max(tile_bytes, geometry.band_bytes) if is_direct else tile_bytes
-    if geometry.is_lazy and is_direct:
-        block = 4 * max(block, 4 * tile_bytes)
-    if geometry.is_remote and is_direct:
-        # Each request in flight holds its answer twice, and the decoded chunk.
-        block = (
-            READ_AHEAD * (max(block, REQUEST_BYTES) + 2 * max(geometry.chunk_bytes, REQUEST_BYTES)) + block
-        )
-    # A tile may be a copy, to join short files or to put samples first, and then to unpack or mask it.
-    per_thread = decoding + block + (3 if geometry.is_coded else 1) * tile_bytes + computing
+    if geometry.density is not None and not cost.takes_sparse:
+        computing += tile_rows * geometry.n_features * geometry.itemsize  # the tile, made dense
+    per_thread = _reading_bytes(geometry, tile_rows, staged) + computing
+
     # In a merge tree each running part keeps at most one result waiting on each level.
-    waiting = max(0, min(parts - threads, threads * math.ceil(math.log2(parts))))
+    levels = math.ceil(math.log2(parts))
+    waiting = max(0, min(parts - threads, threads * levels))
     during = threads * per_thread + waiting * cost.per_result
     return INTERPRETER_BYTES + threads * THREAD_BYTES + cost.shared + max(during, cost.finish)
 
 
+def _reading_bytes(geometry: Geometry, tile_rows: int, staged: bool) -> int:
+    """Return the memory that one thread takes to read blocks and cut them into tiles."""
+    tile_bytes = tile_rows * geometry.row_bytes
+    if geometry.density is not None:
+        tile_bytes *= UNEVENNESS
+    # A tile may be a copy, to join short files or to put samples first, and then to unpack or mask it.
+    copies = 3 * tile_bytes if geometry.is_coded else tile_bytes
+    if not _reads_source(geometry, staged):
+        return tile_bytes + copies  # a block from scratch space is one tile
+
+    block = max(tile_bytes, geometry.band_bytes)
+    if geometry.is_lazy:
+        decoding = 0
+        block = 4 * max(block, 4 * tile_bytes)  # a whole part, and what its tasks hold to make it
+    else:
+        # A chunk is held both encoded and decoded.
+        decoding = max(2 * geometry.chunk_bytes, geometry.reader_bytes)
+        if geometry.density is not None:
+            decoding *= 3  # for the values, the indices and the pointers
+    if geometry.is_remote:
+        # Each request in flight holds its answer twice, and the decoded chunk.
+        request = max(block, REQUEST_BYTES) + 2 * max(geometry.chunk_bytes, REQUEST_BYTES)
+        block += READ_AHEAD * request
+    return decoding + block + copies
+
+
 def _halvings(start: int, least: int) -> Iterator[int]:
+    """Yield `start`, its half, its quarter and so on while they exceed `least`, and then `least`."""
     while start > least:
         yield start
         start //= 2

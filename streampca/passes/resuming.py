@@ -3,7 +3,6 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from streampca.core.errors import BudgetError
 from streampca.core.files import names_in, remove_files
@@ -32,11 +31,14 @@ class CheckpointFolder:
         self._folder = work_dirs.checkpoints
         self._seconds = seconds
 
-    def resume(self, label: str, work: Any, geometry: Geometry, cost: Cost, resources: Resources) -> Resumed:
+    def resume(
+        self, label: str, work: object, geometry: Geometry, cost: Cost, resources: Resources
+    ) -> Resumed:
         """Plan the pass that computes `work`. If some of it was saved, it keeps the same parts."""
         sizes = choose_sizes(geometry, cost, resources)
         if self._folder is None:
             return Resumed(sizes, None, set())
+
         key = digest(label, work)
         earlier = find_saved(self._folder, key) if self.is_resumed else {}
         saved: set[Node] = set()
@@ -46,10 +48,12 @@ class CheckpointFolder:
                 saved = nodes
                 log.info("%s: carrying on from %d checkpoints", label, len(saved))
                 break
-        checkpoints = Checkpoints(self._folder, f"{key}.{sizes.tile_rows}.{sizes.parts}", self._seconds)
-        return Resumed(sizes, checkpoints, saved)
+
+        prefix = f"{key}.{sizes.tile_rows}.{sizes.parts}"
+        return Resumed(sizes, Checkpoints(self._folder, prefix, self._seconds), saved)
 
     def forget(self) -> None:
+        """Remove every checkpoint, so that the job starts afresh."""
         assert self._folder is not None
         remove_files(self._folder / name for name in names_in(self._folder))
         self.is_resumed = False

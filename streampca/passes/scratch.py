@@ -37,18 +37,25 @@ class ScratchSpace:
         """Return `source` as it will be in scratch space, and the passes that copy it there."""
         folder = self._new_folder(staged_bytes(source, cost))
         threads = staging_threads(Geometry.of(source), cost, resources)
+        all_parts = PARTS_PER_THREAD * threads * resources.processes
+        free_memory = resources.memory - INTERPRETER_BYTES - cost.shared
         staging = Staging(
             folder,
             source.layout.sample_axis,
             _streamed_axis(source, cost),
-            parts=math.ceil(PARTS_PER_THREAD * threads * resources.processes / len(source.arrays)),
-            memory=(resources.memory - INTERPRETER_BYTES - cost.shared) // threads - THREAD_BYTES,
+            parts=math.ceil(all_parts / len(source.arrays)),
+            memory=free_memory // threads - THREAD_BYTES,
         )
         staged = replace(source, arrays=tuple(map(staging.add, source.arrays)))
+
         steps = {"Staging": staging.decoding, "Regrouping": staging.regrouping}
-        return staged, [Pass(label, run_copy, parts, {}, threads) for label, parts in steps.items() if parts]
+        copies = [
+            Pass(label, run_copy, parts, tasks={}, threads=threads) for label, parts in steps.items() if parts
+        ]
+        return staged, copies
 
     def _new_folder(self, size: int) -> Path:
+        """Return a new temporary folder. Raise WriteError unless its disk has room for `size` bytes."""
         with writing(str(self.parent or tempfile.gettempdir())):
             temporary = tempfile.TemporaryDirectory(prefix="streampca-", dir=self.parent)
         folder = Path(self.cleanup.enter_context(temporary)).absolute()
@@ -68,4 +75,5 @@ def staged_bytes(source: Source, cost: Cost) -> int:
 
 
 def _streamed_axis(source: Source, cost: Cost) -> int:
+    """Return the axis along which a pass of this cost cuts its tiles."""
     return source.feature_axis if cost.by_columns else source.layout.sample_axis

@@ -1,6 +1,7 @@
 """Running a pass on this process's threads."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -12,15 +13,21 @@ from streampca.passes.graph import Pass, Progress, build_graph
 
 @dataclass(frozen=True)
 class Threads:
+    """The Executor that runs a pass on a pool of threads."""
+
     resources: Resources
 
     def run(self, job: Pass, progress: Progress | None) -> Outcome:
         from dask.threaded import get
 
-        graph, amounts, root = build_graph(job, lambda function, *arguments: function(*arguments, report))
+        def launch(function: Callable[..., Outcome], *arguments: object) -> Outcome:
+            return function(*arguments, report)
+
+        graph, amounts, root = build_graph(job, launch)
         total = job.amount
-        done = total - sum(amounts.values())
-        lock, stopped = threading.Lock(), threading.Event()
+        done = total - sum(amounts.values())  # what checkpoints hold
+        lock = threading.Lock()
+        stopped = threading.Event()
 
         def report(amount: int) -> None:
             nonlocal done

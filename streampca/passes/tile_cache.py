@@ -1,12 +1,10 @@
 """Keeping the tiles of one pass in memory, for the next pass with the same plan."""
 
 from dataclasses import replace
-from typing import Any
 
-from streampca.core.tiles import Tile
 from streampca.dataset.source import Source
 from streampca.passes.graph import Work
-from streampca.passes.parts import cut_parts
+from streampca.passes.parts import KeptTiles, cut_parts
 from streampca.passes.planner import Cost, Sizes
 
 
@@ -14,7 +12,7 @@ class TileCache:
     """The parts of the last pass, and the tiles that each has read, if the plan has room for them."""
 
     def __init__(self) -> None:
-        self.tiles: list[list[tuple[Any, Tile]]] | None = None  # for each part, with their places
+        self.tiles: KeptTiles | None = None
         self._plan: tuple[Cost, Sizes] | None = None
         self._parts: list[Work] = []
 
