@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 from support import assert_promise, command, dense_svd, write_npy, write_zarr
 
 import streampca
+from streampca.passes.planner import Cost
 from streampca.readers.zarr import chunks as zarr_chunks
 from streampca.solvers import choice
 
@@ -82,6 +83,18 @@ def test_the_model_records_passes_and_true_residuals(tmp_path):
     residuals = model.components @ np.cov(data, rowvar=False) - variances[:, None] * model.components
     assert model.residuals == pytest.approx(np.linalg.norm(residuals, axis=1) / variances, abs=3e-6)
     assert model.residuals.max() > 1e-5
+
+
+@pytest.mark.parametrize("solver", ["krylov over columns"], indirect=True)
+@pytest.mark.parametrize("has_room", [True, False])
+def test_the_check_in_float64_gives_the_components_too(fit, has_room, monkeypatch):
+    if not has_room:
+        monkeypatch.setattr("streampca.solvers.krylov.search.loadings_cost", lambda *_: Cost(per_row=2**60))
+    data = with_spectrum(SPECTRA["1/j"])
+    labels = set()
+    model = fit(data, 8, progress=lambda label, *_: labels.add(label))
+    assert_promise(model, data)
+    assert ("Projecting" in labels) != has_room
 
 
 def test_non_convergence_is_an_error_with_a_remedy(tmp_path):

@@ -4,6 +4,8 @@ import shutil
 from collections import namedtuple
 
 import dask.array as da
+import hdf5plugin  # noqa: F401  (before netCDF4, or h5py can't write with Blosc)
+import netCDF4
 import numpy as np
 import pytest
 import zarr
@@ -16,6 +18,7 @@ from zarr.codecs import TransposeCodec
 import streampca
 from streampca.core.regions import boxes, grow
 from streampca.passes import planner
+from streampca.readers.storage import raw
 
 
 def always_stage(patch):
@@ -106,3 +109,76 @@ def test_too_little_scratch_space_is_refused_before_any_is_used(tmp_path, monkey
     with pytest.raises(streampca.WriteError, match=r"2000MB of scratch space, .* 1000MB free.*--scratch"):
         streampca.fit(tmp_path / "columns", 2, memory="200MB", scratch=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["columns"]
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov", "krylov over columns"], indirect=True)
+@pytest.mark.parametrize(
+    ("dtype", "attributes"),
+    [
+        ("f4", {}),
+        ("f4", {"scale_factor": np.float32(0.5), "add_offset": np.float32(3)}),
+        ("f4", {"scale_factor": 0.5}),
+        ("i2", {"scale_factor": np.float32(0.01)}),
+    ],
+)
+def test_staged_values_are_unpacked_and_masked_once(
+    small_parts, tmp_path, monkeypatch, solver, dtype, attributes
+):
+    always_stage(monkeypatch)
+    monkeypatch.setattr("streampca.passes.staging.CACHED_CELLS", 7)
+    values = np.ma.array(np.random.default_rng(0).standard_normal((40, 5, 6)))
+    values[:, 1, 2:5] = np.ma.masked
+    path = tmp_path / "sea.nc"
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size in zip("tyx", values.shape, strict=True):
+            file.createDimension(name, size)
+        variable = file.createVariable("sst", dtype, tuple("tyx"), fill_value=-9999, chunksizes=(1, 5, 6))
+        variable.setncatts(attributes)
+        variable[:] = values
+        expected = np.ma.compress_cols(variable[:].reshape(40, -1))
+    assert streampca.plan(path, 3, solver=solver).scratch
+    model = streampca.fit(path, 3, solver=solver)
+    assert_array_equal(np.isnan(model.mean).ravel(), values.mask[0].ravel())
+    variances = np.linalg.eigvalsh(np.cov(expected, rowvar=False))[::-1]
+    assert_allclose(model.explained_variance, variances[:3], rtol=1e-6)
+
+    with netCDF4.Dataset(path, "a") as file:
+        file["sst"][39, 1, 3] = 1
+    with pytest.raises(streampca.InputError, match="first of 39 gaps"):
+        streampca.fit(path, 3, solver=solver)
+
+
+def read_region(values, region):
+    """Return a region as `read_box` gives it, and the number of reads that took."""
+    stored = np.frombuffer(b"head" + values.tobytes(), np.uint8)
+    reads = []
+
+    def read_runs(runs, starts):
+        reads.extend(starts)
+        for run, start in zip(runs, starts, strict=True):
+            run[:] = stored[start : start + len(run)]
+
+    return raw.read_box(read_runs, 4, values.shape, values.dtype, region), len(reads)
+
+
+@given(
+    sides=st.lists(
+        st.tuples(st.integers(0, 3), st.integers(1, 5), st.integers(0, 3)), min_size=1, max_size=4
+    ),
+    page=st.sampled_from([0, 40, 400]),
+)
+def test_any_region_of_a_plain_array(sides, page):
+    shape = tuple(map(sum, sides))
+    region = tuple(slice(before, before + length) for before, length, _ in sides)
+    values = np.random.default_rng(0).random(shape, "f4")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(raw, "PAGE_BYTES", page)
+        patch.setattr(raw, "STRETCH_BYTES", 500)
+        assert_array_equal(read_region(values, region)[0], values[region])
+
+
+def test_close_runs_share_a_read():
+    values = np.random.default_rng(0).random((1000, 64), "f4")
+    column, reads = read_region(values, np.s_[0:1000, 5:6])
+    assert_array_equal(column, values[:, 5:6])
+    assert reads == 1

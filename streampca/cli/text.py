@@ -124,9 +124,7 @@ def info(facts: Facts) -> str:
         **rows,
         Fitted_on=f"{model['n_samples']} samples of {_shape(model['feature_shape'])} features",
         Solver=f"{model['solver']}, {model['passes']} pass{'es' * (model['passes'] > 1)}",
-        Options=", ".join(
-            [*steps, *(f"{name} {model[name]}" for name in ("ddof", "missing", "tolerance"))]
-        ),
+        Options=", ".join([*steps, *(f"{name} {model[name]}" for name in ("ddof", "missing", "tolerance"))]),
         Result=_kept(model),
     )
     ratios = model["explained_variance_ratio"]

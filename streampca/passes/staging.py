@@ -8,8 +8,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from streampca.core.regions import grow, without_item
-from streampca.core.tiles import float_type
+import numpy as np
+
+from streampca.core.regions import boxes, grow, without_item
+from streampca.core.tiles import Array, float_type
+from streampca.dataset.packing import Packing
 from streampca.dataset.stored_array import Span, StoredArray
 from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Report, Work
@@ -23,6 +26,7 @@ from streampca.readers.storage.staged import StagedArray
 
 SHORT_RUN = 16
 MOST_FILES = 8  # for one array
+CACHED_CELLS = 2**16  # that are decoded at a time
 
 Copy = Callable[[list[Span]], int]  # gives the number of absent chunks
 
@@ -57,7 +61,7 @@ class Staging:
 
     def add(self, array: StoredArray) -> StoredArray:
         if not isinstance(array, SparseArray):
-            return self._decode(array, self.sample_axis)
+            return self._decode(array, self.sample_axis, _early_coding(array))
         members: dict[str, Any] = {name: self._decode(member, 0) for name, member in array.members.items()}
         array = replace(
             array, **members, paths=tuple(path for each in members.values() for path in each.paths)
@@ -68,7 +72,8 @@ class Staging:
         self.regrouping.append(Work(partial(_without_spans, regrouping.run), [], 1))
         return regrouping.result
 
-    def _decode(self, array: StoredArray, axis: int) -> StoredArray:
+    def _decode(self, array: StoredArray, axis: int, packing: Packing | None = None) -> StoredArray:
+        """With the array's `coding`, a copy of its chunks holds physical values."""
         if not _needs_decoding(array):
             return array
         fields: dict[str, Any] = {
@@ -94,6 +99,8 @@ class Staging:
         order = (axis, *features) if is_by_rows != is_short else (*features, axis)
         numbers = range(math.prod(len(each) - 1 for each in edges))
         files = tuple(reserve(self._new_file(), 0) for _ in numbers[: min(self.parts, MOST_FILES)])
+        if packing:
+            fields["packing"] = None
         staged = StagedArray(**fields, edges=edges, order=order, files=files)
         # A lazy array's tasks hand over all of a job's boxes at once.
         step = 1 if array.is_lazy else math.ceil(len(numbers) / self.parts)
@@ -101,9 +108,8 @@ class Staging:
             step = len(numbers)  # each job would read from the start
         for run in (numbers[first : first + step] for first in numbers[::step]):
             span = array.span(staged.box(run[0]), axis)
-            self.decoding.append(
-                Work(partial(_copy_boxes, staged, run), [span if len(run) == 1 else Span(array, ())], 1)
-            )
+            job = partial(_copy_boxes, staged, run, packing)
+            self.decoding.append(Work(job, [span if len(run) == 1 else Span(array, ())], 1))
         return staged
 
     def _new_file(self) -> Path:
@@ -115,16 +121,34 @@ def _needs_decoding(array: StoredArray) -> bool:
     return array.nbytes > 0 and not is_stuck and (array.chunks is not None or not array.streams_along(0))
 
 
+def _early_coding(array: StoredArray) -> Packing | None:
+    """Return the array's coding where applying it once, instead of in every pass, takes no more room."""
+    keeps_type = array.dtype.kind == "f" and array.value_dtype == array.dtype
+    # A lazy array's task keeps the stored values, so the physical ones would be one copy more.
+    return array.packing if keeps_type and not array.is_lazy else None
+
+
 def _without_spans(job: Callable[[], int | None], spans: list[Span]) -> int:
     return job() or 0
 
 
-def _copy_boxes(staged: StagedArray, numbers: range, spans: list[Span]) -> int:
+def _copy_boxes(staged: StagedArray, numbers: range, packing: Packing | None, spans: list[Span]) -> int:
     (span,), absent = spans, 0
     with span.array.open() as read:
         for number in numbers:
             values, count = read(span.region or staged.box(number))
+            if packing:
+                values = _physical(values, packing)
             staged.write(number, values)
             absent += count
             del values
     return absent
+
+
+def _physical(stored: Array, packing: Packing) -> Array:
+    """Return the physical values. Piece by piece, the masks take no memory to speak of."""
+    values = np.empty_like(stored, packing.dtype)
+    for box in boxes(stored.shape, grow((1,) * stored.ndim, stored.shape, CACHED_CELLS)):
+        with np.errstate(all="ignore"):  # a pass names the cell that overflowed
+            values[box] = packing.decode(stored[box])
+    return values

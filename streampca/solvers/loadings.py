@@ -51,9 +51,24 @@ def find_loadings(problem: Problem, moments: Moments, values: Array, vectors: Ar
     if not rank:
         return np.empty((0, len(moments.squares)))
     single = single and fit_options.scaling.suits_single(moments)
-    block = np.ascontiguousarray(vectors[:rank].T, np.float32 if single else np.float64)
-    start = partial(LoadingAccumulator, block, Centring.of(moments, fit_options.center))
-    loadings = problem.reduce("Projecting", loadings_cost(problem.passes.geometry, rank), start).assemble()
-    loadings *= fit_options.scaling.multipliers(moments)
-    loadings /= np.sqrt(values[:rank, None])
-    return orthonormalise(loadings)
+    cost = loadings_cost(problem.passes.geometry, rank)
+    return as_components(project(problem, "Projecting", cost, moments, vectors[:rank], single), values)
+
+
+def project(
+    problem: Problem, label: str, cost: Cost, moments: Moments, vectors: Array, single: bool
+) -> Array:
+    """Return the loadings Xᵀv, in a row for each of the vectors."""
+    block = np.ascontiguousarray(vectors.T, np.float32 if single else np.float64)
+    start = partial(LoadingAccumulator, block, Centring.of(moments, problem.fit_options.center))
+    loadings = problem.reduce(label, cost, start).assemble()
+    loadings *= problem.fit_options.scaling.multipliers(moments)
+    return loadings
+
+
+def as_components(loadings: Array, values: Array) -> Array:
+    """Return the loadings of the `values` that aren't 0, made orthonormal in place."""
+    rank = int(np.count_nonzero(values))
+    components = loadings[:rank]
+    components /= np.sqrt(values[:rank, None])
+    return orthonormalise(components)

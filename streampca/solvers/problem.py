@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,11 @@ class Problem:
         if (summary := self.passes.reduce(label, cost, start, self.preparation)) is None:
             self.check_count(0)
         return summary
+
+    def with_mask_confirmed(self) -> "Problem":
+        """Return the problem for later passes, once a whole pass has found no value under a guessed mask."""
+        gaps = replace(self.preparation.gaps, is_guess=False)
+        return replace(self, preparation=replace(self.preparation, gaps=gaps))
 
     def check_count(self, count: int, weight: float = math.inf) -> None:
         label = f"{self.passes.source.label} (without what is missing)"

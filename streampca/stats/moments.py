@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.core.tiles import Array, Tile, is_sparse, subtract_row, with_entries, worst_cell
+from streampca.core.tiles import Array, Scratch, Tile, is_sparse, subtract_row, with_entries, worst_cell
 from streampca.stats.mean import Mean, total_weight
 
 STRIP_CELLS = 2**16  # stays in cache between the steps
@@ -72,10 +72,10 @@ def _of_dense(tile: Array, weights: Array | None, centred: Array | None = None) 
         min(n_features, max(64, STRIP_CELLS // count)),
         np.full(count, 1 / count) if weights is None else weights / total,
     )
-    buffer = np.empty(count * width)
+    scratch = Scratch()
     for start in range(0, n_features, width):
         strip = slice(start, start + width)
-        shifted = buffer[: tile[:, strip].size].reshape(count, -1)
+        shifted = scratch.like(tile[:, strip], np.float64)
         subtract_row(tile[:, strip], origin[strip], shifted)
         offset[strip] = shares @ shifted
         weighted = shifted if weights is None else shifted * weights[:, None]

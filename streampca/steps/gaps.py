@@ -105,10 +105,8 @@ class Gaps:
     def _unmasked(self, tile: Tile, present: Array, kept: Array) -> Tile:
         if len(kept) == len(present):
             return tile
-        if self.is_guess:
-            missing = np.isnan(as_dense(tile[:, ~present]) if is_sparse(tile) else tile)
-            if not (missing if is_sparse(tile) else missing | present).all():
-                raise WrongGuessError
+        if self.is_guess and not _is_missing(tile, ~present):
+            raise WrongGuessError
         if is_sparse(tile):
             return tile[:, kept]
         is_by_rows = tile.strides[0] >= tile.strides[1]
@@ -117,6 +115,13 @@ class Gaps:
 
 class WrongGuessError(Exception):
     """A feature that the first rows lack has values further on."""
+
+
+def _is_missing(tile: Tile, features: Array) -> bool:
+    """Tell whether every value of these features is NaN."""
+    if is_sparse(tile):
+        return bool(np.isnan(as_dense(tile[:, features])).all())
+    return bool(np.isnan(tile).all(axis=0)[features].all())
 
 
 def _may_have_empty_rows(tile: Tile) -> bool:

@@ -14,12 +14,15 @@ import numpy as np
 from streampca.core import files
 from streampca.core.errors import InputError, reading, writing
 from streampca.core.files import AnyPath, ReadRuns
-from streampca.core.regions import Region, extent, grow, within
+from streampca.core.regions import Region, boxes, extent, grow, narrowed, whole, within
 from streampca.core.tiles import Array
 from streampca.dataset.stored_array import REQUEST_BYTES, Read, StoredArray
 from streampca.readers.storage.chunks import ChunkIndex, chunk_reader, chunk_region, regular_edges
 
 SHORT_STRIDE = 256
+# Runs that start this close together are read in one go, since a read costs more than copying a page.
+PAGE_BYTES = 4096
+STRETCH_BYTES = 2**19  # the most that is read in one go for them
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,7 +82,7 @@ def read_box(
     region: Region,
     row_stride: int | None = None,
 ) -> Array:
-    """A region of the C-ordered array at `offset`, with one read for each contiguous run."""
+    """A region of the C-ordered array at `offset`, with at most one read for each contiguous run."""
     out = np.empty(extent(region), dtype)
     if not out.size:
         return out
@@ -92,11 +95,20 @@ def read_box(
             read_runs(stretch, [offset + region[0].start * row_stride])
             return np.ndarray(out.shape, dtype, stretch, strides=(row_stride, *strides[1:]))
         run_axis, strides[0] = max(1, run_axis), row_stride
-    starts = np.full(1, offset, np.int64)
-    for axis, span in enumerate(region):
-        stop = span.stop if axis < run_axis else span.start + 1
-        starts = np.add.outer(starts, np.arange(span.start, stop) * strides[axis]).reshape(-1)
-    read_runs(out.reshape(len(starts), -1).view(np.uint8), starts.tolist())
+    elif run_axis and strides[run_axis - 1] <= PAGE_BYTES:
+        run = region[run_axis]
+        widened = narrowed(region, run_axis, 0, shape[run_axis])
+        unit = (1,) * run_axis + shape[run_axis:]
+        for box in boxes(extent(widened), grow(unit, extent(widened), STRETCH_BYTES // dtype.itemsize)):
+            stretch = read_box(read_runs, offset, shape, dtype, within(widened, box))
+            out[box[:run_axis]] = stretch[narrowed(whole(stretch.shape), run_axis, run.start, run.stop)]
+        return out
+    # Without NumPy, whose calls hand over the GIL, which costs more than a short read.
+    starts = [offset + sum(span.start * stride for span, stride in zip(region, strides, strict=True))]
+    for axis in range(run_axis):
+        steps = range(0, out.shape[axis] * strides[axis], strides[axis])
+        starts = [start + step for start in starts for step in steps]
+    read_runs(out.reshape(len(starts), -1).view(np.uint8), starts)
     return out
 
 

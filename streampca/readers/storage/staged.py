@@ -54,6 +54,7 @@ class StagedArray(StoredArray):
     def open(self) -> Iterator[Read]:
         runs: dict[Path, ReadRuns] = {}
         known: dict[ChunkIndex, tuple[ReadRuns, int, Shape]] = {}
+        inverse_order = np.argsort(self.order).tolist()
 
         def as_stored(region: Region) -> Region:
             return tuple(region[axis] for axis in self.order)
@@ -69,7 +70,7 @@ class StagedArray(StoredArray):
                     extent(as_stored(chunk_region(self.shape, self.edges, index))),
                 )
             piece = read_box(*known[index], self.dtype, as_stored(region))
-            return piece.transpose(np.argsort(self.order))
+            return piece.transpose(inverse_order)
 
         with ExitStack() as cleanup:
             yield chunk_reader(

@@ -46,7 +46,7 @@ class Operator:
         images = np.nan_to_num(images if cost.by_columns else images * weights, posinf=0, neginf=0)
         images /= np.abs(images).max() or 1
         centring = Centring.of(moments, fit_options.center)
-        return cls(problem, cost.by_columns, moments, centring, weights, total), images
+        return cls(problem.with_mask_confirmed(), cost.by_columns, moments, centring, weights, total), images
 
     @property
     def live(self) -> Array:

@@ -1,6 +1,7 @@
 """The Krylov iteration: each pass adds the Ritz pairs' residuals to the basis, as block Lanczos does."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from streampca.core.tiles import DOUBLE_ROUNDING, Array
 from streampca.solvers.krylov.convergence import Verdict, judge
 from streampca.solvers.krylov.operator import Operator
 from streampca.solvers.krylov.sizes import DEPTHS, SearchSizes, first_count
+from streampca.solvers.loadings import loadings_cost, project
 from streampca.solvers.problem import Problem
 from streampca.solvers.spectrum import RESOLUTION
 from streampca.solvers.subspace import RitzPairs, Subspace
@@ -43,6 +45,7 @@ class Search:
         self._passes, self._products = 1, 0
         self._excesses: list[float] = []
         self._previous: Array | None = None  # the leading Ritz vectors of the pass before
+        self.loadings: Array | None = None  # of the vectors found, if their last check gave them
 
     def run(self) -> Found | None:
         """None where the next solver would be faster, or rounding allows no result."""
@@ -135,16 +138,33 @@ class Search:
         vectors = pairs.coefficients[: len(values)] @ self._space.basis
         if self._single:
             # The residuals stand, but each variance must be confirmed in float64.
-            exact = self.operator.variances(self._next_pass(len(values)), self._cost, vectors)
+            exact, loadings = self._measure(vectors)
             if not np.allclose(values, exact, rtol=min(self._fit_options.tolerance, 1e-6) / 4, atol=0):
                 return None
             values = np.sort(exact)[::-1]
+            self.loadings = loadings
         values[verdict.is_null | (values < RESOLUTION * values[0])] = 0
         return (
             values,
             vectors,
             np.divide(verdict.residuals, values, out=np.zeros_like(values), where=values > 0),
         )
+
+    def _measure(self, vectors: Array) -> tuple[Array, Array | None]:
+        """Return the vectors' variances in float64, and their loadings if the same pass can give them.
+
+        Over columns, the variances are the loadings' squared lengths. Keeping those saves the last pass.
+        """
+        operator = self.operator
+        passes = self._problem.passes
+        label = self._next_pass(len(vectors))
+        cost = loadings_cost(passes.geometry, len(vectors))
+        cost = replace(cost, shared=cost.shared + self._cost.shared)  # the search may have to go on
+        sizes = passes.try_sizes(cost) if self._by_columns else None
+        if not sizes or sizes.staged or sizes.threads < passes.sizes(self._cost).threads:
+            return operator.variances(label, self._cost, vectors), None
+        loadings = project(operator.problem, label, cost, operator.moments, vectors, single=False)
+        return np.einsum("ij,ij->i", loadings, loadings) / operator.total, loadings
 
     def _recheck(self, pairs: RitzPairs) -> None:
         """Multiply the Ritz vectors themselves in float64, which rounds less than combining images."""

@@ -9,7 +9,7 @@ from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.base import Solver
 from streampca.solvers.krylov.search import Search
 from streampca.solvers.krylov.sizes import SearchSizes, first_count, usual_passes
-from streampca.solvers.loadings import find_loadings, loadings_cost
+from streampca.solvers.loadings import as_components, find_loadings, loadings_cost
 from streampca.solvers.options import FitOptions
 from streampca.solvers.problem import Problem
 from streampca.solvers.spectrum import Spectrum
@@ -59,10 +59,13 @@ class Krylov(Solver):
             if not (found := search.run()):
                 return None
         (values, vectors, residuals), operator, fit_options = found, search.operator, problem.fit_options
+        loadings = search.loadings
         del search
         values, moments = values * operator.total, operator.moments
-        if self.by_columns:
-            vectors = find_loadings(problem, moments, values, vectors, single=False)
+        if loadings is not None:
+            vectors = as_components(loadings, values)
+        elif self.by_columns:
+            vectors = find_loadings(operator.problem, moments, values, vectors, single=False)
         most = fit_options.most_components(moments.mean.count, problem.n_features)
         length = max(len(values), 1) if fit_options.share else most
         values, residuals = (np.pad(each, (0, length))[:length] for each in (values, residuals))
