@@ -100,7 +100,7 @@ class _Tuner:
     def _lossy_choices(self, exact: Choice) -> list[Choice]:
         """Return the tuned choices without a basis, and those with one that may beat them and `exact`."""
         centred = self._vary_prediction(Choice(), "centring", ("mean", "median"))
-        choices = [self._arrange(start) for start in {Choice(), centred}]
+        choices = [self._arrange(start) for start in dict.fromkeys([Choice(), centred])]
         plain = min(choices, key=self._size)
 
         whole_rows: list[Shape] = [()]
