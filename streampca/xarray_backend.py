@@ -38,8 +38,14 @@ class Backend(BackendEntrypoint):
             name: (tuple(dimensions[axis] for axis in each.axes), each.read(), each.attributes)
             for name, each in layout.name_all(opened.coordinates).items()
         }
+        encoded = xr.Dataset(coords=labels, attrs=opened.annotations.file_attributes)
+        for bounds in opened.cell_bounds:
+            (owner,) = layout.name_all([bounds.owner])
+            names = (*encoded[owner].dims, bounds.vertex_dimension)
+            encoded[bounds.values.name] = (names, bounds.values.read(), bounds.values.attributes)
+            encoded.variables[owner].attrs[bounds.attribute] = bounds.values.name
         dataset = xr.decode_cf(
-            xr.Dataset(coords=labels, attrs=opened.annotations.file_attributes),
+            encoded,
             decode_times=decode_times,
             decode_timedelta=decode_timedelta,
         )

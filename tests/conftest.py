@@ -1,5 +1,6 @@
 import uuid
 
+import hdf5plugin  # noqa: F401 (if netCDF4 is loaded first, h5py fails to write with these filters)
 import numpy as np
 import pytest
 from bench.s3 import BUCKET, s3_server

@@ -156,6 +156,21 @@ def test_two_updates_on_nodes_that_do_not_share_flocks(monkeypatch, tmp_path):
     assert_promise(streampca.load(state), DATA)
 
 
+def test_two_appends_on_nodes_that_do_not_share_flocks(monkeypatch, tmp_path):
+    model, codes = streampca.fit(DATA, 2), tmp_path / "codes"
+    streampca.encode(model, DATA[:60], codes, append=True)
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+
+    def on_another_node():
+        monkeypatch.setattr(locks, "_node", lambda: "another node")
+        with pytest.raises(BusyError):
+            streampca.encode(model, DATA[120:], codes, append=True)
+
+    streampca.encode(model, DATA[60:120], codes, append=True, progress=once(on_another_node))
+    streampca.encode(model, DATA[120:], codes, append=True)
+    assert_allclose(read(codes, "scores"), model.transform(DATA))
+
+
 @pytest.mark.parametrize("moment", ["prepare_version", "publish_version"])
 def test_a_version_is_not_replaced_even_where_no_lock_holds(moment, outputs, monkeypatch):
     """The other run works on a copy, and its version appears just before this step."""
@@ -253,6 +268,45 @@ def test_integers_beyond_float64(fit, small_parts, dtype, offset):
     assert_allclose(model.transform(data), exact @ model.components.T, atol=1e-6)
 
 
+@pytest.mark.parametrize("form", ["parquet", "bare parquet", "csv", "frame", "nullable frame", "batches"])
+@pytest.mark.parametrize("offset", [17 * 10**17, -(2**55)])
+def test_a_column_of_integers_that_float64_would_round_is_refused(form, offset, tmp_path):
+    def table(spread=2000):
+        frame = pd.DataFrame({"a": DATA[:, 0], "moment": offset + (spread * DATA[:, 1]).astype("i8")})
+        frame = frame.assign(b=DATA[:, 2], count=np.arange(180) % 7, mass=1e30)
+        if form == "csv":
+            frame.to_csv(tmp_path / "table", index=False)
+        elif "parquet" in form:
+            frame.to_parquet(tmp_path / "table", write_statistics=form == "parquet")
+        elif form == "batches":
+            return iter([frame[:90], frame[90:]])
+        else:
+            return frame if form == "frame" else frame.astype({"moment": "Int64"})
+        return tmp_path / "table"
+
+    for job in (
+        lambda: streampca.fit(table(), 1),
+        lambda: streampca.summarize(table()),
+        lambda: streampca.update(tmp_path / "state", table(), 1),
+    ):
+        with pytest.raises(InputError, match=r"column 'moment'.*--columns, --exclude or --id-column"):
+            job()
+    assert_promise(streampca.fit(table(), 2, id_column="moment", columns="a,b"), DATA[:, [0, 2]])
+    model = streampca.fit(table(1e10), 1, exclude="mass")
+    assert model.explained_variance[0] == pytest.approx(1e20 * DATA[:, 1].var(ddof=1), rel=1e-6)
+
+
+def test_other_ways_to_round_long_integers_are_refused(tmp_path):
+    values = 17 * 10**17 + (2000 * DATA).astype("i8")
+    pd.DataFrame({"v": list(values)}).to_parquet(tmp_path / "lists")
+    xr.DataArray(values, name="v").to_netcdf(tmp_path / "filled", encoding={"v": {"_FillValue": -1}})
+    for inputs in (tmp_path / "lists", tmp_path / "filled", [values, values.astype("f8")]):
+        with pytest.raises(InputError, match=r"feature 0 is near 1\.7e\+18"):
+            streampca.fit(inputs, 1)
+    pd.DataFrame(values, columns=[*"abcdef"]).to_parquet(tmp_path / "whole")
+    assert_promise(streampca.fit(tmp_path / "whole", 2), values - 17 * 10**17)
+
+
 def test_sparse_integers_beyond_float64_are_refused():
     with pytest.raises(InputError, match="which float64 would round"):
         streampca.fit(sparse.csr_array(17 * 10**17 + np.arange(12).reshape(4, 3)), 1)
@@ -279,9 +333,10 @@ def test_a_slightly_larger_variance_above_many_equal_ones(n_features, lead):
     assert model.explained_variance[0] == pytest.approx(1 + lead, rel=1e-6)
 
 
-def test_a_lazy_transform_does_not_join_column_blocks():
-    model = streampca.fit(correlated(500, 400), 3)
-    data = da.random.default_rng(0).standard_normal((20_000, 400), chunks=(-1, 20))
+@pytest.mark.parametrize(("shape", "block"), [((400,), (20,)), ((20, 20), (4, 5))])
+def test_a_lazy_transform_does_not_join_column_blocks(shape, block):
+    model = streampca.fit(correlated(500, 400).reshape(500, *shape), 3)
+    data = da.random.default_rng(0).standard_normal((20_000, *shape), chunks=(-1, *block))
     tracemalloc.start()
     scores = model.transform(data).compute(scheduler="sync")
     peak = tracemalloc.get_traced_memory()[1]
@@ -306,7 +361,8 @@ def test_column_blocks_treat_gaps_as_whole_rows_do(missing, dtype):
         model.transform(da.from_array(data, (15, 1, 2))).compute()
 
 
-def test_an_adaptive_cluster_starts_from_no_worker():
+@pytest.mark.parametrize("is_named", [True, False])
+def test_an_adaptive_cluster_starts_from_no_worker(is_named):
     loopback = {
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
@@ -314,7 +370,11 @@ def test_an_adaptive_cluster_starts_from_no_worker():
     }
     with LocalCluster(n_workers=0, threads_per_worker=1, memory_limit="1GB", **loopback) as cluster:
         cluster.adapt(maximum=2)
-        assert_promise(streampca.fit(DATA, 2, scheduler=cluster), DATA)
+        if is_named:
+            assert_promise(streampca.fit(DATA, 2, scheduler=cluster), DATA)
+        else:
+            with cluster.get_client():
+                assert_promise(streampca.fit(da.from_array(DATA, (60, 6)), 2), DATA)
 
 
 @pytest.mark.parametrize("data", [correlated(10, 30), np.c_[DATA, DATA[:, 0]], np.ones((5, 3))])
@@ -347,10 +407,24 @@ def test_misspelt_keywords_and_impossible_counts_are_errors(tmp_path):
             model.truncated(count)
 
 
-def test_one_shard_of_very_many_is_refused_at_once(tmp_path):
-    streampca.summarize(write_npy(tmp_path, DATA), tmp_path / "part", shard=(0, 10**12))
+@pytest.mark.parametrize("index", [0, 10**12 - 1])
+def test_one_shard_of_very_many_is_refused_at_once(index, tmp_path):
+    streampca.summarize(write_npy(tmp_path, DATA), tmp_path / "part", shard=(index, 10**12))
     done = command("merge", tmp_path / "part", "-k", 2, "-o", tmp_path / "model", status=2, timeout=60)
     assert "999999999999 of the 1000000000000 parts are missing" in done.stderr
+
+
+def test_a_shard_that_is_submitted_again_with_another_count_spoils_no_model(tmp_path):
+    source = write_npy(tmp_path, DATA)
+    parts = [tmp_path / f"part-{index}" for index in range(3)]
+    for index, part in enumerate(parts):
+        streampca.summarize(source, part, shard=(index, 3))
+    with pytest.raises(InputError, match="--shard"):
+        streampca.summarize(source, parts[2], shard=(2, 1), overwrite=True)
+    assert_promise(streampca.merge(parts, 2), DATA)
+    streampca.summarize(source, parts[0], shard=(0, 1), overwrite=True)
+    with pytest.raises(InputError, match="both hold rows"):
+        streampca.merge(parts, 2)
 
 
 @pytest.mark.parametrize("fill", [1e20, -9999, 0])

@@ -15,11 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numcodecs import zstd
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.ndimage import gaussian_filter
 from support import INPUTS, command, correlated, flip_bit, read, real_file, snapshot, write_npy
 
 import streampca
 from streampca import CheckError, InputError
+from streampca.cli import text
 from streampca.compression import encoding
 from streampca.compression.decoding import ChunkDecoder
 
@@ -369,3 +371,125 @@ def test_sparse_data_and_names(tmp_path):
     counts = real_file("10x_pbmc68k_reduced.zarr.zip")
     streampca.compress(counts, tmp_path / "counts", max_error=0, var="counts")
     assert streampca.verify(tmp_path / "counts", against=counts).max_error == 0
+
+
+def ocean(year):
+    """Return a month for each row on a curvilinear grid. Each year counts its times from its own start."""
+    corners = np.arange(48.0).reshape(3, 4, 4)
+    edges = np.arange(7) * 30
+    time = {"units": f"days since {year}-01-01", "bounds": "time_bnds"}
+    return xr.Dataset(
+        {
+            "tos": (("time", "j", "i"), correlated(6, 12, seed=year).reshape(6, 3, 4)),
+            "time_bnds": (("time", "bnds"), np.c_[edges[:-1], edges[1:]]),
+            "vertices_latitude": (("j", "i", "vertices"), corners),
+            "depth_bnds": ("bnds", [0.0, 10]),
+            "run_bnds": ("bnds", [year - 1, year + 1]),
+        },
+        {
+            "time": ("time", edges[1:] - 15, time),
+            "latitude": (("j", "i"), corners.mean(axis=2), {"bounds": "vertices_latitude"}),
+            "depth": ((), 5.0, {"bounds": "depth_bnds"}),
+            "run": ((), year, {"bounds": "run_bnds"}),
+        },
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_64BIT", "zarr", "Dataset"])
+def test_cell_bounds_are_kept(form, tmp_path):
+    inputs = [tmp_path / "2000", tmp_path / "2001"]
+    for path in inputs:
+        data = ocean(int(path.name))
+        data.to_zarr(path) if form == "zarr" else data.to_netcdf(
+            path, format=form.replace("Dataset", "NETCDF4")
+        )
+    years = [xr.decode_cf(ocean(year)) for year in (2000, 2001)]
+    streampca.compress(
+        list(map(xr.load_dataset, inputs)) if form == "Dataset" else inputs, tmp_path / "a", max_error=0
+    )
+    streampca.compress(tmp_path / "a", tmp_path / "b", max_error=0)
+    streampca.decompress(tmp_path / "b", tmp_path / "restored")
+    for found in (
+        xr.open_dataset(tmp_path / "a", engine="streampca"),
+        xr.open_zarr(tmp_path / "restored", consolidated=False),
+    ):
+        assert_array_equal(found[found.time.bounds], np.concatenate([each.time_bnds for each in years]))
+        assert_array_equal(found[found.run.bounds], np.repeat([each.run_bnds for each in years], 6, axis=0))
+        for name in ("latitude", "depth"):
+            xr.testing.assert_equal(
+                found[found[name].bounds].variable, years[0][years[0][name].bounds].variable
+            )
+    assert (
+        streampca.verify(tmp_path / "restored").rows == streampca.fit(tmp_path / "restored").n_samples == 12
+    )
+    flip_bit(tmp_path / "a" / "time_bnds" / "c" / "0" / "0")
+    with pytest.raises(CheckError, match="time_bnds"):
+        streampca.verify(tmp_path / "a")
+
+
+@pytest.mark.parametrize("cut", ["one file for each step", "time last"])
+def test_cell_bounds_stay_with_their_axes(cut, tmp_path):
+    data = ocean(2000).drop_vars(["latitude", "vertices_latitude"])
+    for name, size in (("j", 3), ("i", 4)):
+        data[name] = (name, np.arange(size), {"bounds": f"{name}_bnds"})
+        data[f"{name}_bnds"] = ((name, "bnds"), np.arange(size)[:, None] + [-0.5, 0.5])
+    turned = data.assign(tos=data.tos.transpose(..., "time"))
+    for step in range(6):
+        (turned.isel(time=[step]) if cut == "time last" else data.isel(time=step)).to_netcdf(
+            tmp_path / f"{step}.nc"
+        )
+    streampca.compress(tmp_path / "*.nc", tmp_path / "archive", max_error=0, sample_axis="time")
+    found = xr.open_dataset(tmp_path / "archive", engine="streampca", decode_times=False)
+    for name in ("time", "j", "i"):
+        xr.testing.assert_equal(found[found[name].bounds].variable, data[f"{name}_bnds"].variable)
+
+
+def test_a_real_ocean_models_cell_bounds(tmp_path):
+    path = real_file("nemo_1m_20150101-20150201_grid-T.nc")
+    streampca.compress(path, tmp_path / "archive", max_error=0)
+    streampca.decompress(tmp_path / "archive", tmp_path / "restored")
+    original = xr.load_dataset(path, decode_times=False)
+    found = xr.open_zarr(tmp_path / "restored", consolidated=False, decode_times=False)
+    for name in ("nav_lat", "nav_lon", "time_centered"):
+        xr.testing.assert_equal(found[found[name].bounds].variable, original[original[name].bounds].variable)
+
+
+def test_cell_bounds_that_only_some_inputs_have_or_that_cannot_be_joined(tmp_path):
+    first, second = ocean(2000), ocean(2001)
+    streampca.compress([first.drop_vars("time_bnds"), second], tmp_path / "a", max_error=0)
+    bounds = xr.open_dataset(tmp_path / "a", engine="streampca").time_bnds
+    assert bounds[:6].isnull().all()
+    assert_array_equal(bounds[6:], xr.decode_cf(second).time_bnds)
+    second.time.attrs["calendar"] = "360_day"
+    with pytest.raises(InputError, match=r"time_bnds .* Compress them apart"):
+        streampca.compress([first, second], tmp_path / "b", max_error=0)
+
+
+@pytest.mark.parametrize("years", [[2000], [2000, 2001]])
+def test_coordinates_of_both_samples_and_features_are_kept(years, tmp_path):
+    inputs = [ocean(year) for year in years]
+    inputs = [each.assign_coords(height=each.tos.variable + 1) for each in inputs]
+    streampca.compress(inputs, tmp_path / "archive", max_error=0.1)
+    streampca.decompress(tmp_path / "archive", tmp_path / "restored")
+    expected = np.concatenate([each.height for each in inputs])
+    assert_array_equal(xr.open_dataset(tmp_path / "archive", engine="streampca").tos.height, expected)
+    assert_array_equal(xr.open_zarr(tmp_path / "restored", consolidated=False).tos.height, expected)
+
+
+def test_the_ratio_is_of_the_values_as_they_were_stored(tmp_path):
+    values = correlated(2000, 50)
+    packing = {"dtype": "i2", "scale_factor": 0.01, "_FillValue": -32768}
+    xr.DataArray(values, name="v").to_netcdf(tmp_path / "packed.nc", encoding={"v": packing})
+    sparse.save_npz(tmp_path / "sparse.npz", sparse.csr_array(values * (values > 3.5)), compressed=False)
+    for name in ("packed.nc", "sparse.npz"):
+        found = streampca.compress(tmp_path / name, tmp_path / "archive", max_error=0.005, overwrite=True)
+        assert found.ratio == pytest.approx((tmp_path / name).stat().st_size / found.bytes, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("size", "printed"), [(1_240_000, "1.24MB"), (999_700, "1MB"), (512, "512B"), (10_400_000_000, "10.4GB")]
+)
+def test_a_size_is_printed_to_three_digits(size, printed):
+    facts = {"path": "a", "bytes": size, "ratio": 2, "max_error": 0, "rmse": 0}
+    assert text.compressed(facts).startswith(f"Wrote a: {printed},")

@@ -106,9 +106,10 @@ def test_text_in_rows_of_letters(form, tmp_path):
     assert_allclose(encoded(model, swapped, tmp_path)["scores"], model.transform(data))
 
 
-def test_the_mean_of_booleans_is_a_share(tmp_path):
+@pytest.mark.parametrize("write", ["to_netcdf", "to_zarr"])
+def test_the_mean_of_booleans_is_a_share(write, tmp_path):
     data = field() > field().median("time")
-    path = saved(data, tmp_path / "data.nc")
+    getattr(data, write)(path := tmp_path / "data")
     streampca.fit(path, 2, tmp_path / "model")
     assert_allclose(opened(tmp_path / "model")["mean"], data.mean("time"))
     streampca.compress(path, tmp_path / "archive", max_error=0)
@@ -348,6 +349,14 @@ def test_time_is_the_samples_wherever_it_stands(dimensions, tmp_path):
         streampca.fit([path, first], 3, sample_axis="time")
 
 
+@pytest.mark.parametrize("name", ["time", "station"])
+def test_a_model_remembers_its_dimension_of_samples(name, tmp_path):
+    data = xr.DataArray(DATA[:12], dims=(name, "x"), name="v")  # square, so that either axis would fit
+    model = streampca.fit(saved(data.T, tmp_path / "last.nc"), 3, sample_axis=name)
+    scores = encoded(model, saved(data, tmp_path / "first.nc"), tmp_path)["scores"]
+    assert_allclose(scores, streampca.fit(DATA[:12], 3).transform(DATA[:12]), atol=1e-10)
+
+
 def test_time_after_another_kind_of_axis_is_ambiguous():
     members = field().rename(lat="member").transpose("member", ...)
     with pytest.raises(InputError, match="--sample-axis time or --sample-axis member"):
@@ -410,10 +419,13 @@ def test_hdf5_edge_chunks_that_skip_their_filters(compression, tmp_path):
     assert_promise(streampca.fit(tmp_path / "data.h5", 3), DATA)
 
 
-def test_hdf5_with_blosc_and_snappy(tmp_path):
+@pytest.mark.parametrize(
+    "codec", [hdf5plugin.Blosc("snappy"), hdf5plugin.Blosc2(), hdf5plugin.Bitshuffle(), hdf5plugin.BZip2()]
+)
+def test_hdf5_with_a_codec_that_only_its_plugin_has(codec, tmp_path):
     data = np.tile(DATA, (20, 1))
     with h5py.File(tmp_path / "data.h5", "w") as file:
-        file.create_dataset("x", data=data.round(), chunks=(200, 12), **hdf5plugin.Blosc("snappy"))
+        file.create_dataset("x", data=data.round(), chunks=(200, 12), **codec)
     assert_promise(streampca.fit(tmp_path / "data.h5", 3), data.round())
 
 
@@ -517,3 +529,36 @@ def test_an_update_skips_a_copy_and_refuses_another_variable(tmp_path):
 def test_transform_finds_the_samples_by_name():
     model = streampca.fit(turned := field().transpose(..., "time"), 2)
     assert_allclose(model.transform(field()), model.transform(turned))
+
+
+@pytest.mark.parametrize("write", ["to_netcdf", "to_zarr"])
+def test_a_model_takes_another_variable_only_by_name(write, tmp_path):
+    for name in "uv":
+        getattr(field(name=name), write)(tmp_path / name)
+    model, other = streampca.fit(tmp_path / "u", 2), tmp_path / "v"
+    for apply in (
+        lambda: streampca.encode(model, other, tmp_path / "codes"),
+        lambda: streampca.encode(model, other, tmp_path / "codes", append=True),
+        lambda: streampca.evaluate(model, field(name="v").to_dataset()),
+        lambda: model.transform(field(name="v")),
+    ):
+        with pytest.raises(InputError, match=r"holds the variable v, but .* fitted on u.*--var v"):
+            apply()
+    expected = model.transform(field(name=None))
+    assert_allclose(encoded(model, other, tmp_path, var="v")["scores"], expected)
+    assert_allclose(model.transform(field(name="v"), var="v"), expected)
+    named = streampca.fit(field(name="u", standard_name="eastward_wind"), 2)
+    assert_allclose(named.transform(field(name="ua", standard_name="eastward_wind")), expected)
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_naming_the_variable_appends_no_row_twice(append, tmp_path):
+    model = streampca.fit(path := saved(field(), tmp_path / "data.nc"), 2)
+    for options in ({"append": append}, {"append": True, "var": "t"}):
+        assert streampca.encode(model, path, tmp_path / "codes", **options).shape == (20, 2)
+
+
+def test_the_name_of_a_plain_array_is_no_variables(tmp_path):
+    for name in ("train", "test"):
+        zarr.create_array(tmp_path / name, data=DATA, dimension_names=("row", "column"))
+    assert streampca.evaluate(streampca.fit(tmp_path / "train", 2), tmp_path / "test").n_samples == 20

@@ -145,6 +145,9 @@ def test_a_file_of_null_lists_keeps_its_rows(tmp_path):
     scores = read(tmp_path / "codes", "scores")
     assert np.isnan(scores[:2]).all()
     assert_allclose(scores[2:], model.transform(DATA))
+    assert (
+        streampca.compress([tmp_path / "0.parquet", DATA], tmp_path / "archive", max_error=0).n_samples == 42
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")

@@ -198,7 +198,7 @@ def test_choosing_columns_and_storing_ids(form, tmp_path):
     ids = np.arange(60) + 2**60
     source = stored_as(form, FRAME.assign(key=ids, town="x", flag=DATA[:, 0] > DATA[0, 0]), tmp_path)
     for options, names in [
-        ({}, ("a", "b", "c", "key", "flag")),
+        ({"exclude": "key"}, ("a", "b", "c", "flag")),
         ({"columns": "c,A"}, ("c", "a")),
         ({"columns": ["[ab]", "flag"], "exclude": "b"}, ("a", "flag")),
         ({"id_column": "key", "exclude": ["flag"]}, ("a", "b", "c")),

@@ -26,7 +26,7 @@ def compare(passes: Passes, path: AnyPath, own: Source, bound: Bound) -> dict[st
         raise CheckError(
             f"{path} holds samples and features of shape {shapes[0]}, but {source.label} {shapes[1]}."
         )
-    archive, n_features = replace(own.arrays[0], coordinates=()), own.layout.n_features
+    archive, n_features = replace(own.arrays[0], coordinates=(), cell_bounds=()), own.layout.n_features
     cost = Cost(
         40 * n_features, archive.reader_bytes(False) + archive.chunk_bytes, shared=archive.library_bytes
     )

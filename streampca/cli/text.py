@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import Any
 
-from streampca.core.units import format_bytes
+from streampca.core.units import format_bytes, format_size
 
 Facts = dict[str, Any]
 
@@ -91,7 +91,7 @@ def verified(facts: Facts) -> str:
 
 
 def compressed(facts: Facts) -> str:
-    return f"Wrote {facts['path']}: {format_bytes(facts['bytes'])}, {_errors(facts)}."
+    return f"Wrote {facts['path']}: {format_size(facts['bytes'])}, {_errors(facts)}."
 
 
 def evaluation(facts: Facts) -> str:
@@ -106,7 +106,7 @@ def evaluation(facts: Facts) -> str:
 
 def info(facts: Facts) -> str:
     rows = {
-        "Store": f"{facts['kind']}, format {facts['format_version']}, {format_bytes(facts['bytes'])}",
+        "Store": f"{facts['kind']}, format {facts['format_version']}, {format_size(facts['bytes'])}",
         "Array": "array" in facts and _array(facts),
         "Values": "ratio" in facts and f"{_shape(facts['shape'])} {facts['dtype']}, {_errors(facts)}",
         "Bound": "bound" in facts and f"--{facts['bound_kind'].replace('_', '-')} {facts['bound']:g}",

@@ -28,3 +28,12 @@ def format_bytes(size: float) -> str:
     if size < 1e10:
         return f"{math.ceil(size / 1e6)}MB"
     return f"{math.ceil(size / 1e9)}GB"
+
+
+def format_size(size: float) -> str:
+    """Return the size of a store, to three digits."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g}{unit}"
+        size /= 1000
+    return f"{size:.3g}TB"

@@ -31,13 +31,17 @@ class FeatureDescription:
             check_labels(self.label, *own[key], other.label, theirs[key][1])
         self._check_quantity(other)
 
-    def check_same_variable(self, other: "FeatureDescription") -> None:
-        """Refuse to pool the rows of variables with different names, unless their standard names agree."""
+    def is_same_variable(self, other: "FeatureDescription") -> bool:
+        """Variables with different names are different, unless their standard names agree."""
         if not all(each.layout.dimensions and each.layout.name for each in (self, other)):
-            return
+            return True
         standard_name = self.attributes.get("standard_name")
         is_one_quantity = standard_name and standard_name == other.attributes.get("standard_name")
-        if self.layout.name != other.layout.name and not is_one_quantity:
+        return self.layout.name == other.layout.name or bool(is_one_quantity)
+
+    def check_same_variable(self, other: "FeatureDescription") -> None:
+        """Refuse to pool the rows of different variables."""
+        if not self.is_same_variable(other):
             raise InputError(
                 f"{self.label} holds the variable {self.layout.name}, but {other.label} holds "
                 f"{other.layout.name}. Choose one with --var or, if they are the same quantity, give them "

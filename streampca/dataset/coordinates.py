@@ -21,10 +21,11 @@ TEXT = np.dtype(object)
 PIECE_ROWS = 2**18
 PIECE_BYTES = 2**21
 TEXT_BYTES = 2**9  # assumed for a label whose length is not known before it is read
+BOUNDS_ATTRIBUTES = ("bounds", "climatology")
 # These describe how a file stores an array, or name arrays that don't travel with it.
 STORAGE_ATTRIBUTES = (
     *CODING_ATTRIBUTES,
-    *("valid_range", "valid_min", "valid_max", "coordinates", "bounds", "climatology"),
+    *("valid_range", "valid_min", "valid_max", "coordinates", *BOUNDS_ATTRIBUTES),
     *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "encoding-type"),
     "encoding-version",
 )
@@ -67,6 +68,22 @@ class Coordinate:
         """Return a scalar coordinate as the label of each of `count` positions along `axis`."""
         pieces = partial(_repeated, self.pieces)
         return replace(self, axes=(axis,), shape=(count,), pieces=pieces)
+
+
+@dataclass(frozen=True, eq=False)
+class CellBounds:
+    """The edges of a coordinate's cells, by the CF conventions."""
+
+    owner: Coordinate
+    attribute: str  # of the owner, that names them: one of BOUNDS_ATTRIBUTES
+    values: Coordinate  # with one more axis than the owner, for the vertices
+    vertex_dimension: str
+
+    def belong_to(self, coordinate: Coordinate) -> bool:
+        """An index goes by its axis, and any other coordinate by its name."""
+        return self.owner.name == coordinate.name and bool(
+            coordinate.name or self.owner.axes == coordinate.axes
+        )
 
 
 @dataclass(frozen=True, eq=False)

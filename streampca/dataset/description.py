@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.core.tiles import Array
 from streampca.dataset.axes import is_horizontal
-from streampca.dataset.coordinates import Attributes, Coordinate, Pieces
+from streampca.dataset.coordinates import Attributes, CellBounds, Coordinate, Pieces
 from streampca.dataset.packing import Packing
 
 
@@ -26,8 +26,10 @@ class ArrayDescription:
     attributes: Attributes = field(default_factory=dict)
     file_attributes: Attributes = field(default_factory=dict)
     coordinates: tuple[Coordinate, ...] = ()
+    cell_bounds: tuple[CellBounds, ...] = ()  # read only for the jobs that keep them
     sample_weights: Pieces | None = None
     columns_used: str = ""  # what to tell the user of a table's columns
+    long_columns: tuple[int, ...] = ()  # a table's columns that may hold integers too long for its dtype
     selection: Array | None = None  # the features to take, where names show that they are out of place
 
     @property

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from streampca.archiving.opening import open_archive_source
 from streampca.core.files import Location
+from streampca.dataset.archive_labels import all_coordinates, cell_bounds
 from streampca.jobs.options import parse_run_options
 from streampca.jobs.run import Job, run_job
 from streampca.passes.options import RunKeywords
@@ -28,7 +29,8 @@ def decompress(
             target = OutputArray.of(run.store / name, source.n_samples, *arrangement)
             with run.passes() as passes:
                 write_rows(passes, "Decompressing", Cost(per_row=0), target)
-            finish_decoded(target, layout, source.annotations, source.coordinates)
+            coordinates = all_coordinates(source)
+            finish_decoded(target, layout, source.annotations, coordinates, cell_bounds(source, coordinates))
     return Written(
         run.final, name, layout.shape(source.n_samples), source.dtype.name, None, 0, source.n_samples
     )

@@ -53,7 +53,8 @@ def describe_archive(store: Location) -> dict[str, Any]:
     array, size = open_path(path), store_bytes(path)
     names = ("dtype", "n_samples", "n_components", "bound", "bound_kind", "max_error", "rmse")
     facts = {name: attributes["settings"][name] for name in names}
-    return {"shape": list(array.shape), **facts, "bytes": size, "ratio": array.nbytes / size}
+    source_bytes = attributes["settings"].get("source_bytes", array.nbytes)  # older archives lack it
+    return {"shape": list(array.shape), **facts, "bytes": size, "ratio": source_bytes / size}
 
 
 def describe_summary(summary: Summary) -> dict[str, Any]:

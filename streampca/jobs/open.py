@@ -12,7 +12,8 @@ from streampca.core.files import Location
 from streampca.core.marks import KIND_ATTRIBUTE
 from streampca.core.tiles import Array
 from streampca.core.units import MIB
-from streampca.dataset.coordinates import Annotations, Coordinate
+from streampca.dataset.archive_labels import all_coordinates
+from streampca.dataset.coordinates import Annotations, CellBounds, Coordinate
 from streampca.dataset.layout import Layout
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
@@ -32,6 +33,7 @@ class Opened:
     annotations: Annotations
     coordinates: list[Coordinate]
     key: str | None  # equal for an unchanged store
+    cell_bounds: tuple[CellBounds, ...] = ()
 
 
 def open(store: Location) -> Any:
@@ -55,11 +57,11 @@ def open_lazily(store: Location) -> Opened:
         source = open_archive_source(path)
         (stored,), layout = source.arrays, source.layout
         assert stored.chunks is not None
-        read = partial(replace(stored, coordinates=()).read_run, layout.sample_axis)
+        read = partial(replace(stored, coordinates=(), cell_bounds=()).read_run, layout.sample_axis)
         array = LazyArray(
             layout, source.n_samples, source.dtype, stored.chunks[layout.sample_axis], read, edition
         )
-        return Opened(array, source.annotations, source.coordinates, _key(source))
+        return Opened(array, source.annotations, all_coordinates(source), _key(source), stored.cell_bounds)
     codes = open_codes(path)
     source, layout, decoder = codes.scores, codes.layout, codes.model.decoder(codes.scores.dtype)
     read = partial(_decode_rows, replace(source.arrays[0], coordinates=()), decoder, layout)

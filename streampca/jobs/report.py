@@ -50,7 +50,7 @@ def report(
             models[0], inputs, replace(read_options, id_column=name or read_options.id_column)
         )
         for other in models[1:]:
-            other.check_input(source.arrays[0], source.layout)
+            other.check_input(source.arrays[0], source.layout, read_options.var)
             if len({models[0].feature_names, other.feature_names} - {None}) > 1:
                 raise InputError("The two models have other features, or have them in another order.")
         if name:

@@ -7,6 +7,7 @@ from typing import Any
 from streampca.core.errors import InputError
 from streampca.core.files import AnyPath, Location
 from streampca.core.resources import Resources
+from streampca.dataset.digits import check_digits
 from streampca.dataset.source import Source
 from streampca.dataset.stacking import stack
 from streampca.dataset.stored_array import StoredArray
@@ -130,6 +131,7 @@ def _stack_for_state(
 ) -> Source:
     """Stack `arrays`, and check that they go with the rows that the state holds."""
     stacked = stack(arrays, read_options.axis, read_options.usual_columns, may_repeat=True)
+    check_digits(stacked)
     source, _ = with_sample_weights(stacked, sample_weights)
     check_width(source.layout.n_features, resources)
     if old:

@@ -148,7 +148,7 @@ class BaseModel:
         if self.feature_names and (names := feature_names(described, sample_axis)):
             described = select_features(described, names, self.feature_names, "the model")
         layout = find_layout(described, sample_axis)
-        self.check_input(described, layout)
+        self.check_input(described, layout, var)
         if layout.sample_axis:
             data = data.T.tocsr() if is_sparse(data) else np.moveaxis(data, layout.sample_axis, 0)
         data = data if described.selection is None else data[:, described.selection]
@@ -179,8 +179,8 @@ class BaseModel:
             steps[key] = step
         return step
 
-    def check_input(self, array: ArrayDescription, layout: Layout) -> None:
-        """Samples must have the model's shape, though either may be flat."""
+    def check_input(self, array: ArrayDescription, layout: Layout, var: str | None) -> None:
+        """Samples must have the model's shape, though either may be flat. Another variable takes `var`."""
         label, shape, own = array.label, layout.feature_shape, self.layout.feature_shape
         if shape != own and not (np.prod(shape) == self.n_features and 1 in (len(shape), len(own))):
             raise InputError(
@@ -188,13 +188,19 @@ class BaseModel:
                 "Check the input and --sample-axis."
             )
         if array.dimensions or array.attributes:
-            FeatureDescription(
+            found = FeatureDescription(
                 label, layout, array.feature_coordinates(layout.sample_axis), array.attributes
-            ).check_against(
-                FeatureDescription(
-                    "the model", self.layout, self.annotations.coordinates, self.annotations.attributes
-                )
             )
+            annotations = self.annotations
+            expected = FeatureDescription(
+                "the model", self.layout, annotations.coordinates, annotations.attributes
+            )
+            found.check_against(expected)
+            if var is None and not found.is_same_variable(expected):
+                raise InputError(
+                    f"{label} holds the variable {layout.name}, but the model was fitted on "
+                    f"{self.layout.name}. If that is meant, pass --var {layout.name}."
+                )
 
     @cached_property
     def gaps(self) -> Gaps:

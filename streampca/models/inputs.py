@@ -21,5 +21,5 @@ def open_source_for(model: BaseModel, inputs: Any, read_options: ReadOptions) ->
 def stack_for(model: BaseModel, read_options: ReadOptions, arrays: list[StoredArray]) -> Source:
     """Stack `arrays`, check them against the model, and put their features in its order."""
     source = stack(arrays, read_options.axis, model.feature_names, may_repeat=True)
-    model.check_input(source.arrays[0], source.layout)
+    model.check_input(source.arrays[0], source.layout, read_options.var)
     return source

@@ -10,6 +10,7 @@ from typing import Any
 from streampca.core.errors import InputError, reading
 from streampca.core.files import AnyPath, marks_of_writing, overlapped
 from streampca.core.remote import RemotePath
+from streampca.dataset.digits import check_digits
 from streampca.dataset.source import Source
 from streampca.dataset.stacking import stack
 from streampca.dataset.stored_array import Origin, StoredArray
@@ -26,10 +27,12 @@ log = logging.getLogger("streampca")
 
 
 def open_source(inputs: Any, read_options: ReadOptions) -> Source:
-    """Open a path, a URL, a glob, an array or a list of them, reading metadata only."""
-    return stack(
+    """Open a path, a URL, a glob, an array or a list of them, reading little but metadata."""
+    source = stack(
         open_inputs(list_inputs(inputs), read_options), read_options.axis, read_options.usual_columns
     )
+    check_digits(source)
+    return source
 
 
 def open_inputs(items: list[Any], read_options: ReadOptions) -> list[StoredArray]:
@@ -97,7 +100,7 @@ def _check_options_apply(items: list[Any], read_options: ReadOptions) -> None:
 
 def _with_known_width(arrays: list[StoredArray], read_options: ReadOptions) -> list[StoredArray]:
     """A file whose lists are all null has empty rows, as wide as the other inputs' or the model's."""
-    widths = (array.shape[1] for array in arrays if array.is_table and 0 not in array.shape)
+    widths = (array.shape[1] for array in arrays if len(array.shape) == 2 and 0 not in array.shape)
     width = next(widths, read_options.usual_width)
     result = []
     for array in arrays:

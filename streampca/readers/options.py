@@ -52,6 +52,7 @@ class ReadOptions:
     usual_width: int | None = None  # its number of features
     # The folder for batches that can be read only once. It changes no value, so no job's key covers it.
     scratch: str | None = field(default=None, compare=False)
+    keeps_bounds: bool = False  # whether to look for the coordinates' cell bounds
     is_alone: bool = True  # whether the job has no other input
     threads: int = 1  # for a library that parses one file on several
     # For weights and labels, whose shape is checked instead: no word on columns, and no doubt of a header.

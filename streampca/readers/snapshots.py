@@ -9,6 +9,7 @@ from streampca.core.errors import InputError
 from streampca.core.regions import Region
 from streampca.core.tiles import Array
 from streampca.dataset.axes import is_in_space, is_in_time
+from streampca.dataset.coordinates import CellBounds, Coordinate
 from streampca.dataset.stored_array import Read, StoredArray
 from streampca.dataset.times import is_time
 from streampca.readers.options import ReadOptions
@@ -57,18 +58,25 @@ def with_sample_axis(array: StoredArray, read_options: ReadOptions) -> StoredArr
         dimensions = array.dimensions or ()
         axis = sample_axis_of(array, read_options)
         return replace(array, sample_axis=dimensions.index(axis)) if axis in dimensions else array
-    coordinates = tuple(
-        replace(each, name=None, axes=(0,), shape=(1,))
-        if each.name == name
-        else replace(each, axes=tuple(axis + 1 for axis in each.axes))
-        for each in array.coordinates
-    )
+
+    def moved(coordinate: Coordinate) -> Coordinate:
+        if coordinate.name == name:
+            return replace(coordinate, name=None, axes=(0,), shape=(1,))
+        return replace(coordinate, axes=tuple(axis + 1 for axis in coordinate.axes))
+
+    def moved_bounds(bounds: CellBounds) -> CellBounds:
+        values = moved(bounds.values)
+        if bounds.owner.name == name:
+            values = Coordinate.of(values.name, (0,), values.read()[None], values.attributes)
+        return replace(bounds, owner=moved(bounds.owner), values=values)
+
     changes: dict[str, Any] = {
         "shape": (1, *array.shape),
         "chunks": array.chunks and (1, *array.chunks),
         "dimensions": (name, *(array.dimensions or ())),
         "sample_axis": 0,
-        "coordinates": coordinates,
+        "coordinates": tuple(map(moved, array.coordinates)),
+        "cell_bounds": tuple(map(moved_bounds, array.cell_bounds)),
     }
     own = {each.name: getattr(array, each.name) for each in fields(StoredArray)}
     return Snapshot(**own | changes, inner=replace(array, coordinates=()))

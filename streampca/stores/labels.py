@@ -13,7 +13,7 @@ from streampca.core import files
 from streampca.core.errors import InputError, reading
 from streampca.core.files import AnyPath
 from streampca.core.tiles import Array
-from streampca.dataset.coordinates import TEXT, Annotations, Attributes, Coordinate, Queue
+from streampca.dataset.coordinates import TEXT, Annotations, Attributes, CellBounds, Coordinate, Queue
 from streampca.dataset.layout import Layout
 from streampca.stores.arrays import LEAST_GROWING_SHARE, array_document, checksum, write_metadata
 from streampca.stores.groups import is_node_name, read_document
@@ -23,6 +23,7 @@ CHUNK_LETTERS = 2**22  # a chunk of text is held several times over while it is 
 RUN_LABELS = 2**8  # taken at a time, while a chunk's letters are counted
 
 # What a group records of a coordinate: its array, its own name (None for an index), and its axes.
+# For cell bounds it adds the dimension of their vertices.
 Entry = dict[str, Any]
 
 
@@ -41,7 +42,9 @@ def list_entries(layout: Layout, coordinates: Iterable[Coordinate], taken: Colle
 
 def linking(entries: Iterable[Entry], dimensions: tuple[str, ...]) -> Attributes:
     """The attribute that makes xarray take these arrays for a variable's coordinates."""
-    names = [entry["array"] for entry in entries if entry["array"] not in dimensions]
+    names = [
+        entry["array"] for entry in entries if entry["array"] not in dimensions and "vertex" not in entry
+    ]
     return {"coordinates": " ".join(names)} if names else {}
 
 
@@ -56,6 +59,8 @@ def write_labels(
     while shorter := _write_chunks(path, coordinate, step):
         step = shorter
     dimensions = tuple(layout.dimension_names()[axis] for axis in coordinate.axes)
+    if "vertex" in entry:
+        dimensions += (entry["vertex"],)
     chunks = coordinate.shape and (step, *coordinate.shape[1:])
     kind = "string" if coordinate.is_text else coordinate.dtype.name
     write_metadata(path, array_document(coordinate.shape, chunks, kind, dimensions, coordinate.attributes))
@@ -112,9 +117,17 @@ def write_coordinates(
     coordinates: Sequence[Coordinate],
     taken: Collection[str],
     may_grow: bool = False,
+    cell_bounds: Sequence[CellBounds] = (),
 ) -> list[Entry]:
-    entries = list_entries(layout, coordinates, taken)
-    for entry, coordinate in zip(entries, coordinates, strict=True):
+    arrays = [*coordinates, *(each.values for each in cell_bounds)]
+    entries = list_entries(layout, arrays, taken)
+    for entry, bounds in zip(entries[len(coordinates) :], cell_bounds, strict=True):
+        entry["vertex"] = bounds.vertex_dimension
+        at = next(at for at, each in enumerate(coordinates) if bounds.belong_to(each))
+        arrays[at] = replace(
+            arrays[at], attributes=arrays[at].attributes | {bounds.attribute: entry["array"]}
+        )
+    for entry, coordinate in zip(entries, arrays, strict=True):
         write_labels(group, layout, entry, coordinate, may_grow)
     return entries
 

@@ -14,8 +14,9 @@ from streampca.core import files
 from streampca.core.files import AnyPath
 from streampca.core.serialization import digest
 from streampca.core.tiles import Array
-from streampca.dataset.coordinates import Attributes
+from streampca.dataset.coordinates import Attributes, CellBounds, Coordinate
 from streampca.dataset.source import Source
+from streampca.dataset.stored_array import StoredArray
 from streampca.readers.zarr.archive import CHUNKS, RECIPE, identify
 from streampca.readers.zarr.chunks import ABSENT
 from streampca.stores.arrays import OutputArray, array_document, checksum, write_metadata
@@ -78,7 +79,13 @@ class ZarrShards(OutputArray):
         return [self.path / "c" / str(chunk)]
 
 
-def finish_archive(shards: ZarrShards, source: Source, errors: Errors) -> None:
+def finish_archive(
+    shards: ZarrShards,
+    source: Source,
+    coordinates: list[Coordinate],
+    bounds: list[CellBounds],
+    errors: Errors,
+) -> None:
     store, layout, recipe = shards.path.parent, source.layout, shards.encoder.recipe
     bound = shards.encoder.bound
     shards.finish()
@@ -86,11 +93,12 @@ def finish_archive(shards: ZarrShards, source: Source, errors: Errors) -> None:
     files.make_folder(store / RECIPE / "c", parents=True)
     files.put(store / RECIPE / "c" / "0", data.data, checksum(data))
     write_metadata(store / RECIPE, array_document(data.shape, data.shape, "uint8", ("recipe_byte",)))
-    entries = write_coordinates(store, layout, source.coordinates, (CHUNKS, RECIPE))
+    entries = write_coordinates(store, layout, coordinates, (CHUNKS, RECIPE), cell_bounds=bounds)
     settings: dict[str, Any] = {
         "layout": asdict(layout),
         "n_samples": source.n_samples,
         "dtype": recipe.dtype.name,
+        "source_bytes": sum(map(_stored_bytes, source.arrays)),
         "chunk_rows": shards.inner_rows,
         "shard_chunks": shards.shard_chunks,
         "n_components": recipe.n_components,
@@ -105,3 +113,10 @@ def finish_archive(shards: ZarrShards, source: Source, errors: Errors) -> None:
     write_group(
         store, "archive", id=identify(settings), settings=settings, labels=entries, **annotations, **links
     )
+
+
+def _stored_bytes(array: StoredArray) -> int:
+    """Return the size of the values as their input holds them: packed or sparse, but not compressed."""
+    if array.n_stored is None:
+        return array.nbytes
+    return array.n_stored * (array.dtype.itemsize + 4)  # each has its position

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streampca.dataset.coordinates import Annotations, Coordinate
+from streampca.dataset.coordinates import Annotations, CellBounds, Coordinate
 from streampca.dataset.layout import Layout
 from streampca.readers.trees.single_cell import is_other_matrix
 from streampca.stores.arrays import OutputArray
@@ -22,11 +22,12 @@ def finish_decoded(
     layout: Layout,
     annotations: Annotations,
     coordinates: Sequence[Coordinate],
+    cell_bounds: Sequence[CellBounds] = (),
     **facts: Any,
 ) -> None:
     """Once all of `target`'s chunks are written."""
     store = target.path.parent
-    entries = write_coordinates(store, layout, coordinates, [target.path.name])
+    entries = write_coordinates(store, layout, coordinates, [target.path.name], cell_bounds=cell_bounds)
     target.finish(annotations.attributes | linking(entries, target.dimensions))
     contents: dict[str, Any] = {
         "array": target.path.name,

@@ -170,6 +170,7 @@ def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
         file=file,
         columns=tuple(keys[name] for name in chosen.features),
         settings=_settings(file, top, head, found, types, read_options),
+        long_columns=_long_columns(rows, [int(keys[name][1:]) for name in chosen.features]),
         titles=tuple(titles),
         threads=min(read_options.threads, MOST_THREADS),
     )
@@ -192,6 +193,17 @@ def _first_values(rows: list[Row], titles: list[str], title: str) -> list[int | 
     position = titles.index(title)
     cells = (row[position] for row in rows[: COUNTED_ROWS[1]])
     return [int(cell) if cell.isdecimal() else None for cell in cells]
+
+
+def _long_columns(rows: list[Row], positions: list[int]) -> tuple[int, ...]:
+    """Return which of the columns at `positions` start with a whole number of 16 digits or more."""
+
+    def is_long(position: int) -> bool:
+        cells = (row[position].strip().lstrip("+-\u2212") for row in rows)
+        first = next((cell for cell in cells if cell[:1].isdecimal()), "")
+        return len(first) >= 16 and first.isdecimal()
+
+    return tuple(at for at, position in enumerate(positions) if is_long(position))
 
 
 def _settings(

@@ -1,12 +1,14 @@
 """An xarray DataArray, with its coordinates as a file would hold them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from streampca.dataset.axes import is_horizontal, is_latitude
-from streampca.dataset.coordinates import Coordinate, plain_attributes
+from streampca.dataset.coordinates import BOUNDS_ATTRIBUTES, CellBounds, Coordinate, plain_attributes
 from streampca.dataset.packing import DEFAULT_FILLS, Packing
 from streampca.dataset.stored_array import StoredArray
+from streampca.dataset.times import in_units_of, is_time
 from streampca.readers.objects.dask_array import from_dask
 from streampca.readers.storage.sliced import SlicedArray
 
@@ -34,21 +36,38 @@ def from_xarray(array: Any, label: str) -> StoredArray:
 
 
 def _from_xarray_coordinate(array: Any, name: Any) -> Coordinate | None:
-    """Times become numbers with units, as in a file."""
-    from xarray.coding import times  # xarray.coders is there only since 2025
-
     variable, is_index = array[name].variable, array[name].dims == (name,)
     if is_index and name in array.indexes and array.indexes[name].nlevels > 1:
         return None  # each of its levels is a coordinate too
-    variable = variable.to_base_variable()
-    variable.encoding = {
-        key: variable.encoding[key] for key in ("units", "calendar") if key in variable.encoding
-    }
-    variable = times.CFTimedeltaCoder().encode(times.CFDatetimeCoder().encode(variable.compute()))
+    variable = _as_numbers(variable, variable.encoding)
     axes = tuple(map(array.get_axis_num, variable.dims))
     return Coordinate.of(
         None if is_index else str(name), axes, variable.values, plain_attributes(variable.attrs)
     )
+
+
+def _as_numbers(variable: Any, encoding: dict[str, Any]) -> Any:
+    """Times become numbers with units, as in a file."""
+    from xarray.coding import times  # xarray.coders is there only since 2025
+
+    variable = variable.to_base_variable().copy(deep=False)
+    variable.encoding = {key: encoding[key] for key in ("units", "calendar") if key in encoding}
+    return times.CFTimedeltaCoder().encode(times.CFDatetimeCoder().encode(variable.compute()))
+
+
+def cell_bounds_in(dataset: Any, array: StoredArray) -> Iterator[CellBounds]:
+    """Yield those that an xarray Dataset has for the coordinates of one of its variables."""
+    for owner in array.coordinates:
+        own = dataset.variables[owner.name or (array.dimensions or ())[owner.axes[0]]]
+        for attribute in BOUNDS_ATTRIBUTES:
+            name = own.attrs.get(attribute, own.encoding.get(attribute))
+            if name not in dataset.variables or dataset.variables[name].dims[:-1] != own.dims:
+                continue
+            variable = _as_numbers(dataset.variables[name], owner.attributes)
+            values = Coordinate.of(name, owner.axes, variable.values, plain_attributes(variable.attrs))
+            if is_time(values.attributes):  # xarray takes finer units where whole numbers need them
+                values = in_units_of(values, owner.attributes) or values
+            yield CellBounds(owner, attribute, values, str(variable.dims[-1]))
 
 
 def with_positions(variable: Any, dataset: Any) -> Any:

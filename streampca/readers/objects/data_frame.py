@@ -10,6 +10,7 @@ from streampca.core.errors import InputError
 from streampca.core.regions import Region
 from streampca.core.tiles import Array, float_type
 from streampca.dataset.coordinates import Coordinate, sliced
+from streampca.dataset.digits import is_long
 from streampca.dataset.stored_array import StoredArray
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sliced import SlicedArray
@@ -34,9 +35,12 @@ def from_frame(frame: Any, label: str, read_options: ReadOptions) -> StoredArray
         rows = (np.asarray(_as_list(each)) for each in lists.dropna())
         first = next((row for row in rows if len(row)), np.empty(0))
         values: Any = _Lists(lists.to_numpy(), len(first), float_type(first.dtype), label)
+        is_whole = [is_long(first.dtype)] * len(first)
     else:
         values = _Columns.of(frame if used == list(range(len(names))) else frame.iloc[:, used])
+        is_whole = [dtype.kind in "uiO" for dtype in frame.dtypes.iloc[used]]
     array = SlicedArray(**chosen.fields(label), shape=values.shape, dtype=values.dtype, values=values)
+    array = replace(array, long_columns=tuple(np.flatnonzero(is_whole).tolist()))
     labels = []
     if chosen.id_column:
         labels.append(Coordinate.of(chosen.id_name, (0,), frame.iloc[:, positions[chosen.id_column]]))

@@ -19,7 +19,7 @@ from streampca.dataset.description import ArrayDescription
 from streampca.dataset.stored_array import StoredArray
 from streampca.readers.members import choose_array
 from streampca.readers.objects.dask_array import from_dask
-from streampca.readers.objects.data_array import from_xarray, with_positions
+from streampca.readers.objects.data_array import cell_bounds_in, from_xarray, with_positions
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.raw import RawArray
 from streampca.readers.storage.sliced import SlicedArray
@@ -30,7 +30,7 @@ from streampca.readers.trees.single_cell import is_other_matrix
 
 
 def wrap_object(item: Any, label: str, read_options: ReadOptions) -> StoredArray:
-    file_attributes = {}
+    dataset = None
     with reading(label):
         if is_instance(item, "anndata", "AnnData"):
             return _from_anndata(item, label, read_options)
@@ -51,13 +51,14 @@ def wrap_object(item: Any, label: str, read_options: ReadOptions) -> StoredArray
                 item.file.flush()
                 return open_in_tree(Hdf5Tree(item, item.file.filename, ()), read_options)
         if is_instance(item, "xarray", "Dataset"):
-            file_attributes = plain_attributes(item.attrs)
+            dataset = item
             item = with_positions(item[_choose(item, label, read_options)], item)
         elif _is_group(item) and not sparse_form(item.attrs):
             item = item[_choose(item, label, read_options)]
         stored = _with_stored_labels(_describe(item, label), item, read_options)
-        if file_attributes:
-            stored = replace(stored, file_attributes=file_attributes)
+        if dataset is not None:
+            bounds = tuple(cell_bounds_in(dataset, stored)) if read_options.keeps_bounds else ()
+            stored = replace(stored, file_attributes=plain_attributes(dataset.attrs), cell_bounds=bounds)
         if is_instance(item, "xarray", "DataArray") and read_options.weights_name in item.coords:
             stored = replace(
                 stored, sample_weights=partial(sliced, item[read_options.weights_name].to_numpy())

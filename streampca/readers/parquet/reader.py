@@ -14,6 +14,7 @@ from streampca.core.files import AnyPath
 from streampca.core.tiles import Array, float_type
 from streampca.core.units import KIB, MIB
 from streampca.dataset.coordinates import PIECE_ROWS, TEXT, Coordinate
+from streampca.dataset.digits import LONG, is_long
 from streampca.dataset.stored_array import REQUEST_BYTES, StoredArray
 from streampca.readers.options import ReadOptions
 from streampca.readers.parquet.footer import Footer, open_file, read_footer
@@ -115,6 +116,12 @@ def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
         dtype = np.result_type(*{_dtype(_value_type(kind) if chosen.is_list else kind) for kind in types})
         if dtype.kind != "f" and (chosen.is_list or not all(map(is_complete, chosen.features))):
             dtype = float_type(dtype)
+        long_columns = [
+            at
+            for at, (name, kind) in enumerate(zip(chosen.features, types, strict=True))
+            if is_long(_dtype(_value_type(kind) if chosen.is_list else kind))
+            if _may_be_long(groups[0], leaves.get(name))
+        ]
         width = _list_length(file, chosen.features[0], types[0]) if chosen.is_list else len(types)
         has_numbers = chosen.id_column and pa.types.is_integer(kind := schema.field(chosen.id_column).type)
         id_type = _dtype(kind) if has_numbers and is_complete(chosen.id_column or "") else TEXT
@@ -127,6 +134,7 @@ def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
         is_alone=read_options.is_alone,
         columns=chosen.features,
         is_list=chosen.is_list,
+        long_columns=tuple(range(width) if chosen.is_list and long_columns else long_columns),
         groups=(0, *accumulate(group.num_rows for group in groups)),
     )
     if (
@@ -150,6 +158,14 @@ def _first_values(file: Any, name: str) -> list[Any]:
         return []
     batches = file.iter_batches(COUNTED_ROWS[1], columns=[name], use_threads=False)
     return next(batches).column(name).to_pylist()
+
+
+def _may_be_long(group: Any, leaf: int | None) -> bool:
+    """Whether a column of a row group may have integers that float64 would round."""
+    statistics = None if leaf is None else group.column(leaf).statistics
+    if statistics is None or not statistics.has_min_max:
+        return True
+    return max(statistics.max, -statistics.min) >= LONG
 
 
 def _storage(kind: Any) -> Any:

@@ -11,7 +11,9 @@ from streampca.core.marks import KIND_ATTRIBUTE
 from streampca.core.tiles import Array
 from streampca.dataset.axes import is_horizontal, is_in_time, is_latitude
 from streampca.dataset.coordinates import (
+    BOUNDS_ATTRIBUTES,
     TEXT,
+    CellBounds,
     Coordinate,
     Pieces,
     as_labels,
@@ -27,7 +29,7 @@ from streampca.readers.trees.tree import Tree
 
 # CF attributes that name a variable's coordinates, and those that name its other companions.
 COORDINATE_LISTS = ("coordinates", "grid_mapping")
-COMPANION_LISTS = (*COORDINATE_LISTS, "bounds", "climatology", "cell_measures", "ancillary_variables")
+COMPANION_LISTS = (*COORDINATE_LISTS, *BOUNDS_ATTRIBUTES, "cell_measures", "ancillary_variables")
 
 
 def listed_in(attributes: Mapping[str, Any], lists: tuple[str, ...]) -> list[str]:
@@ -57,6 +59,21 @@ def find_coordinates(tree: Tree, key: str, array: StoredArray) -> list[Coordinat
             if each and not all(is_in_time(dimensions[axis], {}) for axis in each.axes):
                 found.setdefault(name, each)
     return [each for each in found.values() if each]
+
+
+def find_cell_bounds(tree: Tree, key: str, array: StoredArray) -> Iterator[CellBounds]:
+    """Yield those of the array's coordinates."""
+    for owner in array.coordinates:
+        owner_key = find_nearest(tree, key, owner.name or (array.dimensions or ())[owner.axes[0]])
+        attributes = tree.attributes(owner_key or "") or {}
+        for attribute in (each for each in BOUNDS_ATTRIBUTES if each in attributes):
+            name = as_text(attributes[attribute]).strip()
+            own = find_nearest(tree, owner_key or "", name)
+            if own is None:  # a subset of a file often keeps the attribute alone
+                continue
+            values = read_labels(tree, own, owner.axes, name)
+            if values.shape and values.shape[:-1] == owner.shape and not values.is_text:
+                yield CellBounds(owner, attribute, values, (tree.array(own).dimensions or ("vertex",))[-1])
 
 
 def read_labels(tree: Tree, key: str, axes: tuple[int, ...], name: str | None) -> Coordinate:

@@ -17,6 +17,7 @@ from streampca.readers.trees import single_cell
 from streampca.readers.trees.cf_labels import (
     COMPANION_LISTS,
     beside,
+    find_cell_bounds,
     find_coordinates,
     find_nearest,
     listed_in,
@@ -70,6 +71,8 @@ def with_labels(tree: Tree, key: str, array: StoredArray, read_options: ReadOpti
         file_attributes = own.get("file_attributes", {}) if KIND_ATTRIBUTE in own else plain_attributes(own)
         coordinates = tuple(find_coordinates(tree, key, array))
         array = replace(array, file_attributes=file_attributes, coordinates=coordinates)
+        if read_options.keeps_bounds:
+            array = replace(array, cell_bounds=tuple(find_cell_bounds(tree, key, array)))
     known = (*(array.dimensions or ()), *(each.name for each in array.coordinates))
     if read_options.id_column and read_options.id_column not in known:
         ids = _sample_column(tree, key, read_options.id_column, array, read_options)

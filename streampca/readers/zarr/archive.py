@@ -21,7 +21,7 @@ from streampca.core.tiles import Array
 from streampca.dataset.layout import Layout
 from streampca.dataset.stored_array import Read, StoredArray
 from streampca.readers.storage.chunks import ChunkIndex, chunk_reader
-from streampca.readers.trees.cf_labels import find_coordinates
+from streampca.readers.trees.cf_labels import find_cell_bounds, find_coordinates
 from streampca.readers.trees.tree import Tree
 from streampca.readers.zarr.chunks import strip_checksum
 
@@ -105,7 +105,8 @@ def open_archive(tree: Tree, path: AnyPath) -> StoredArray:
         row_components=0 if settings["patch"] else settings["n_components"],
         is_lossy=settings["max_error"] > 0,
     )
-    return replace(array, coordinates=tuple(find_coordinates(tree, "", array)))
+    array = replace(array, coordinates=tuple(find_coordinates(tree, "", array)))
+    return replace(array, cell_bounds=tuple(find_cell_bounds(tree, "", array)))
 
 
 def _fetch(store: AnyPath, key: str, part: slice | None = None) -> Array:
