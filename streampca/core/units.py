@@ -9,7 +9,7 @@ MIB = 2**20
 
 
 def parse_memory(amount: int | str) -> int:
-    """Bytes in `amount`, such as 512MB or 2GiB."""
+    """Return the number of bytes in `amount`, such as 512MB or 2GiB."""
     from dask.utils import parse_bytes
 
     try:
@@ -22,7 +22,7 @@ def parse_memory(amount: int | str) -> int:
 
 
 def format_bytes(size: float) -> str:
-    """`size` rounded up, so that a quoted requirement can be passed to --memory."""
+    """Return `size` as text, rounded up so that a quoted requirement can be passed to --memory."""
     if size < 1e6:
         return f"{math.ceil(size / 1e3)}kB"
     if size < 1e10:

@@ -19,20 +19,25 @@ GRID_ROUNDING = 2.0**-22
 
 @dataclass(frozen=True)
 class FeatureDescription:
+    """What one input or model says about its features, for comparison with another."""
+
     label: str
     layout: Layout
     coordinates: Iterable[Coordinate]  # of the features
     attributes: Attributes
 
     def check_against(self, other: "FeatureDescription") -> None:
+        """Refuse features whose dimensions, grid, quantity or units differ from those of `other`."""
         self._check_dimensions(other)
-        own, theirs = self._grid(), other._grid()
-        for key in (key for key in own if key in theirs):
-            check_labels(self.label, *own[key], other.label, theirs[key][1])
+        other_grid = other._grid()
+        for key, (name, coordinate) in self._grid().items():
+            if key in other_grid:
+                _, other_coordinate = other_grid[key]
+                check_labels(self.label, name, coordinate, other.label, other_coordinate)
         self._check_quantity(other)
 
     def is_same_variable(self, other: "FeatureDescription") -> bool:
-        """Variables with different names are different, unless their standard names agree."""
+        """Tell whether both have the same name or standard name. An unlabelled array matches any."""
         if not all(each.layout.dimensions and each.layout.name for each in (self, other)):
             return True
         standard_name = self.attributes.get("standard_name")
@@ -49,6 +54,7 @@ class FeatureDescription:
             )
 
     def _check_quantity(self, other: "FeatureDescription") -> None:
+        """Refuse different standard names or units, where both sides state them."""
         names = [str(each.attributes.get("standard_name", "")).strip() for each in (self, other)]
         if all(names) and names[0] != names[1]:
             raise InputError(
@@ -63,33 +69,50 @@ class FeatureDescription:
             )
 
     def _check_dimensions(self, other: "FeatureDescription") -> None:
-        layouts = (self.layout, other.layout)
-        names, others = (without_item(each.dimensions or (), each.sample_axis) for each in layouts)
-        every, other_every = (sorted(each.dimensions or ()) for each in layouts)
-        if names != others and (sorted(names) == sorted(others) or every == other_every):
+        """Refuse the same dimensions in another order, or with the samples along another of them."""
+        dimensions = self.layout.dimensions or ()
+        other_dimensions = other.layout.dimensions or ()
+        names = without_item(dimensions, self.layout.sample_axis)
+        others = without_item(other_dimensions, other.layout.sample_axis)
+        has_same_names = sorted(names) == sorted(others) or sorted(dimensions) == sorted(other_dimensions)
+        if names != others and has_same_names:
             raise InputError(
                 f"{self.label} has features along {names}, but {other.label} has them along {others}. "
                 "Check --sample-axis, or put both in the same order."
             )
 
     def _grid(self) -> dict[str | int, tuple[str, Coordinate]]:
-        """An index goes by its place among the features' axes, since files call it lat or latitude."""
-        axis = self.layout.sample_axis
-        return {
-            each.name or each.axes[0] - (each.axes[0] > axis): (name, each)
-            for name, each in self.layout.name_all(self.coordinates).items()
-        }
+        """Return the named coordinates, under keys by which two grids can be matched.
+
+        An index goes by its place among the features' axes, since files call it lat or latitude.
+        """
+        grid: dict[str | int, tuple[str, Coordinate]] = {}
+        for name, coordinate in self.layout.name_all(self.coordinates).items():
+            if coordinate.name:
+                grid[coordinate.name] = (name, coordinate)
+            else:
+                axis = coordinate.axes[0]
+                feature_axis = axis - 1 if axis > self.layout.sample_axis else axis
+                grid[feature_axis] = (name, coordinate)
+        return grid
 
 
 def check_labels(label: str, name: str, coordinate: Coordinate, other_label: str, other: Coordinate) -> None:
-    if other.shape != coordinate.shape or not (coordinate.shape or _are_levels(coordinate, other)):
+    """Refuse two coordinates of one shape whose labels differ. Of scalars, only levels are compared."""
+    is_scalar = not coordinate.shape
+    if other.shape != coordinate.shape or (is_scalar and not _are_levels(coordinate, other)):
         return
     if is_time(coordinate.attributes):  # files may each count from their own first day
         coordinate = in_units_of(coordinate, other.attributes) or coordinate
-    own, theirs = coordinate.read().ravel(), other.read().ravel()
-    if not coordinate.shape and (factor := _pascals(coordinate) / _pascals(other)) != 1:
-        own = own * factor
-    if not (differs := _differs(own, theirs)).any():
+    own = coordinate.read().ravel()
+    theirs = other.read().ravel()
+    if is_scalar:
+        factor = _pascals(coordinate) / _pascals(other)
+        if factor != 1:
+            own = own * factor
+
+    differs = _differs(own, theirs)
+    if not differs.any():
         return
     if coordinate.is_text == other.is_text and not _differs(np.sort(own), np.sort(theirs)).any():
         raise InputError(
@@ -117,18 +140,25 @@ def differing_scalars(coordinates: Iterable[Coordinate], others: Iterable[Coordi
 
 
 def _are_levels(*scalars: Coordinate) -> bool:
-    """Vertical by CF's rules, and comparable. Others, such as an ensemble's member, may well differ."""
-    units, first = {normalised(each.attributes.get("units")) for each in scalars}, scalars[0].attributes
+    """Tell whether the scalars are vertical by CF's rules, and comparable.
+
+    Other scalars, such as an ensemble's member, may well differ between inputs.
+    """
+    units = {normalised(each.attributes.get("units")) for each in scalars}
+    first = scalars[0].attributes
+    is_pressure = units <= PASCALS.keys()
     is_vertical = "positive" in first or first.get("axis") == "Z"
     is_numeric = not any(each.is_text for each in scalars)
-    return is_numeric and (units <= PASCALS.keys() or (is_vertical and len(units) == 1))
+    return is_numeric and (is_pressure or (is_vertical and len(units) == 1))
 
 
 def _pascals(level: Coordinate) -> float:
+    """Return the pascals in one unit of a pressure level, or 1 for any other level."""
     return PASCALS.get(normalised(level.attributes.get("units")), 1)
 
 
 def _differs(own: Array, theirs: Array) -> Array:
+    """Return a mask of the labels that differ, for floats by more than rounding."""
     if TEXT in (own.dtype, theirs.dtype) or "f" not in (own.dtype.kind, theirs.dtype.kind):
         return own != theirs
     allowed = GRID_ROUNDING * np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max()

@@ -3,39 +3,42 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from streampca.core.errors import InputError
 from streampca.dataset.coordinates import CellBounds, Coordinate, labels_as, sliced
 from streampca.dataset.source import Source, chained
+from streampca.dataset.stored_array import StoredArray
 from streampca.dataset.times import in_units_of
 
 
 def all_coordinates(source: Source) -> list[Coordinate]:
     """Return `source.coordinates`, and those that span both samples and features."""
     known = {each.name for each in source.coordinates}
-    found = [
-        {each.name: each for each in array.coordinates if len(each.axes) > 1 and each.name not in known}
-        for array in source.arrays
-    ]
-    names = dict.fromkeys(name for each in found for name in each)
-    spanning = [
-        _joined(source, own)
-        for own in ([each.get(name) for each in found] for name in names)
-        if source.layout.sample_axis in next(filter(None, own)).axes
-    ]
+    by_array = [_multidimensional(array, known) for array in source.arrays]
+    names = dict.fromkeys(chain.from_iterable(by_array))
+
+    spanning = []
+    for name in names:
+        own = [found.get(name) for found in by_array]
+        first = next(filter(None, own))
+        if source.layout.sample_axis in first.axes:
+            spanning.append(_joined(source, own))
     return [*source.coordinates, *spanning]
 
 
+def _multidimensional(array: StoredArray, known: set[str | None]) -> dict[str | None, Coordinate]:
+    """Return the array's coordinates along several axes, by name, except for the `known` ones."""
+    return {each.name: each for each in array.coordinates if len(each.axes) > 1 and each.name not in known}
+
+
 def cell_bounds(source: Source, coordinates: Sequence[Coordinate]) -> list[CellBounds]:
-    """Return those of the source's `coordinates`, across all of its arrays."""
+    """Return the cell bounds of the source's `coordinates`, across all of its arrays."""
     found = []
     for coordinate in coordinates:
-        own = [
-            next((each for each in array.cell_bounds if each.belong_to(coordinate)), None)
-            for array in source.arrays
-        ]
+        own = [_bounds_of(array, coordinate) for array in source.arrays]
         first = next(filter(None, own), None)
         if first and source.layout.sample_axis in coordinate.axes:
             parts = [
@@ -47,6 +50,10 @@ def cell_bounds(source: Source, coordinates: Sequence[Coordinate]) -> list[CellB
         elif first and first.owner.axes == coordinate.axes:
             found.append(first)
     return found
+
+
+def _bounds_of(array: StoredArray, coordinate: Coordinate) -> CellBounds | None:
+    return next((each for each in array.cell_bounds if each.belong_to(coordinate)), None)
 
 
 def _by_row(bounds: CellBounds, coordinate: Coordinate, n_rows: int) -> Coordinate:
@@ -80,7 +87,9 @@ def _joined(
                 "apart, or give it the same calendar, units and dimensions in all, with the samples first."
             )
         parts.append(part)
+
     dtype = np.result_type(*{part.dtype for part in parts})
-    runs = tuple(zip((labels_as(dtype, part) for part in parts), source.rows, strict=True))
+    pieces = [labels_as(dtype, part) for part in parts]
+    runs = tuple(zip(pieces, source.rows, strict=True))
     shape = (source.n_samples, *first.shape[1:])
     return replace(first, shape=shape, dtype=dtype, pieces=partial(chained, runs))

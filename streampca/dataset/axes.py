@@ -12,6 +12,7 @@ TIME_NAMES = ("time", "valid_time", "time_counter")
 
 
 def is_latitude(name: str, attributes: Attributes) -> bool:
+    """Tell whether a coordinate is a latitude."""
     return (
         name.lower() in LATITUDE_NAMES
         or attributes.get("standard_name") == "latitude"
@@ -20,7 +21,7 @@ def is_latitude(name: str, attributes: Attributes) -> bool:
 
 
 def is_horizontal(name: str, attributes: Attributes) -> bool:
-    """Tell whether it is a latitude or a longitude."""
+    """Tell whether a coordinate is a latitude or a longitude."""
     return (
         is_latitude(name, attributes)
         or name.lower() in LONGITUDE_NAMES
@@ -30,6 +31,7 @@ def is_horizontal(name: str, attributes: Attributes) -> bool:
 
 
 def is_in_space(name: str, attributes: Attributes) -> bool:
+    """Tell whether a coordinate is horizontal or vertical."""
     return (
         is_horizontal(name, attributes)
         or name.lower() in OTHER_SPACE_NAMES
@@ -39,6 +41,7 @@ def is_in_space(name: str, attributes: Attributes) -> bool:
 
 
 def is_in_time(name: str, attributes: Attributes) -> bool:
+    """Tell whether a coordinate is a time."""
     return name.lower() in TIME_NAMES or attributes.get("axis") == "T" or is_time(attributes)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streampca.core.errors import InputError
 from streampca.core.tiles import Array
@@ -25,8 +26,19 @@ BOUNDS_ATTRIBUTES = ("bounds", "climatology")
 # These describe how a file stores an array, or name arrays that don't travel with it.
 STORAGE_ATTRIBUTES = (
     *CODING_ATTRIBUTES,
-    *("valid_range", "valid_min", "valid_max", "coordinates", *BOUNDS_ATTRIBUTES),
-    *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "encoding-type"),
+    "valid_range",
+    "valid_min",
+    "valid_max",
+    "coordinates",
+    *BOUNDS_ATTRIBUTES,
+    # HDF5's dimension scales
+    "CLASS",
+    "NAME",
+    "DIMENSION_LIST",
+    "DIMENSION_LABELS",
+    "REFERENCE_LIST",
+    # AnnData
+    "encoding-type",
     "encoding-version",
 )
 
@@ -44,12 +56,17 @@ class Coordinate:
 
     @classmethod
     def of(
-        cls, name: str | None, axes: tuple[int, ...], values: Any, attributes: Attributes | None = None
+        cls, name: str | None, axes: tuple[int, ...], values: ArrayLike, attributes: Attributes | None = None
     ) -> "Coordinate":
-        """From values in memory."""
-        values = np.asarray(values)
+        """Return a coordinate whose values are in memory."""
+        array = np.asarray(values)
         return cls(
-            name, axes, values.shape, label_type(values.dtype), partial(sliced, values), attributes or {}
+            name=name,
+            axes=axes,
+            shape=array.shape,
+            dtype=label_type(array.dtype),
+            pieces=partial(sliced, array),
+            attributes=attributes or {},
         )
 
     @property
@@ -57,11 +74,16 @@ class Coordinate:
         return self.dtype == TEXT
 
     def read(self, start: int = 0, stop: int | None = None) -> Array:
-        stop = (self.shape or (1,))[0] if stop is None else stop
-        pieces = [np.empty((0, *self.shape[1:]), self.dtype), *self.pieces(start, stop)]
-        return np.concatenate(pieces).reshape(self.shape and (-1, *self.shape[1:]))
+        """Return the labels from `start` to `stop` along the first axis, by default all of them."""
+        if stop is None:
+            stop = self.shape[0] if self.shape else 1
+        row_shape = self.shape[1:]
+        empty = np.empty((0, *row_shape), self.dtype)  # so that even no pieces can be joined
+        labels = np.concatenate([empty, *self.pieces(start, stop)])
+        return labels.reshape((-1, *row_shape) if self.shape else ())
 
     def loaded(self) -> "Coordinate":
+        """Return the same coordinate with its labels in memory."""
         return replace(self, pieces=partial(sliced, self.read()))
 
     def repeated(self, axis: int, count: int) -> "Coordinate":
@@ -80,10 +102,10 @@ class CellBounds:
     vertex_dimension: str
 
     def belong_to(self, coordinate: Coordinate) -> bool:
-        """An index goes by its axis, and any other coordinate by its name."""
-        return self.owner.name == coordinate.name and bool(
-            coordinate.name or self.owner.axes == coordinate.axes
-        )
+        """Tell whether these bound `coordinate`. An index goes by its axis, and any other by its name."""
+        if self.owner.name != coordinate.name:
+            return False
+        return bool(coordinate.name) or self.owner.axes == coordinate.axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +117,13 @@ class Annotations:
     coordinates: tuple[Coordinate, ...] = ()  # along the feature axes, or along none
     id_column: str | None = None
 
-    def contents(self) -> list[Any]:
-        """For a digest. It is empty where there are no annotations."""
-        arrays = [
-            (each.name, each.axes, each.attributes, each.read().tolist() if each.is_text else each.read())
-            for each in self.coordinates
-        ]
-        found = [self.attributes, self.file_attributes, arrays, self.id_column]
+    def contents(self) -> list[object]:
+        """Return the annotations as a list for a digest. It is empty where there are none."""
+        arrays = []
+        for coordinate in self.coordinates:
+            labels = coordinate.read().tolist() if coordinate.is_text else coordinate.read()
+            arrays.append((coordinate.name, coordinate.axes, coordinate.attributes, labels))
+        found: list[object] = [self.attributes, self.file_attributes, arrays, self.id_column]
         return found if any(found) else []
 
     def describe_derived(self, title: str, has_units: bool) -> Attributes:
@@ -121,25 +143,32 @@ class Queue:
         self._rest: Array = np.empty(0)
 
     def take(self, count: int) -> Array:
+        """Return the next `count` rows. Raise EOFError if there are fewer."""
         taken = []
         while count > len(self._rest):
-            taken += [self._rest] * bool(len(self._rest))
+            if len(self._rest):
+                taken.append(self._rest)
             count -= len(self._rest)
-            if (piece := next(self._pieces, None)) is None:
+            piece = next(self._pieces, None)
+            if piece is None:
                 raise EOFError("it has fewer rows than when it was opened")
             self._rest = piece
-        last, self._rest = self._rest[:count], self._rest[count:]
+        last = self._rest[:count]
+        self._rest = self._rest[count:]
         return np.concatenate([*taken, last]) if taken else last
 
     def is_empty(self) -> bool:
+        """Tell whether no rows are left. This may use up pieces, so it is meant for the end."""
         return not len(self._rest) and not any(map(len, self._pieces))
 
 
 def label_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Labels are numbers or text."""
-    return (
-        dtype.newbyteorder("=") if dtype.kind in "uif" else np.dtype(np.uint8) if dtype.kind == "b" else TEXT
-    )
+    """Return the dtype of labels that are stored as `dtype`: native numbers, or text."""
+    if dtype.kind in "uif":
+        return dtype.newbyteorder("=")
+    if dtype.kind == "b":
+        return np.dtype(np.uint8)
+    return TEXT
 
 
 def stored_runs(values: Any, start: int, stop: int, least: int = 1) -> Iterator[Array]:
@@ -154,12 +183,13 @@ def stored_runs(values: Any, start: int, stop: int, least: int = 1) -> Iterator[
 
 
 def as_labels(stored: Array) -> Array:
-    """Return numbers or text. A record stands for its first field."""
+    """Return stored values as numbers or text. A record stands for its first field."""
     stored = stored[stored.dtype.names[0]] if stored.dtype.names else stored
     dtype = label_type(stored.dtype)
     if dtype != TEXT:
         return stored.astype(dtype, copy=False)
-    return np.array(list(map(as_text, stored.ravel().tolist())), TEXT).reshape(stored.shape)
+    texts = [as_text(value) for value in stored.ravel().tolist()]
+    return np.array(texts, TEXT).reshape(stored.shape)
 
 
 def sliced(values: Any, start: int, stop: int) -> Iterator[Array]:
@@ -168,6 +198,7 @@ def sliced(values: Any, start: int, stop: int) -> Iterator[Array]:
 
 
 def mapped(function: Callable[[Array], Array], pieces: Pieces) -> Pieces:
+    """Return pieces with `function` applied to each. Unlike a closure, the result can be pickled."""
     return partial(_mapped, function, pieces)
 
 
@@ -180,25 +211,32 @@ def _repeated(scalar: Pieces, start: int, stop: int) -> Iterator[Array]:
 
 
 def labels_as(dtype: np.dtype[Any], coordinate: Coordinate | None) -> Pieces:
-    """Without a coordinate they are blank: empty text, or NaN."""
+    """Return a coordinate's pieces in `dtype`. Without a coordinate they are blank: empty text, or NaN."""
     return partial(_labels_as, dtype, coordinate.pieces if coordinate else None)
 
 
 def _labels_as(dtype: np.dtype[Any], pieces: Pieces | None, start: int, stop: int) -> Iterator[Array]:
     if pieces is None:
-        yield from sliced(np.broadcast_to("" if dtype == TEXT else dtype.type(np.nan), stop), start, stop)
+        blank = "" if dtype == TEXT else dtype.type(np.nan)
+        yield from sliced(np.broadcast_to(blank, stop), start, stop)
         return
+
     for piece in pieces(start, stop):
-        is_spelled = dtype == TEXT != piece.dtype
-        labels = np.array(list(map(as_text, piece)), TEXT) if is_spelled else piece.astype(dtype, copy=False)
-        if dtype.kind in "ui" and len(wrong := piece[labels != piece]):
-            raise InputError(
-                f"The label {wrong[0]} doesn't fit the {dtype} of those before it. Choose another output."
-            )
+        if dtype == TEXT and piece.dtype != TEXT:
+            labels = np.array([as_text(value) for value in piece], TEXT)
+        else:
+            labels = piece.astype(dtype, copy=False)
+        if dtype.kind in "ui":
+            wrong = piece[labels != piece]
+            if len(wrong):
+                raise InputError(
+                    f"The label {wrong[0]} doesn't fit the {dtype} of those before it. Choose another output."
+                )
         yield labels
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
+    """Return a label as text, which is empty for a missing one."""
     if isinstance(value, float | np.floating):  # a null turns a column of whole ids into floats
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     if isinstance(value, bytes):  # escapes keep names apart that are not UTF-8
@@ -207,24 +245,26 @@ def as_text(value: Any) -> str:
 
 
 def plain_attributes(attributes: Mapping[str, Any]) -> Attributes:
-    """Those that describe the values and that JSON can hold."""
+    """Return the attributes that describe the values and that JSON can hold."""
+    plain = {}
+    for name in attributes:
+        if name in STORAGE_ATTRIBUTES or not isinstance(name, str) or name.startswith(("_", "streampca_")):
+            continue
+        value = _plain_value(attributes[name])
+        if value is not None:
+            plain[sys.intern(str(name))] = value
+    return plain
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
-            value = value.item() if value.size == 1 else value.tolist()
-        if isinstance(value, list | tuple):
-            items = list(map(plain, value))
-            return None if None in items else items
-        if isinstance(value, bytes | str):
-            return sys.intern(as_text(value))  # thousands of files may repeat it
-        return (
-            value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
-        )
 
-    names = (name for name in attributes if name not in STORAGE_ATTRIBUTES)
-    return {
-        sys.intern(str(name)): value
-        for name in names
-        if isinstance(name, str) and not name.startswith(("_", "streampca_"))
-        if (value := plain(attributes[name])) is not None
-    }
+def _plain_value(value: object) -> object:
+    """Return an attribute's value in JSON's types, or None if JSON can't hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.item() if value.size == 1 else value.tolist()
+    if isinstance(value, list | tuple):
+        items = [_plain_value(item) for item in value]
+        return None if None in items else items
+    if isinstance(value, bytes | str):
+        return sys.intern(as_text(value))  # thousands of files may repeat it
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return None

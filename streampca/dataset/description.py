@@ -38,6 +38,7 @@ class ArrayDescription:
 
     @property
     def value_dtype(self) -> np.dtype[Any]:
+        """Return the dtype of the values once they are unpacked."""
         return self.packing.dtype if self.packing else self.dtype
 
     @property
@@ -45,6 +46,7 @@ class ArrayDescription:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def index(self, axis: int) -> Coordinate | None:
+        """Return the coordinate that is named after the dimension of `axis`, if there is one."""
         return next((each for each in self.coordinates if each.name is None and each.axes == (axis,)), None)
 
     def feature_labels(self, sample_axis: int) -> Coordinate | None:
@@ -59,20 +61,28 @@ class ArrayDescription:
         return index if index and index.is_text else None
 
     def feature_coordinates(self, sample_axis: int) -> list[Coordinate]:
-        """Return those that hold for every sample, but for an index of names, which may be reordered."""
-        names = self.index(1 - sample_axis) if len(self.shape) == 2 else None
+        """Return the coordinates that hold for every sample.
+
+        An index of the features' names is left out, since the features may be reordered by it.
+        """
+        index = self.index(1 - sample_axis) if len(self.shape) == 2 else None
         found = []
-        for each in self.coordinates:
-            if (each is names and each.is_text) or (self.selection is not None and each.axes):
+        for coordinate in self.coordinates:
+            is_names = coordinate is index and coordinate.is_text
+            is_reordered = self.selection is not None and bool(coordinate.axes)
+            if is_names or is_reordered:
                 continue
-            if sample_axis not in each.axes:
-                found.append(each)
-            elif each.axes[0] == sample_axis and (grid := _fixed_grid(each)):
-                found.append(grid)
+            if sample_axis not in coordinate.axes:
+                found.append(coordinate)
+            elif coordinate.axes[0] == sample_axis:
+                grid = _fixed_grid(coordinate)
+                if grid:
+                    found.append(grid)
         return found
 
 
 def _counts_up(ids: Array) -> bool:
+    """Tell whether the ids are consecutive numbers from 0 or 1."""
     return ids[0] in (0, 1) and bool((np.diff(ids) == 1).all())
 
 

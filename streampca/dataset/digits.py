@@ -20,7 +20,7 @@ FIRST_VALUES = 2**18
 
 
 def check_digits(source: Source) -> None:
-    """Judge each feature by its range in the first rows of all inputs that may have it rounded."""
+    """Refuse a feature whose range float64 would blur, judged by the first rows of each input."""
     if source.dtype.kind != "f":
         return
     ranges: dict[str, tuple[float, float, StoredArray]] = {}
@@ -28,6 +28,7 @@ def check_digits(source: Source) -> None:
         for name, values in _long_features(array, source.layout.sample_axis):
             low, high, first = ranges.get(name, (math.inf, -math.inf, array))
             ranges[name] = (min(low, np.nanmin(values)), max(high, np.nanmax(values)), first)
+
     for name, (low, high, array) in ranges.items():
         largest = max(high, -low)
         if high - low < LEAST_STEPS * math.ulp(largest):
@@ -41,6 +42,7 @@ def check_digits(source: Source) -> None:
 
 
 def is_long(dtype: np.dtype[np.generic]) -> bool:
+    """Tell whether `dtype` is a 64-bit integer."""
     return dtype.kind in "ui" and dtype.itemsize == 8
 
 
@@ -51,20 +53,28 @@ def _may_be_rounded(array: StoredArray) -> bool:
 
 
 def _long_features(array: StoredArray, axis: int) -> list[tuple[str, Array]]:
-    """Return the name and the first values of each feature whose integers are that large."""
+    """Return the name and the first values of each feature whose integers reach `LONG`."""
     corner = _corner(array, axis)
     is_large = np.abs(corner) >= LONG
     if array.long_columns:
         is_integer = np.isin(np.arange(array.shape[1]), array.long_columns)
-        is_large &= is_integer[: len(corner), None] if axis else is_integer[: corner.shape[1]]
+        if axis:  # the table's columns are the samples
+            is_large &= is_integer[: len(corner), None]
+        else:
+            is_large &= is_integer[: corner.shape[1]]
+
     index = array.index(1) if array.is_table and not axis else None
     titles = index.read() if index else None
     found = []
     for position in np.argwhere(is_large.any(axis=0)).tolist():
-        name = f"feature {position[0] if len(position) == 1 else tuple(position)}"
         if titles is not None:
             name = f"column {titles[position[0]]!r}"
-        found.append((name, corner.T[tuple(position[::-1])]))
+        elif len(position) == 1:
+            name = f"feature {position[0]}"
+        else:
+            name = f"feature {tuple(position)}"
+        column: tuple[slice | int, ...] = (slice(None), *position)
+        found.append((name, corner[column]))
     return found
 
 
@@ -72,9 +82,12 @@ def _corner(array: StoredArray, axis: int) -> Array:
     """Return the first rows as floats: of all a table's features, and of an array's first few."""
     features = without_item(array.shape, axis)
     if axis or not array.is_table:
-        features = (*(1 for _ in features[:-1]), min(features[-1], FIRST_VALUES // FIRST_ROWS))
+        width = min(features[-1], FIRST_VALUES // FIRST_ROWS)
+        features = (1,) * (len(features) - 1) + (width,)
     rows = min(array.shape[axis], FIRST_ROWS, max(2, FIRST_VALUES // math.prod(features)))
+    region = tuple(slice(0, size) for size in with_item(features, axis, rows))
+
     with array.open() as read:
-        stored, _ = read(tuple(slice(0, size) for size in with_item(features, axis, rows)))
+        stored, _ = read(region)
         values = array.packing.decode(stored) if array.packing else stored
         return np.moveaxis(values.astype(np.float64), axis, 0)

@@ -1,6 +1,7 @@
 """Putting the arrays of a data set in order, and finding what tells their rows apart."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -16,13 +17,15 @@ TIME_DIGITS = 6  # of a unit; a conversion between units may change those beyond
 
 
 def in_coordinate_order(arrays: list[StoredArray], axis: int) -> list[StoredArray]:
-    """Keep the order given, unless all have numeric indexes along their samples that can be compared."""
+    """Return the arrays sorted by their samples' indexes, or as given unless those can be compared."""
     indexes = _comparable_indexes(arrays, axis)
     if not indexes:
         return arrays
-    ends = list(map(_ends, indexes))
-    falls = any(first > last for first, last in ends) and not any(first < last for first, last in ends)
-    order = sorted(range(len(arrays)), key=lambda position: ends[position][0], reverse=falls)
+    ends = [_ends(index) for index in indexes]
+    some_fall = any(first > last for first, last in ends)
+    some_rise = any(first < last for first, last in ends)
+    is_descending = some_fall and not some_rise
+    order = sorted(range(len(arrays)), key=lambda position: ends[position][0], reverse=is_descending)
     return [arrays[position] for position in order]
 
 
@@ -32,7 +35,10 @@ def varying_scalars(arrays: Sequence[StoredArray]) -> frozenset[str]:
     if len(labelled) < 2:
         return frozenset()
     first = [each.loaded() for each in labelled[0].coordinates if not each.axes]
-    return frozenset(name for array in labelled[1:] for name in differing_scalars(first, array.coordinates))
+    names: set[str] = set()
+    for array in labelled[1:]:
+        names |= differing_scalars(first, array.coordinates)
+    return frozenset(names)
 
 
 def check_times_come_once(source: Source) -> None:
@@ -41,14 +47,23 @@ def check_times_come_once(source: Source) -> None:
     if not indexes or not is_time(indexes[0].attributes):
         return
     spans = [np.round(sorted(_ends(index)), TIME_DIGITS) for index in indexes]
+    earliest = [span[0] for span in spans]
+    latest = [span[1] for span in spans]
+
     # The hashes of the rows of each array that reaches the time at hand, once they are needed.
     current: dict[int, Array | None] = {}
-    for position in sorted(range(len(spans)), key=lambda position: spans[position][0]):
-        current = {other: rows for other, rows in current.items() if spans[other][1] >= spans[position][0]}
-        own = _array_hashes(source, position) if current else None
-        for other, rows in current.items():
-            current[other] = rows = _array_hashes(source, other) if rows is None else rows
-            if own is not None and (count := len(np.intersect1d(own, rows))):
+    for position in sorted(range(len(spans)), key=lambda position: earliest[position]):
+        current = {other: hashes for other, hashes in current.items() if latest[other] >= earliest[position]}
+        if not current:
+            current[position] = None
+            continue
+
+        own = _array_hashes(source, position)
+        for other, hashes in current.items():
+            if hashes is None:
+                hashes = _array_hashes(source, other)
+                current[other] = hashes
+            if count := len(np.intersect1d(own, hashes)):
                 raise InputError(
                     f"{source.arrays[other].label} and {source.arrays[position].label} share {count} of "
                     "their times, which would count twice. Leave one out. If they are different samples, "
@@ -69,13 +84,17 @@ def count_repeated_times(stored: Sequence[Coordinate], new: Sequence[Coordinate]
         return 0
     stored_times, new_times = times[0]
     arriving = new_times.read().round(TIME_DIGITS)
-    new_rows = None
-    count = start = 0
+
+    new_hashes = None
+    count = 0
+    start = 0
     for piece in stored_times.pieces(0, stored_times.shape[0]):
         # Hashing is slow, and only rows at the same time need it.
         if np.isin(piece.round(TIME_DIGITS), arriving).any():
-            new_rows = _row_hashes(new, 0, len(arriving)) if new_rows is None else new_rows
-            count += int(np.isin(_row_hashes(stored, start, start + len(piece)), new_rows).sum())
+            if new_hashes is None:
+                new_hashes = _row_hashes(new, 0, len(arriving))
+            stored_hashes = _row_hashes(stored, start, start + len(piece))
+            count += int(np.isin(stored_hashes, new_hashes).sum())
         start += len(piece)
     return count
 
@@ -91,11 +110,12 @@ def _comparable_indexes(arrays: Sequence[StoredArray], axis: int) -> list[Coordi
 
 
 def _ends(index: Coordinate) -> list[float]:
+    """Return the first and the last label of an index."""
     return [index.read(row, row + 1)[0].item() for row in (0, index.shape[0] - 1)]
 
 
 def _array_hashes(source: Source, position: int) -> Array:
-    return _row_hashes(source.sample_coordinates, *source.starts[position : position + 2])
+    return _row_hashes(source.sample_coordinates, source.starts[position], source.starts[position + 1])
 
 
 def _row_hashes(coordinates: Sequence[Coordinate], start: int, stop: int) -> Array:
@@ -105,6 +125,7 @@ def _row_hashes(coordinates: Sequence[Coordinate], start: int, stop: int) -> Arr
         pieces = coordinate.pieces(start, stop)
         if not coordinate.is_text and is_time(coordinate.attributes):
             pieces = (piece.round(TIME_DIGITS) + 0 for piece in pieces)  # adding 0 turns −0 into 0
-        labels = (hash((coordinate.name, as_text(label))) for piece in pieces for label in piece)
-        hashes ^= np.fromiter(labels, np.int64, stop - start)
+        labels = chain.from_iterable(pieces)
+        label_hashes = (hash((coordinate.name, as_text(label))) for label in labels)
+        hashes ^= np.fromiter(label_hashes, np.int64, stop - start)
     return hashes

@@ -30,6 +30,8 @@ UNBOUNDED = (-math.inf, math.inf)
 
 @dataclass(frozen=True)
 class Packing:
+    """How stored values are masked, scaled and shifted to give the physical ones."""
+
     dtype: np.dtype[Any]  # of the physical values
     markers: tuple[float, ...] = ()  # stored values that stand for "missing"
     scale: float = 1
@@ -41,7 +43,7 @@ class Packing:
     def of(
         cls, attributes: Mapping[str, Any], dtype: np.dtype[Any], is_netcdf: bool = False
     ) -> "Packing | None":
-        """Return None where the stored values are the physical ones.
+        """Return the packing that the attributes declare, or None if stored values are the physical ones.
 
         Only a NetCDF variable has a default fill value and a valid range.
         """
@@ -50,13 +52,15 @@ class Packing:
         if _word(attributes, "dtype") == "bool":  # as xarray stores them, in bytes
             return cls(np.dtype(bool))
         stored = _true_type(attributes, dtype)
+        changes_sign = stored.kind != dtype.kind
+
         markers = [*_numbers(attributes, "_FillValue"), *_numbers(attributes, "missing_value")]
         # Floats would round 64-bit integers, which only a declared marker is worth.
         may_have_gaps = bool(markers) or stored.itemsize < 8
         if is_netcdf and "_FillValue" not in attributes and dtype.str[1:] in DEFAULT_FILLS:
             markers.append(dtype.type(DEFAULT_FILLS[dtype.str[1:]]))
         # A float32 array holds its markers rounded to float32, and unsigned ones are declared as signed.
-        if stored.kind == "f" or stored.kind != dtype.kind:
+        if stored.kind == "f" or changes_sign:
             with np.errstate(all="ignore"):
                 markers = [marker.astype(stored) for marker in markers]
         valid = _valid_range(attributes, dtype, stored) if is_netcdf else UNBOUNDED
@@ -70,17 +74,18 @@ class Packing:
         elif markers or valid != UNBOUNDED:
             needs_nan = stored.kind != "f" and (may_have_gaps or valid != UNBOUNDED)
             physical = float_type(stored) if needs_nan else stored
-        elif stored.kind != dtype.kind:
+        elif changes_sign:
             physical = stored
         else:
             return None
+
         return cls(
-            physical,
-            tuple(dict.fromkeys(marker.item() for marker in markers)),
-            float(scale[0]) if scale else 1,
-            float(offset[0]) if offset else 0,
-            stored if stored.kind != dtype.kind else None,
-            valid,
+            dtype=physical,
+            markers=tuple(dict.fromkeys(marker.item() for marker in markers)),
+            scale=float(scale[0]) if scale else 1,
+            offset=float(offset[0]) if offset else 0,
+            integers=stored if changes_sign else None,
+            valid=valid,
         )
 
     @property
@@ -125,16 +130,19 @@ def unwritten_value(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> Any:
 
 
 def _word(attributes: Mapping[str, Any], name: str) -> str:
+    """Return a text attribute in lower case, or an empty text if it is absent."""
     values = np.ravel(attributes.get(name, ""))
     return str(values.astype(str)[0]).lower() if values.size else ""
 
 
 def _numbers(attributes: Mapping[str, Any], name: str) -> list[Any]:
+    """Return the values of a numeric attribute as NumPy scalars, without any NaN."""
     values = np.ravel(attributes.get(name, ()))
     return list(values[~np.isnan(values)]) if values.dtype.kind in "uif" else []
 
 
 def _true_type(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the stored dtype in native byte order, with the sign that `_Unsigned` declares."""
     kind: str = dtype.kind
     if kind != "f":
         kind = {"true": "u", "false": "i"}.get(_word(attributes, "_Unsigned"), kind)
@@ -144,6 +152,7 @@ def _true_type(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> np.dtype[
 def _valid_range(
     attributes: Mapping[str, Any], dtype: np.dtype[Any], stored: np.dtype[Any]
 ) -> tuple[float, float]:
+    """Return the least and the greatest stored value that count as present."""
     is_packed = "scale_factor" in attributes or "add_offset" in attributes
 
     def bounds(name: str) -> list[float]:

@@ -30,12 +30,14 @@ def normalised(units: object) -> str:
         factor = float(match["number"] or f"1e{match['power']}")
         text = text[match.end() :]
     text = re.sub(r"[A-Za-z]+", lambda word: _symbol(word[0]), text)
+    # A division becomes a negative power, and then all separators are dropped.
     text = re.sub(r"/ *([A-Za-z]+)[*^]*(\d?)", lambda each: f"{each[1]}-{each[2] or 1}", text)
     text = re.sub(r"[\s*^_°]|\.(?!\d)", "", text)
     return text if factor == 1 else f"{factor!r} {text}"
 
 
 def _symbol(word: str) -> str:
+    """Return the usual symbol for one word of a unit, in lower case but for a large prefix."""
     if LARGE_PREFIX.match(word):
         return word[0] + word[1:].lower()
     word = word.lower()

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -32,21 +32,22 @@ class Source:
 
     def __post_init__(self) -> None:
         if not self.rows:
-            object.__setattr__(
-                self, "rows", tuple(range(each.shape[self.layout.sample_axis]) for each in self.arrays)
-            )
+            axis = self.layout.sample_axis
+            all_rows = tuple(range(array.shape[axis]) for array in self.arrays)
+            object.__setattr__(self, "rows", all_rows)
 
     @cached_property
     def starts(self) -> list[int]:
-        """Each array's first row, then the total."""
+        """Return each array's first row, followed by the total number of rows."""
         return [0, *accumulate(map(len, self.rows))]
 
     def select(self, runs: Iterable[tuple[StoredArray, range]]) -> "Source":
-        """Another source of the same features. It may have no rows."""
-        kept = [run for run in runs if run[1]]
+        """Return a source of the same features with only these rows, which may be none."""
+        kept = [(array, rows) for array, rows in runs if rows]
         return replace(self, arrays=tuple(array for array, _ in kept), rows=tuple(rows for _, rows in kept))
 
     def shard(self, index: int, count: int) -> "Source":
+        """Return the rows of task `index` in a job array of `count` tasks."""
         runs = self._runs(self._edge(index, count), self._edge(index + 1, count))
         return self.select((array, range(first, last)) for array, first, last in runs)
 
@@ -64,44 +65,54 @@ class Source:
 
     @property
     def label(self) -> str:
+        first = self.arrays[0].label
         others = len(self.arrays) - 1
-        return self.arrays[0].label + (f" and {others} more" if others else "")
+        return f"{first} and {others} more" if others else first
 
     @property
     def paths(self) -> list[AnyPath]:
-        return [*(path for array in self.arrays for path in array.paths), *self.other_paths]
+        """Return all the paths that the job reads."""
+        array_paths = chain.from_iterable(array.paths for array in self.arrays)
+        return [*array_paths, *self.other_paths]
 
     @property
     def feature_axis(self) -> int:
-        """The first one."""
-        return int(self.layout.sample_axis == 0)
+        """Return the first axis that runs along features."""
+        return 1 if self.layout.sample_axis == 0 else 0
 
     @property
     def column_unit(self) -> Shape:
-        """The smallest box of features that cuts through no chunk."""
-        shape, axis = self.layout.feature_shape, self.layout.sample_axis
+        """Return the smallest box of features that cuts through no chunk."""
+        shape = self.layout.feature_shape
+        axis = self.layout.sample_axis
         grids = {without_item(array.chunks, axis) for array in self.arrays if array.chunks}
         return tuple(min(size, math.lcm(*steps)) for size, *steps in zip(shape, *grids, strict=True))
 
     @cached_property
     def annotations(self) -> Annotations:
-        """The first array's."""
+        """Return the annotations of the first array, which stand for all."""
         first = self.arrays[0]
         coordinates = first.feature_coordinates(self.layout.sample_axis)
         shared = tuple(each.loaded() for each in coordinates if each.name not in self.row_scalars)
         ids = (each.name for each in first.coordinates if first.is_table and each.axes == (0,))
         # xarray would cast a mean, or any other result, to the type that this attribute names.
         attributes = {name: value for name, value in first.attributes.items() if name != "dtype"}
-        return Annotations(attributes, first.file_attributes, shared, next(ids, None))
+        return Annotations(attributes, first.file_attributes, coordinates=shared, id_column=next(ids, None))
 
     @cached_property
     def sample_coordinates(self) -> list[Coordinate]:
-        """Across all arrays. Labels that some lack, or that have no common units, become text."""
-        found = list(map(self._row_labels, self.arrays))
-        names = dict.fromkeys(name for each in found for name in each)
-        return [self._joined([each.get(name) for each in found]) for name in names]
+        """Return the labels of the samples, across all arrays.
+
+        Labels that some arrays lack, or that have no common units, become text.
+        """
+        by_array = [self._row_labels(array) for array in self.arrays]
+        joined = []
+        for name in dict.fromkeys(chain.from_iterable(by_array)):
+            joined.append(self._joined([labels.get(name) for labels in by_array]))
+        return joined
 
     def _row_labels(self, array: StoredArray) -> dict[str | None, Coordinate]:
+        """Return the coordinates that label one array's rows, by name."""
         axis = self.layout.sample_axis
         labels = {each.name: each for each in array.coordinates if each.axes == (axis,)}
         for each in array.coordinates:
@@ -113,7 +124,7 @@ class Source:
         """Join one coordinate of each array."""
         first = next(filter(None, own))
         attributes = first.attributes
-        converted = [each and in_units_of(each, attributes) for each in own]
+        converted = [in_units_of(each, attributes) if each else None for each in own]
         dtypes = {each.dtype for each in converted if each}
         dtype = np.result_type(*dtypes)
         has_long_integers = any(each.kind != "f" and each.itemsize == 8 for each in dtypes)
@@ -121,8 +132,9 @@ class Source:
             dtype = TEXT  # which keeps all their digits
         elif dtype == TEXT or not all(converted):
             dtype = TEXT
-            converted = [each and spelled_out(each) for each in own]
+            converted = [spelled_out(each) if each else None for each in own]
             attributes = next(filter(None, converted)).attributes
+
         pieces = self._chain([labels_as(dtype, each) for each in converted])
         return Coordinate(first.name, first.axes, (self.n_samples,), dtype, pieces, attributes)
 
@@ -140,51 +152,60 @@ class Source:
         return self._chain(weights) if weights else None
 
     def _chain(self, pieces: list[Pieces]) -> Pieces:
+        """Join one `Pieces` for each array into one over the source's rows."""
         return partial(chained, tuple(zip(pieces, self.rows, strict=True)))
 
     def name_feature(self, feature: int) -> str:
+        """Return how messages name the feature at this flat position."""
         if self.feature_names and not is_numbered(self.feature_names):
             return f"feature {self.feature_names[feature]!r}"
         return self.layout.name_feature(feature)
 
     def locate(self, row: int) -> tuple[StoredArray, int]:
-        """The array that holds `row`, and the row's position in it."""
+        """Return the array that holds `row`, and the row's position in it."""
         index = bisect_right(self.starts, row) - 1
         return self.arrays[index], self.rows[index][row - self.starts[index]]
 
     def split(self, parts: int) -> list[int]:
-        """The edges of up to `parts` runs of rows, of about equal length, that share no chunk."""
+        """Return the edges of up to `parts` runs of rows, of about equal length, that share no chunk."""
         return sorted({self._edge(part, parts) for part in range(parts + 1)})
 
     def _edge(self, part: int, parts: int) -> int:
-        if (row := part * self.n_samples // parts) == self.n_samples:
+        """Return the first row of one of `parts` equal runs, moved back to where a task can start."""
+        row = part * self.n_samples // parts
+        if row == self.n_samples:
             return row
         array, inner = self.locate(row)
         array_start = self.starts[bisect_right(self.starts, row) - 1]
-        return max(array_start, row - inner + array.part_start(self.layout.sample_axis, inner))
+        part_start = array.part_start(self.layout.sample_axis, inner)
+        return max(array_start, row - inner + part_start)
 
     def spans(self, start: int, stop: int) -> Iterator[Any]:
-        """See `StoredArray.span`."""
+        """Yield each array's share of these rows, as `StoredArray.span` gives it."""
         axis = self.layout.sample_axis
         for array, first, last in self._runs(start, stop):
             yield array.span(narrowed(whole(array.shape), axis, first, last), axis)
 
     def column_spans(self, features: Region) -> Iterator[Any]:
-        """All samples of a box of features."""
+        """Yield each array's share of all the samples of a box of features."""
         axis = self.layout.sample_axis
         for array, rows in zip(self.arrays, self.rows, strict=True):
             yield array.span(with_item(features, axis, slice(rows.start, rows.stop)), self.feature_axis)
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[StoredArray, int, int]]:
+        """Yield each array that holds some of these rows, with their start and stop in that array."""
         while start < stop:
             array, inner = self.locate(start)
-            count = min(stop, self.starts[bisect_right(self.starts, start)]) - start
+            array_stop = self.starts[bisect_right(self.starts, start)]
+            count = min(stop, array_stop) - start
             yield array, inner, inner + count
             start += count
 
 
 def chained(runs: tuple[tuple[Pieces, range], ...], start: int, stop: int) -> Iterator[Array]:
+    """Yield the values from `start` to `stop` of several runs of rows, laid end to end."""
     for pieces, rows in runs:
         if wanted := rows[max(0, start) : max(0, stop)]:
             yield from pieces(wanted.start, wanted.stop)
-        start, stop = start - len(rows), stop - len(rows)
+        start -= len(rows)
+        stop -= len(rows)

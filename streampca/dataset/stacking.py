@@ -40,7 +40,9 @@ def stack(
     axis = _common_axis(arrays, sample_axis)
     if 0 in arrays[0].shape:
         raise InputError(f"{arrays[0].label} has shape {arrays[0].shape}: it holds 0 values.")
-    arrays, names = _with_features_in_order(in_coordinate_order(arrays, axis), axis, model_names)
+
+    arrays = in_coordinate_order(arrays, axis)
+    arrays, names = _with_features_in_order(arrays, axis, model_names)
     _check_agreement(arrays, axis)
     source = Source(tuple(arrays), find_layout(arrays[0], axis), names, row_scalars=varying_scalars(arrays))
     if not may_repeat:
@@ -49,10 +51,12 @@ def stack(
 
 
 def _common_axis(arrays: list[StoredArray], wanted: int | str) -> int:
+    """Return the sample axis, which must be the same in all arrays."""
     first = arrays[0]
     axis = find_axis(first, wanted)
     for array in arrays[1:]:
-        if (other := find_axis(array, wanted)) != axis:
+        other = find_axis(array, wanted)
+        if other != axis:
             raise InputError(
                 f"{array.label} has its samples along axis {other}, but {first.label} has them along axis "
                 f"{axis}. Check --sample-axis, or put the dimensions of both in the same order."
@@ -73,14 +77,14 @@ def _with_features_in_order(
         if not names or is_numbered(names):
             unnamed = unnamed or array
         if names:
-            # Real names take over from mere numbers.
-            if wanted is None or (not model_names and is_numbered(wanted) and not "".join(names).isdecimal()):
+            if wanted is None or (not model_names and _takes_over(names, wanted)):
                 wanted = names
                 owner = array.label
             if model_names is None:  # a fit drops no feature
                 match_names(owner, wanted, names, array.label, array.is_table)
             array = select_features(array, names, wanted, owner)
         ordered.append(array)
+
     if wanted and not is_numbered(wanted) and unnamed:
         if other := next((array for array in ordered if array.selection is not None), None):
             raise InputError(
@@ -93,7 +97,13 @@ def _with_features_in_order(
     return ordered, wanted
 
 
+def _takes_over(names: Sequence[str], earlier: Sequence[str]) -> bool:
+    """Tell whether `names` are real names, which take over from `earlier` ones that are mere numbers."""
+    return is_numbered(earlier) and not "".join(names).isdecimal()
+
+
 def _check_agreement(arrays: list[StoredArray], axis: int) -> None:
+    """Refuse any array whose features differ from those of the first."""
     if len(arrays) == 1:
         return
     first = arrays[0]
@@ -102,7 +112,8 @@ def _check_agreement(arrays: list[StoredArray], axis: int) -> None:
     expected = FeatureDescription(first.label, layout, grid, first.attributes)
     for array in arrays[1:]:
         other = find_layout(array, axis)
-        if array.is_table and first.is_table and array.name and first.name and array.name != first.name:
+        are_columns = array.is_table and first.is_table and array.name and first.name
+        if are_columns and array.name != first.name:
             raise InputError(f"{array.label} and {first.label} are different columns. Choose one with --var.")
         if other.feature_shape != layout.feature_shape:
             raise InputError(
@@ -115,6 +126,7 @@ def _check_agreement(arrays: list[StoredArray], axis: int) -> None:
 
 
 def feature_names(array: ArrayDescription, sample_axis: int | str) -> tuple[str, ...] | None:
+    """Return the names of an array's features, or None if it has none."""
     labels = array.feature_labels(find_axis(array, sample_axis))
     if labels is None:
         return None
@@ -122,18 +134,23 @@ def feature_names(array: ArrayDescription, sample_axis: int | str) -> tuple[str,
 
 
 def select_features(array: AnyArray, names: Sequence[str], wanted: Sequence[str], owner: str) -> AnyArray:
+    """Return the array, set to give the `wanted` features of `owner` from among its own `names`."""
     selection = match_names(array.label, names, wanted, owner, array.is_table)
     return array if selection is None else replace(array, selection=selection)
 
 
 def find_layout(array: ArrayDescription, sample_axis: int | str) -> Layout:
+    """Return the layout of an array's selected features."""
     axis = find_axis(array, sample_axis)
     shape = without_item(array.shape, axis) if array.selection is None else array.selection.shape
     return Layout(shape, axis, array.name, array.dimensions)
 
 
 def find_axis(array: ArrayDescription, wanted: int | str) -> int:
-    label, shape, names = array.label, array.shape, array.dimensions
+    """Return the position of the sample axis, which `wanted` gives by number or by name."""
+    label = array.label
+    shape = array.shape
+    names = array.dimensions
     rank = len(shape)
     if rank < 2:
         raise InputError(
@@ -142,13 +159,19 @@ def find_axis(array: ArrayDescription, wanted: int | str) -> int:
         )
     if array.sample_axis is not None:
         return array.sample_axis
-    axis = names.index(wanted) if names and isinstance(wanted, str) and wanted in names else wanted
+
+    axis = wanted
+    if names and isinstance(wanted, str) and wanted in names:
+        axis = names.index(wanted)
     if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
-        choices = f"0 to {rank - 1}" + (f", or one of {', '.join(names)}" if names else "")
+        choices = f"0 to {rank - 1}"
+        if names:
+            choices += f", or one of {', '.join(names)}"
         raise InputError(f"{label} has no axis {wanted!r}. Set --sample-axis to {choices}.")
     return int(axis) % rank
 
 
 def check_numbers(label: str, dtype: np.dtype[Any]) -> None:
+    """Refuse a dtype that holds no real numbers."""
     if dtype.kind not in "buif":
         raise InputError(f"{label} has dtype {dtype}, but PCA needs real numbers (bool, integer or float).")

@@ -19,8 +19,11 @@ from streampca.dataset.description import ArrayDescription
 
 # Object stores are read in about this much at a time: in one request, or in several at once for small chunks.
 REQUEST_BYTES = 4 * MIB
-ARRAY_BYTES = 7 * KIB
-MOST_BYTES, MOST_PIECES = 2**56, 2**40  # pieces are chunks, or positions along an axis
+ARRAY_BYTES = 7 * KIB  # to describe one array, and as much again for its labels
+COLUMN_BYTES = 32  # to describe one column of a table
+# An array beyond either of these is taken for damaged.
+MOST_BYTES = 2**56
+MOST_PIECES = 2**40  # pieces are chunks, or positions along an axis
 
 # Gives a region's values, which the caller must not change, and the number of absent chunks in it.
 Read = Callable[[Region], tuple[Tile, int]]
@@ -56,27 +59,32 @@ class StoredArray(ArrayDescription):
 
     @property
     def fills_cores(self) -> bool:
-        """Whether its library's own threads do most of a pass's work, which BLAS's would hinder."""
+        """Tell whether its library's own threads do most of a pass's work, which BLAS's would hinder."""
         return False
 
     @property
     def own_bytes(self) -> int:
-        """What describing it takes, with its place in a pass and in a ledger."""
-        is_labelled = self.is_table or bool(self.dimensions)
-        return ARRAY_BYTES * (1 + is_labelled) + 32 * self.shape[-1] * self.is_table
+        """Return the memory that its description takes, with its place in a pass and in a ledger."""
+        if self.is_table:
+            return 2 * ARRAY_BYTES + COLUMN_BYTES * self.shape[-1]
+        return 2 * ARRAY_BYTES if self.dimensions else ARRAY_BYTES
 
     def check_size(self) -> None:
-        """Absent chunks read as a fill value, so a job on a damaged shape would otherwise never end."""
-        chunks = math.prod(
-            -(-size // step) for size, step in zip(self.shape, self.chunks or self.shape, strict=True) if step
-        )
-        if self.nbytes > MOST_BYTES or max((chunks, *self.shape)) > MOST_PIECES:
+        """Refuse a shape that no storage could hold.
+
+        Absent chunks read as a fill value, so a job on a damaged shape would otherwise never end.
+        """
+        n_chunks = 1
+        for size, step in zip(self.shape, self.chunks or self.shape, strict=True):
+            if step:
+                n_chunks *= -(-size // step)  # rounded up
+        if self.nbytes > MOST_BYTES or max((n_chunks, *self.shape)) > MOST_PIECES:
             raise InputError(
                 f"{self.label} claims the shape {self.shape}, which is beyond all storage. Is it damaged?"
             )
 
     def reader_bytes(self, is_staging: bool) -> int:
-        """What an open reader holds, beyond the chunks that it decodes."""
+        """Return the memory that an open reader holds, beyond the chunks that it decodes."""
         return 0
 
     @property
@@ -85,7 +93,7 @@ class StoredArray(ArrayDescription):
 
     @property
     def n_stored(self) -> int | None:
-        """The number of entries of a sparse array, and None for a dense one."""
+        """Return the number of entries of a sparse array, or None for a dense one."""
         return None
 
     @property
@@ -93,53 +101,55 @@ class StoredArray(ArrayDescription):
         return any(isinstance(path, RemotePath) for path in self.paths)
 
     def settled(self, axis: int, rows: int) -> tuple[int, str | None]:
-        """How many of the first `rows` lie in files that an append leaves alone, and those files' stamp."""
+        """Return how many of the first `rows` lie in files that an append leaves alone, and their stamp."""
         return 0, None
 
     def open(self) -> AbstractContextManager[Read]:
+        """Return a context manager that gives a function to read regions with."""
         raise NotImplementedError
 
     def read_run(self, axis: int, start: int, stop: int) -> Array:
-        """One run along `axis`, with that axis first."""
+        """Return the stored values from `start` to `stop` along `axis`, with that axis first."""
         with self.open() as read:
-            return np.moveaxis(read(narrowed(whole(self.shape), axis, start, stop))[0], axis, 0)
+            values, _ = read(narrowed(whole(self.shape), axis, start, stop))
+            return np.moveaxis(values, axis, 0)
 
     def read_blocks(self, start: int, stop: int) -> Iterator[Array]:
-        """Physical values along the first axis, of an array with short rows."""
+        """Yield the physical values in blocks along the first axis. The array's rows must be short."""
         step = max(1, PIECE_ROWS // max(1, math.prod(self.shape[1:])))
         if self.chunks:
-            step += -step % self.chunks[0]
+            step += -step % self.chunks[0]  # up to whole chunks
         with self.computed().open() as read:
             for first in range(start, stop, step):
                 values, _ = read(narrowed(whole(self.shape), 0, first, min(stop, first + step)))
                 yield self.packing.decode(values) if self.packing else values
 
     def streams_along(self, axis: int) -> bool:
-        """Whether runs along `axis` can be read without a copy in scratch space, given enough memory."""
+        """Tell whether, given enough memory, runs along `axis` can be read without a scratch copy."""
         return True
 
     def chunk_start(self, axis: int, row: int) -> int:
-        """The last position up to `row` where reading can start without decoding a chunk twice."""
+        """Return the last position up to `row` where reading can start without decoding a chunk twice."""
         return row - row % self.chunks[axis] if self.chunks else row
 
     def part_start(self, axis: int, row: int) -> int:
-        """The same for a task of its own."""
+        """Return the last position up to `row` where a task of its own can start."""
         return self.chunk_start(axis, row)
 
     def uneven_edges(self) -> list[list[int]] | None:
-        """Where the chunks start and end along each axis, if `chunks` gives only the largest."""
+        """Return where the chunks start and end along each axis, if `chunks` gives only the largest."""
         return None
 
     def computed(self) -> "StoredArray":
-        """One that can be opened, which for a lazy array means in memory."""
+        """Return an array that can be opened, which for a lazy array means one in memory."""
         return self
 
     def graph(self) -> dict[Any, Any]:
-        """The Dask tasks that `span` refers to."""
+        """Return the Dask tasks that `span` refers to."""
         return {}
 
     def span(self, region: Region, axis: int) -> Any:
-        """For a task that reads `region` in runs along `axis`: a `Span`, or a Dask task that gives one."""
+        """Return a `Span`, or a Dask task that gives one, for reading `region` in runs along `axis`."""
         return Span(self, region)
 
 

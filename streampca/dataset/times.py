@@ -20,11 +20,12 @@ REFORM_YEAR = 1582
 
 
 def is_time(attributes: Attributes) -> bool:
+    """Tell whether the attributes have CF's units of time, such as "days since 2000-01-01"."""
     return " since " in str(attributes.get("units"))
 
 
 def in_units_of(coordinate: Coordinate, attributes: Attributes) -> Coordinate | None:
-    """Return None where its values can't be put in the units and calendar of these attributes."""
+    """Return the coordinate in the units and calendar of `attributes`, or None if that is impossible."""
     own = coordinate.attributes
     calendars = {_calendar(own), _calendar(attributes)}
     if len(calendars) > 1 and calendars != GREGORIAN:
@@ -35,6 +36,7 @@ def in_units_of(coordinate: Coordinate, attributes: Attributes) -> Coordinate | 
         return coordinate if normalised(own.get("units")) == normalised(attributes.get("units")) else None
     if own["units"] == attributes["units"] and (len(calendars) == 1 or _starts_after_reform(own)):
         return coordinate
+
     try:
         own_start, own_step = _start_and_step(own)
         start, step = _start_and_step(attributes)
@@ -48,7 +50,7 @@ def in_units_of(coordinate: Coordinate, attributes: Attributes) -> Coordinate | 
 
 
 def spelled_out(coordinate: Coordinate) -> Coordinate:
-    """Return its labels as text that needs no attributes: dates, or else numbers with their units."""
+    """Return the coordinate as text that needs no attributes: dates, or else numbers with their units."""
     if coordinate.is_text:
         return coordinate
     pieces = partial(_spelled, coordinate.pieces, coordinate.attributes)
@@ -65,7 +67,8 @@ def _starts_after_reform(attributes: Attributes) -> bool:
     return year is not None and int(year[1]) > REFORM_YEAR
 
 
-def _dates(values: Any, attributes: Attributes) -> Any:
+def _dates(values: Array | list[int], attributes: Attributes) -> Any:
+    """Return the cftime dates that these numbers stand for."""
     cftime = import_extra("cftime", "netcdf", "Times in different units or calendars")
     units = attributes["units"]
     if units.startswith("nano"):  # xarray writes these, but cftime stops at microseconds
@@ -83,6 +86,7 @@ def _start_and_step(attributes: Attributes) -> tuple[Any, float]:
 def _converted(
     pieces: Pieces, own_step: float, shift: float, step: float, start: int, stop: int
 ) -> Iterator[Array]:
+    """Yield times in another unit. Both steps and the shift between the two origins are in seconds."""
     return ((piece.astype(np.float64) * own_step + shift) / step for piece in pieces(start, stop))
 
 
@@ -95,6 +99,7 @@ def _spelled(pieces: Pieces, attributes: Attributes, start: int, stop: int) -> I
 
 
 def _spell(values: Array, attributes: Attributes) -> list[str]:
+    """Return the values as ISO dates where that is possible, and else as numbers with their units."""
     if is_time(attributes):
         try:
             return [date.isoformat() for date in _dates(values, attributes)]
