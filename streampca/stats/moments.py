@@ -8,12 +8,15 @@ from streampca.core.tiles import Array, Scratch, Tile, is_sparse, subtract_row, 
 from streampca.stats.mean import Mean, total_weight
 
 STRIP_CELLS = 2**16  # stays in cache between the steps
+LEAST_STRIP_FEATURES = 64
 # A feature is *heavy* where its squared mean is above this many variances: late centring would cost digits.
 HEAVY_RATIO = 4
 
 
 @dataclass(frozen=True)
 class Moments:
+    """The mean of each feature, and its sum of squares about that mean."""
+
     mean: Mean
     squares: Array  # Σ (x − mean)²
 
@@ -23,9 +26,11 @@ class Moments:
 
     @property
     def heavy(self) -> Array:
+        """Return a mask of the heavy features, which must be centred before they are multiplied."""
         return self.mean.weight * self.mean.value**2 > HEAVY_RATIO * self.squares
 
     def as_rows(self) -> Array:
+        """Return the moments as one array with a column for each feature. `from_rows` reverses it."""
         return np.stack([self.mean.origin, self.mean.offset, self.squares])
 
     @classmethod
@@ -43,17 +48,25 @@ class Columns:
         return Columns(self.pieces + other.pieces)
 
     def assemble(self) -> Array:
-        out = np.empty((len(self.pieces[0][1]), sum(len(features) for features, _ in self.pieces)))
+        """Return the pieces as one array, with each feature's column in its place."""
+        n_rows = len(self.pieces[0][1])
+        n_features = sum(len(features) for features, _ in self.pieces)
+        out = np.empty((n_rows, n_features))
         for features, values in self.pieces:
+            # A slice is much faster to assign to than a list of positions.
             is_run = features[-1] - features[0] == len(features) - 1
-            out[:, slice(features[0], features[-1] + 1) if is_run else features] = values
+            columns = slice(features[0], features[-1] + 1) if is_run else features
+            out[:, columns] = values
         return out
 
 
 def measure(
     first_row: int, tile: Tile, weights: Array | None = None, centred: Array | None = None
 ) -> Moments:
-    """In float64. `centred` receives the centred, transposed values of a dense tile."""
+    """Return the moments of a tile, computed in float64.
+
+    If `centred` is given, it receives the centred, transposed values of a dense tile.
+    """
     moments = _of_sparse(tile, weights) if is_sparse(tile) else _of_dense(tile, weights, centred)
     if not np.isfinite(moments.squares.sum()):
         raise worst_cell(first_row, tile)
@@ -61,17 +74,18 @@ def measure(
 
 
 def _of_dense(tile: Array, weights: Array | None, centred: Array | None = None) -> Moments:
-    (count, n_features), total = tile.shape, total_weight(tile, weights)
+    """Return the moments of a dense tile, working through it in strips of columns."""
+    count, n_features = tile.shape
+    total = total_weight(tile, weights)
+    shares = np.full(count, 1 / count) if weights is None else weights / total
+
     # Measured from a value of its own, a constant feature's mean is exact.
-    origin, offset, squares = (
-        tile[0 if weights is None else weights.argmax()].astype(np.float64),
-        np.empty(n_features),
-        np.empty(n_features),
-    )
-    width, shares = (
-        min(n_features, max(64, STRIP_CELLS // count)),
-        np.full(count, 1 / count) if weights is None else weights / total,
-    )
+    origin_row = 0 if weights is None else weights.argmax()
+    origin = tile[origin_row].astype(np.float64)
+    offset = np.empty(n_features)
+    squares = np.empty(n_features)
+
+    width = min(n_features, max(LEAST_STRIP_FEATURES, STRIP_CELLS // count))
     scratch = Scratch()
     for start in range(0, n_features, width):
         strip = slice(start, start + width)
@@ -87,18 +101,25 @@ def _of_dense(tile: Array, weights: Array | None, centred: Array | None = None) 
 
 
 def _of_sparse(tile: Tile, weights: Array | None) -> Moments:
+    """Return the moments of a sparse tile, from sums over its entries."""
     if not tile.has_canonical_format:  # repeated entries add up before they are squared
         tile = tile.copy()
         tile.sum_duplicates()
-    count, values = tile.shape[0], tile.data.astype(np.float64)
-    total, each = total_weight(tile, weights), np.ones(count) if weights is None else weights
-    mean = with_entries(tile, values).T @ each / total
+    count = tile.shape[0]
+    total = total_weight(tile, weights)
+    row_weights = np.ones(count) if weights is None else weights
+
+    values = tile.data.astype(np.float64)
+    mean = with_entries(tile, values).T @ row_weights / total
     values *= values
-    squares = with_entries(tile, values).T @ each - total * mean**2
+    squares = with_entries(tile, values).T @ row_weights - total * mean**2
     moments = Moments(Mean(count, total, np.zeros_like(mean), mean), squares)
+
     # A heavy feature is mostly stored, so a dense copy of it takes little more.
-    if len(heavy := np.flatnonzero(moments.heavy)):
-        moments.mean.origin[heavy], mean[heavy], squares[heavy] = _of_dense(
-            tile[:, heavy].toarray(), weights
-        ).as_rows()
+    heavy = np.flatnonzero(moments.heavy)
+    if len(heavy):
+        exact = _of_dense(tile[:, heavy].toarray(), weights)
+        moments.mean.origin[heavy] = exact.mean.origin
+        moments.mean.offset[heavy] = exact.mean.offset
+        moments.squares[heavy] = exact.squares
     return moments

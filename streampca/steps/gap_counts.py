@@ -12,7 +12,7 @@ NO_ROW = np.iinfo(np.int64).max
 
 @dataclass
 class Census:
-    """Where the rows that aren't empty have gaps."""
+    """A count of each feature's gaps, in the rows that aren't empty."""
 
     rows: int
     gaps: Array  # for each feature, how many
@@ -28,11 +28,17 @@ class Census:
         self.rows += int(is_kept.sum())
         if is_sparse(tile):
             cells = tile.tocoo()
-            rows, features = (each[gaps & is_kept[cells.row]] for each in (cells.row, cells.col))
+            gaps = gaps & is_kept[cells.row]
+            rows = cells.row[gaps]
+            features = cells.col[gaps]
             self.gaps += np.bincount(features, minlength=len(self.gaps))
             np.minimum.at(self.first_gaps, features, first_row + rows.astype(np.int64))
-        elif (gaps := gaps & is_kept[:, None]).any():
-            self.gaps += (counts := gaps.sum(axis=0))
+            return
+
+        gaps = gaps & is_kept[:, None]
+        if gaps.any():
+            counts = gaps.sum(axis=0)
+            self.gaps += counts
             fresh = np.flatnonzero((counts > 0) & (self.first_gaps == NO_ROW))
             self.first_gaps[fresh] = first_row + gaps[:, fresh].argmax(axis=0)
 
@@ -41,7 +47,9 @@ class Census:
 
     def merge(self, other: "Census") -> "Census":
         return Census(
-            self.rows + other.rows, self.gaps + other.gaps, np.minimum(self.first_gaps, other.first_gaps)
+            rows=self.rows + other.rows,
+            gaps=self.gaps + other.gaps,
+            first_gaps=np.minimum(self.first_gaps, other.first_gaps),
         )
 
 
@@ -59,9 +67,12 @@ class PresentMean:
 
     def add(self, first_row: int, tile: Tile, weights: Array | None = None) -> None:
         weights = np.ones(tile.shape[0]) if weights is None else weights
-        means = _sparse_means if is_sparse(tile) else _dense_means
-        merged = self.merge(PresentMean(*means(tile, find_gaps(first_row, tile), weights), tile.shape[0]))
-        self.weights, self.mean, self.rows = merged.weights, merged.mean, merged.rows
+        find_means = _sparse_means if is_sparse(tile) else _dense_means
+        totals, means = find_means(tile, find_gaps(first_row, tile), weights)
+        merged = self.merge(PresentMean(totals, means, rows=tile.shape[0]))
+        self.weights = merged.weights
+        self.mean = merged.mean
+        self.rows = merged.rows
 
     def finish(self) -> "PresentMean":
         return self
@@ -80,7 +91,9 @@ class CompleteRows:
     runs: list[Array] = field(default_factory=list)
 
     def add(self, first_row: int, tile: Tile) -> None:
-        self.runs.append(np.arange(first_row, first_row + tile.shape[0])[self.gaps.mend(first_row, tile)[1]])
+        rows = np.arange(first_row, first_row + tile.shape[0])
+        _, kept = self.gaps.mend(first_row, tile)
+        self.runs.append(rows[kept])
 
     def finish(self) -> "CompleteRows":
         return CompleteRows(Gaps(), self.runs)
@@ -93,26 +106,38 @@ class CompleteRows:
 
 
 def _shares(part: Array, whole: Array) -> Array:
+    """Return `part / whole`, with 0 where the whole is 0."""
     return np.divide(part, whole, out=np.zeros(len(whole)), where=whole > 0)
 
 
 def _dense_means(tile: Array, gaps: Array, weights: Array) -> tuple[Array, Array]:
-    totals = weights @ (present := ~gaps)
+    """Return the total weight and the mean of each feature's present values, in a dense tile."""
+    present = ~gaps
+    totals = weights @ present
+
     # Measured from a value of its own, a constant feature's mean is exact.
-    origin = np.nan_to_num(tile[present.argmax(axis=0), np.arange(tile.shape[1])].astype(np.float64))
-    return totals, origin + _shares(weights @ np.where(present, tile - origin, 0), totals)
+    first_present = present.argmax(axis=0)
+    origin = np.nan_to_num(tile[first_present, np.arange(tile.shape[1])].astype(np.float64))
+    sums = weights @ np.where(present, tile - origin, 0)
+    return totals, origin + _shares(sums, totals)
 
 
 def _sparse_means(tile: Tile, gaps: Array, weights: Array) -> tuple[Array, Array]:
-    (n_rows, n_features), each = tile.shape, weights[tile.tocoo().row]
-    features, values = tile.indices[~gaps], tile.data[~gaps]
-    stored = np.bincount(features, each[~gaps], n_features)
+    """Return the total weight and the mean of each feature's present values, in a CSR tile."""
+    n_rows, n_features = tile.shape
+    entry_weights = weights[tile.tocoo().row]
+    features = tile.indices[~gaps]
+    values = tile.data[~gaps]
+
+    # The zeros that aren't stored are present too.
     has_zeros = np.bincount(tile.indices, minlength=n_features) < n_rows
-    totals = np.where(
-        has_zeros, weights.sum() - np.bincount(tile.indices[gaps], each[gaps], n_features), stored
-    )
+    stored_weights = np.bincount(features, entry_weights[~gaps], minlength=n_features)
+    gap_weights = np.bincount(tile.indices[gaps], entry_weights[gaps], minlength=n_features)
+    totals = np.where(has_zeros, weights.sum() - gap_weights, stored_weights)
+
+    # Measured from a value of its own, a constant feature's mean is exact.
     origin = np.zeros(n_features)
     origin[features] = values
     origin[has_zeros] = 0
-    sums = np.bincount(features, each[~gaps] * (values - origin[features]), n_features)
+    sums = np.bincount(features, entry_weights[~gaps] * (values - origin[features]), minlength=n_features)
     return totals, origin + _shares(sums, totals)

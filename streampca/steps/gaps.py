@@ -16,7 +16,7 @@ Positions = Array | slice  # of some of a tile's rows
 
 
 def find_gaps(first_row: int, tile: Tile) -> Array:
-    """Which of the values that `tile` stores are NaN. An infinity is never a gap."""
+    """Return a mask of the NaN among the values that `tile` stores. An infinity is an error."""
     values = tile.data if is_sparse(tile) else tile
     if np.isinf(values).any():
         raise worst_cell(first_row, tile, skip_missing=True)
@@ -24,6 +24,7 @@ def find_gaps(first_row: int, tile: Tile) -> Array:
 
 
 def gaps_in_rows(tile: Tile, gaps: Array) -> Array:
+    """Return the number of gaps in each row, given the mask from `find_gaps`."""
     return (with_entries(tile, gaps) if is_sparse(tile) else gaps).sum(axis=1)
 
 
@@ -39,20 +40,22 @@ class Gaps:
 
     @cached_property
     def features(self) -> Array:
+        """Return the positions of the present features."""
         assert self.present is not None
         return np.flatnonzero(self.present)
 
     @cached_property
     def _compact_positions(self) -> Array:
+        """Return each feature's position among the present ones."""
         assert self.present is not None
         return np.cumsum(self.present) - 1
 
     def compact(self, values: Array) -> Array:
-        """Only the present features of the last axis."""
+        """Return `values` with only the present features along the last axis."""
         return values if self.present is None else values.take(self.features, axis=-1)
 
     def expand(self, values: Array) -> Array:
-        """With NaN for the masked features of the last axis."""
+        """Return `values` with NaN put in for the masked features along the last axis."""
         if self.present is None:
             return values
         expanded = np.full((*values.shape[:-1], len(self.present)), np.nan, values.dtype)
@@ -60,11 +63,11 @@ class Gaps:
         return expanded
 
     def shaped(self, values: Any, shape: tuple[int, ...]) -> Any:
-        """Expanded, with the last axis in the features' `shape`. None stays None."""
+        """Return `values` expanded, with the last axis in the features' `shape`. None stays None."""
         return None if values is None else self.expand(values).reshape(values.shape[:-1] + shape)
 
     def mend(self, first_row: int, tile: Tile) -> tuple[Tile, Positions]:
-        """The rows to compute with, without masked features, and their positions in `tile`.
+        """Return the rows to compute with, without masked features, and their positions in `tile`.
 
         With "error" one feature is scanned, for empty rows: the arithmetic notices other NaN for free.
         """
@@ -74,35 +77,45 @@ class Gaps:
             return tile[:0], np.arange(0)
         if tile.dtype.kind != "f" or (self.choice == "error" and not _may_have_empty_rows(tile)):
             return tile, EVERY_ROW
+
         try:
             gaps = find_gaps(first_row, tile)
         except BadCellError as cell:
             raise self.locate(cell, first_row, EVERY_ROW) from None
         if not gaps.any():
             return tile, EVERY_ROW
-        most = 0 if self.choice == "drop-rows" else tile.shape[1] - 1
-        kept = np.flatnonzero(gaps_in_rows(tile, gaps) <= most)
-        tile = tile if self.fill is None else _filled(tile, gaps, self.fill)
-        return (tile, EVERY_ROW) if len(kept) == tile.shape[0] else (tile[kept], kept)
+
+        most_gaps = 0 if self.choice == "drop-rows" else tile.shape[1] - 1
+        kept = np.flatnonzero(gaps_in_rows(tile, gaps) <= most_gaps)
+        if self.fill is not None:
+            tile = _filled(tile, gaps, self.fill)
+        if len(kept) == tile.shape[0]:
+            return tile, EVERY_ROW
+        return tile[kept], kept
 
     def mend_columns(self, features: Array, tile: Tile) -> tuple[Array, Tile]:
-        """The same for whole columns. It gives their positions among the present features."""
+        """Return the positions of whole columns among the present features, and those columns mended."""
         if self.present is not None:
-            kept = np.flatnonzero(present := self.present[features])
-            features, tile = self._compact_positions[features[kept]], self._unmasked(tile, present, kept)
+            present = self.present[features]
+            kept = np.flatnonzero(present)
+            features = self._compact_positions[features[kept]]
+            tile = self._unmasked(tile, present, kept)
         if self.complete_rows is not None and len(self.complete_rows) < tile.shape[0]:
             tile = tile[self.complete_rows]
-        if self.fill is not None and tile.dtype.kind == "f" and (gaps := find_gaps(0, tile)).any():
-            tile = _filled(tile, gaps, self.fill[features])
+        if self.fill is not None and tile.dtype.kind == "f":
+            gaps = find_gaps(0, tile)
+            if gaps.any():
+                tile = _filled(tile, gaps, self.fill[features])
         return features, tile
 
     def locate(self, cell: BadCellError, first_row: int, positions: Positions) -> BadCellError:
-        """Where a cell of mended rows is in the data."""
+        """Return the error for a cell of mended rows, with the cell's place in the data."""
         row = cell.row if isinstance(positions, slice) else first_row + int(positions[cell.row - first_row])
         feature = cell.feature if self.present is None else int(self.features[cell.feature])
         return BadCellError(row, feature, cell.value)
 
     def _unmasked(self, tile: Tile, present: Array, kept: Array) -> Tile:
+        """Return the `kept` columns of a tile, in its memory order. A guessed mask is checked too."""
         if len(kept) == len(present):
             return tile
         if self.is_guess and not _is_missing(tile, ~present):
@@ -129,6 +142,7 @@ def _may_have_empty_rows(tile: Tile) -> bool:
 
 
 def _filled(tile: Tile, gaps: Array, fill: Array) -> Tile:
+    """Return a copy of the tile with each gap replaced by its feature's `fill`."""
     if is_sparse(tile):
         return with_entries(tile, np.where(gaps, fill[tile.tocoo().col], tile.data))
     return np.where(gaps, fill, tile)
