@@ -17,7 +17,7 @@ class Solver(ABC):
     @property
     @abstractmethod
     def description(self) -> str:
-        """How `plan` and the log name it."""
+        """Return how `plan` and the log name it."""
 
     @abstractmethod
     def passes(self, geometry: Geometry) -> int:

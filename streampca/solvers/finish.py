@@ -16,6 +16,7 @@ from streampca.steps.gaps import Gaps
 
 # Loadings this close to the largest count as tied with it, so that rounding can't flip a sign.
 SIGN_TIE = 1e-5
+SIGN_CELLS = 2**16  # signs are settled for this many loadings at a time, to need no copy of them all
 
 
 @dataclass(frozen=True)
@@ -32,26 +33,28 @@ class Provenance:
 
 
 def without_masked(fit_options: FitOptions, gaps: Gaps) -> FitOptions:
-    """With the weights of the present features only. A missing one is an error once the mask is certain."""
-    return (
-        fit_options
-        if fit_options.weights is None
-        else replace(fit_options, weights=np.nan_to_num(gaps.compact(fit_options.weights)))
-    )
+    """Return the options with the weights of the present features only.
+
+    A missing weight counts as 0 here. `build_model` refuses it, once the mask is certain.
+    """
+    if fit_options.weights is None:
+        return fit_options
+    return replace(fit_options, weights=np.nan_to_num(gaps.compact(fit_options.weights)))
 
 
 def build_model(spectrum: Spectrum, fit_options: FitOptions, provenance: Provenance) -> Model:
-    layout, gaps, mean = provenance.layout, provenance.gaps, spectrum.mean
+    """Return the model of a spectrum, whose vectors may be changed in place."""
+    layout = provenance.layout
+    gaps = provenance.gaps
+    mean = spectrum.mean
     weights = None if fit_options.weights is None else gaps.compact(fit_options.weights)
     if weights is not None and np.isnan(weights).any():
         raise InputError("--weights is missing for some features that have values. Give each of them one.")
+
     rank = int(np.count_nonzero(spectrum.values))
     values = spectrum.values[: max(rank, 1)] if fit_options.share else spectrum.values
     vectors = _complete_basis(spectrum.vectors[:rank], len(values))
-    for start in range(0, len(vectors), step := max(1, 2**16 // vectors.shape[1])):
-        sizes = np.abs(some := vectors[start : start + step])
-        largest = np.argmax(sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True), axis=1)
-        some *= np.sign(some[np.arange(len(some)), largest])[:, None]
+    _settle_signs(vectors)
     degrees = mean.weight - fit_options.ddof
     spread = partial(gaps.shaped, shape=layout.feature_shape)
     return Model(
@@ -79,17 +82,36 @@ def build_model(spectrum: Spectrum, fit_options: FitOptions, provenance: Provena
     )
 
 
+def _settle_signs(vectors: Array) -> None:
+    """Flip vectors in place, so that the first of each one's largest loadings is positive."""
+    step = max(1, SIGN_CELLS // vectors.shape[1])
+    for start in range(0, len(vectors), step):
+        block = vectors[start : start + step]
+        sizes = np.abs(block)
+        is_largest = sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True)
+        deciding = block[np.arange(len(block)), np.argmax(is_largest, axis=1)]
+        block *= np.sign(deciding)[:, None]
+
+
 def _complete_basis(vectors: Array, count: int) -> Array:
-    """Add directions without variance. Any would do, so they are made to depend on `vectors`' span alone."""
+    """Return `count` orthonormal vectors: these, and then directions without variance.
+
+    Any such directions would do, so they are made to depend on the span of `vectors` alone.
+    """
     if len(vectors) == count:
         # A view of a larger matrix would keep all of that in memory.
         is_view = vectors.base is not None and vectors.base.size > vectors.size
         return np.array(vectors, order="C", copy=is_view or None)
+
     basis = np.empty((count, vectors.shape[1]))
-    basis[: len(vectors)], extra = vectors, basis[len(vectors) :]
+    basis[: len(vectors)] = vectors
+    extra = basis[len(vectors) :]
     np.random.default_rng(0).standard_normal(out=extra)
     for _ in range(2):  # the second round removes what rounding left
         extra -= (extra @ vectors.T) @ vectors
-        # Random vectors that fill most of the space are close to dependent.
-        extra[...] = np.linalg.qr(extra.T)[0].T if 2 * count > vectors.shape[1] else orthonormalise(extra)
+        if 2 * count > vectors.shape[1]:
+            # Random vectors that fill most of the space are close to dependent.
+            extra[...] = np.linalg.qr(extra.T)[0].T
+        else:
+            extra[...] = orthonormalise(extra)
     return basis

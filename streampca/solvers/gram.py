@@ -1,5 +1,6 @@
 """Few samples: solve the transpose, whose scatter is the samples × samples matrix. Exact, in two passes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ from streampca.stats.moments import Columns, Moments, measure
 
 @dataclass(frozen=True)
 class Gram(Solver):
+    """Runs a one-pass solver on the transposed data, then projects the data to get the components."""
+
     inner: OnePass
 
     name = "gram"
@@ -34,9 +37,8 @@ class Gram(Solver):
 
     def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
         n_samples = geometry.n_samples
-        (cost,) = self.inner.costs(
-            _transposed(fit_options, n_samples, geometry.n_features), geometry.turned()
-        )
+        transposed = _transposed(fit_options, n_samples, geometry.n_features)
+        (cost,) = self.inner.costs(transposed, geometry.turned())
         first = replace(
             cost,
             per_row=cost.per_row + 8 * n_samples,
@@ -53,40 +55,43 @@ class Gram(Solver):
         return square_time(geometry, geometry.n_samples) + transposing + 2 * pieces_time(geometry)
 
     def run(self, problem: Problem) -> Spectrum | None:
-        fit_options, geometry = problem.fit_options, problem.passes.geometry
-        n_samples, n_features = problem.n_samples, problem.n_features
+        fit_options = problem.fit_options
+        n_samples = problem.n_samples
+        n_features = problem.n_features
+
         transposed = _transposed(fit_options, n_samples, n_features)
-        start = partial(_Transposer, self.inner.start(transposed, n_features, n_samples), fit_options)
-        summary = problem.reduce("Fitting", self.costs(fit_options, geometry)[0], start)
+        start_inner = self.inner.start(transposed, n_samples=n_features, n_features=n_samples)
+        cost = self.costs(fit_options, problem.passes.geometry)[0]
+        summary = problem.reduce("Fitting", cost, partial(_Transposer, start_inner, fit_options))
         problem.tried.add(Gram(self.inner.as_run(summary.inner)))
         with problem.solving():
-            left = self.inner.solve(summary.inner, transposed)
+            left = self.inner.solve(summary.inner, transposed)  # its vectors are the left singular vectors
         if left is None:
             return None
         moments = Moments.from_rows(n_samples, problem.total_weight, summary.moments.assemble())
         del summary
+
         vectors = find_loadings(problem, moments, left.values, left.vectors, self.inner.single)
         count = len(left.values) if fit_options.share else fit_options.most_components(n_samples, n_features)
         values = np.pad(left.values, (0, count - len(left.values)))
-        return Spectrum(
-            moments.mean,
-            fit_options.scaling.scale(moments.squares, moments.mean.weight),
-            values,
-            vectors,
-            left.total,
-        )
+        scale = fit_options.scaling.scale(moments.squares, moments.mean.weight)
+        return Spectrum(moments.mean, scale, values, vectors, left.total)
 
 
 def _transposed(fit_options: FitOptions, n_samples: int, n_features: int) -> FitOptions:
-    """Tiles arrive centred and scaled. Centring leaves n − 1 directions, so the last needs no solving."""
-    wanted: Any = fit_options.n_components
-    if (fit_options.share or 1) == 1:
-        wanted = min(fit_options.most_components(n_samples, n_features), n_samples - fit_options.center)
+    """Return the options for the inner solver, whose tiles arrive centred and scaled."""
+    wanted = fit_options.n_components
+    if fit_options.share in (None, 1):
+        # Centring leaves n − 1 directions, so the last needs no solving.
+        n_directions = n_samples - 1 if fit_options.center else n_samples
+        wanted = min(fit_options.most_components(n_samples, n_features), n_directions)
     return replace(fit_options, n_components=wanted, center=False, standardize=False, weights=None)
 
 
 @dataclass(frozen=True)
 class _Summary:
+    """The inner solver's summary of some columns, with the moments of those columns."""
+
     inner: Any
     moments: Columns
 
@@ -95,14 +100,17 @@ class _Summary:
 
 
 class _Transposer:
-    def __init__(self, start: Any, fit_options: FitOptions) -> None:
-        self._inner: Accumulator[Any] = start()
-        self._fit_options, self._scratch = fit_options, Scratch()
+    """Centres and scales tiles of columns, and feeds them as rows to the inner solver's accumulator."""
+
+    def __init__(self, start: Callable[[], Accumulator[Any]], fit_options: FitOptions) -> None:
+        self._inner = start()
+        self._fit_options = fit_options
+        self._scratch = Scratch()
         self._pieces: list[tuple[Array, Array]] = []
 
     def add(self, features: Array, tile: Array, weights: Array | None = None) -> None:
         rows = self._scratch.take((tile.shape[1], tile.shape[0]), np.float64)
-        moments = measure(0, tile, weights, rows)
+        moments = measure(0, tile, weights, centred=rows)
         self._pieces.append((features, moments.as_rows()))
         if not self._fit_options.center:
             rows += moments.mean.value[:, None]

@@ -11,28 +11,35 @@ from streampca.stats.centring import Centring
 from streampca.stats.images import LoadingAccumulator
 from streampca.stats.moments import Moments
 
-# Moments, weights, positions and the model's own vectors.
+# What each feature takes for its moments, weight and position, and in the model's own vectors.
 FEATURE_BYTES = 128
 TILE_CELLS = 4_000_000  # twice this, in float32, is as much as the allocator reuses
 
 
 def tile_costs(geometry: Geometry, vectors: int) -> tuple[int, int]:
-    """For products of row tiles with so many vectors: the bytes for each row, and the rows in a tile."""
+    """Return the bytes for each row, and the rows in a tile, to multiply tiles by so many vectors."""
     if geometry.density is None:
         rows = max(32, min(512, 2 * TILE_CELLS // geometry.n_features))
         return 8 * geometry.n_features + 24 * vectors, rows
+
     # Each tile's product has a value for every feature, which enough entries must pay for.
-    rows = -(-max(TILE_CELLS // 4, 64 * geometry.n_features) // max(vectors, geometry.row_entries))
+    tile_entries = max(TILE_CELLS // 4, 64 * geometry.n_features)
+    row_entries = max(vectors, geometry.row_entries)
+    rows = -(-tile_entries // row_entries)  # rounded up
     return 64 * geometry.row_entries + 24 * vectors, rows
 
 
 def column_tile_costs(geometry: Geometry, vectors: int) -> tuple[int, int]:
-    """Wider, since each sample's share of a dense tile may take a read of its own."""
+    """Return the bytes for each column, and the columns in a tile, to multiply tiles by so many vectors."""
     per_column, columns = tile_costs(geometry.turned(), vectors)
-    return per_column, columns if geometry.density is not None else min(8192, 8 * columns)
+    if geometry.density is None:
+        # A dense tile is wider, since each sample's share of it may take a read of its own.
+        columns = min(8192, 8 * columns)
+    return per_column, columns
 
 
 def loadings_cost(geometry: Geometry, count: int) -> Cost:
+    """Return the memory of the pass that finds the loadings of `count` components."""
     per_column, columns = column_tile_costs(geometry, count)
     components = 8 * count * geometry.n_features
     return Cost(
@@ -46,13 +53,14 @@ def loadings_cost(geometry: Geometry, count: int) -> Cost:
 
 
 def find_loadings(problem: Problem, moments: Moments, values: Array, vectors: Array, single: bool) -> Array:
-    """The components of the `values` that aren't 0."""
-    rank, fit_options = int(np.count_nonzero(values)), problem.fit_options
+    """Return the components of the `values` that aren't 0, in one pass over the columns."""
+    rank = int(np.count_nonzero(values))
     if not rank:
         return np.empty((0, len(moments.squares)))
-    single = single and fit_options.scaling.suits_single(moments)
+    single = single and problem.fit_options.scaling.suits_single(moments)
     cost = loadings_cost(problem.passes.geometry, rank)
-    return as_components(project(problem, "Projecting", cost, moments, vectors[:rank], single), values)
+    loadings = project(problem, "Projecting", cost, moments, vectors[:rank], single)
+    return as_components(loadings, values)
 
 
 def project(

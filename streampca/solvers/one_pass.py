@@ -14,6 +14,8 @@ from streampca.solvers.timing import square_time
 
 
 class OnePass(Solver):
+    """A solver that accumulates a summary of the rows, and then solves that in memory."""
+
     single: bool  # whether it tries float32 products
 
     def passes(self, geometry: Geometry) -> int:
@@ -30,16 +32,18 @@ class OnePass(Solver):
 
     @abstractmethod
     def solve(self, summary: Any, fit_options: FitOptions, /) -> Spectrum | None:
-        """None where the result can't be shown to be within the tolerance."""
+        """Return the summary's spectrum, or None where it can't be shown to be within the tolerance."""
 
     def as_run(self, summary: Any, /) -> "OnePass":
-        """The solver that gives this very summary."""
+        """Return the solver that gives this very summary, so that its pass is not repeated."""
         return self
 
     def run(self, problem: Problem) -> Spectrum | None:
-        fit_options, geometry = problem.fit_options, problem.passes.geometry
+        fit_options = problem.fit_options
+        geometry = problem.passes.geometry
         start = self.start(fit_options, geometry.n_samples, problem.n_features)
-        summary = problem.reduce("Fitting", self.costs(fit_options, geometry)[0], start)
+        cost = self.costs(fit_options, geometry)[0]
+        summary = problem.reduce("Fitting", cost, start)
         problem.check_count(summary.mean.count, summary.mean.weight)
         problem.tried.add(self.as_run(summary))
         with problem.solving():

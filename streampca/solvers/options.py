@@ -13,6 +13,7 @@ from streampca.steps.scaling import Scaling
 SOLVERS = ("auto", "covariance", "qr", "gram", "krylov")
 DEFAULT_TOLERANCE = 1e-6
 TOLERANCE_RANGE = (1e-12, 0.1)
+SHARE_ROUNDING = 1e-12  # a share of the variance counts as reached within this relative error
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +55,19 @@ class FitOptions:
 
     @property
     def share(self) -> float | None:
-        return (
-            None
-            if self.n_components is None or isinstance(self.n_components, Integral)
-            else float(self.n_components)
-        )
+        """Return the share of the variance to keep, or None unless `n_components` is a share."""
+        if self.n_components is None or isinstance(self.n_components, Integral):
+            return None
+        return float(self.n_components)
 
     def most_components(self, n_samples: int, n_features: int) -> int:
-        """How many eigenvalues it takes to answer this request."""
-        return int(self.n_components) if self.n_components and not self.share else min(n_samples, n_features)
+        """Return how many eigenvalues the fit may need."""
+        if self.n_components and not self.share:
+            return int(self.n_components)
+        return min(n_samples, n_features)
 
     def check_shape(self, label: str, n_samples: int, n_features: int) -> None:
+        """Refuse data with too few samples or features for this fit."""
         if n_samples < 2:
             rows = "1 row" if n_samples else "0 rows"
             raise InputError(f"{label} has {rows} to fit on, but a variance needs 2 or more.")
@@ -75,6 +78,7 @@ class FitOptions:
             )
 
     def check_weight(self, weight: float) -> None:
+        """Refuse sample weights whose sum leaves no degree of freedom."""
         if self.ddof and weight < 2:
             raise InputError(
                 f"The sample weights add up to {weight:g}, but count as repeats, of which a variance "
@@ -82,12 +86,15 @@ class FitOptions:
             )
 
     def count_kept(self, values: Array, total: float) -> int:
-        """How many of the leading `values` to keep: for a share, the fewest that reach it."""
+        """Return how many of the leading `values` to keep: for a share, the fewest that reach it."""
         if not self.share or self.share == 1:
             return len(values)
-        return min(len(values), 1 + int(np.searchsorted(np.cumsum(values), self.share * total * (1 - 1e-12))))
+        target = self.share * total * (1 - SHARE_ROUNDING)
+        last = int(np.searchsorted(np.cumsum(values), target))
+        return min(len(values), last + 1)
 
 
 def check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
+    """Refuse a value of `option` that is not among its `choices`."""
     if value not in choices:
         raise InputError(f"{option} is {value!r}, but must be one of {', '.join(map(str, choices))}.")

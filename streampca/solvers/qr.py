@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streampca.core.tiles import DOUBLE_ROUNDING
+from streampca.core.tiles import DOUBLE_ROUNDING, Array
 from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.covariance import tile_rows
 from streampca.solvers.leading import NUMPY_FEATURES
@@ -25,6 +25,8 @@ SINGULAR_ERROR = 8 * DOUBLE_ROUNDING
 
 @dataclass(frozen=True)
 class QR(OnePass):
+    """Accumulates the R factor of the centred rows in one pass, and takes its SVD."""
+
     name = "qr"
     single = False
 
@@ -50,30 +52,42 @@ class QR(OnePass):
     ) -> Callable[[], "FactorAccumulator"]:
         from streampca.stats.factor import FactorAccumulator  # loads SciPy
 
-        return partial(FactorAccumulator, n_features, min(fit_options.tolerance, DEFAULT_TOLERANCE) / 10)
+        allowed_error = min(fit_options.tolerance, DEFAULT_TOLERANCE) / 10
+        return partial(FactorAccumulator, n_features, allowed_error)
 
     def solve(self, factor: "Factor", fit_options: FitOptions) -> Spectrum | None:
-        from scipy.linalg import svd
+        from streampca.stats.lapack import append_rows  # loads SciPy
 
-        from streampca.stats.lapack import append_rows
-
-        count, weight, upper = factor.mean.count, factor.mean.weight, factor.upper.copy(order="F")
-        scale = fit_options.scaling.scale(squares := np.einsum("ij,ij->j", upper, upper), weight)
+        weight = factor.mean.weight
+        upper = factor.upper.copy(order="F")
+        squares = np.einsum("ij,ij->j", upper, upper)
+        scale = fit_options.scaling.scale(squares, weight)
         if not fit_options.center:
             append_rows(upper, math.sqrt(weight) * factor.mean.value[None])
-        if (factors := fit_options.scaling.factors(squares, weight)) is not None:
+        factors = fit_options.scaling.factors(squares, weight)
+        if factors is not None:
             upper *= factors
         total = check_total(float(np.einsum("ij,ij->", upper, upper)))
-        try:
-            # The idle threads of NumPy's BLAS would slow SciPy's down for longer than a small SVD takes.
-            is_small = len(upper) <= NUMPY_FEATURES
-            _, singular, vectors = np.linalg.svd(upper, False) if is_small else svd(upper, check_finite=False)
-        except np.linalg.LinAlgError:  # divide and conquer fails to converge on rare matrices
-            _, singular, vectors = svd(upper, check_finite=False, lapack_driver="gesvd")
-        values = singular[: fit_options.most_components(count, len(upper))] ** 2
+
+        _, singular, vectors = _svd(upper)
+        values = singular[: fit_options.most_components(factor.mean.count, len(upper))] ** 2
         values = values[: fit_options.count_kept(values, total)]
         values[values < RESOLUTION * values[0]] = 0
+
         smallest = singular[np.count_nonzero(values) - 1]
         if 2 * SINGULAR_ERROR * singular[0] > fit_options.tolerance * smallest:
             return None
         return Spectrum(factor.mean, scale, values, vectors[: len(values)], total)
+
+
+def _svd(upper: Array) -> tuple[Array, Array, Array]:
+    """Return the left singular vectors, the singular values and the right singular vectors."""
+    from scipy.linalg import svd
+
+    try:
+        # The idle threads of NumPy's BLAS would slow SciPy's down for longer than a small SVD takes.
+        if len(upper) <= NUMPY_FEATURES:
+            return np.linalg.svd(upper, full_matrices=False)
+        return svd(upper, check_finite=False)
+    except np.linalg.LinAlgError:  # divide and conquer fails to converge on rare matrices
+        return svd(upper, check_finite=False, lapack_driver="gesvd")

@@ -12,16 +12,19 @@ from streampca.solvers.options import FitOptions
 MARGIN = 8
 # A looser tolerance would let close components mix by more than is promised.
 LOOSEST_TOLERANCE = 1e-5
-PILOT_FEATURES, MOST_PILOT_FEATURES = 96, 768
-PILOT_ROWS, ROWS_PER_FEATURE = 1024, 8  # with fewer, chance would inflate the pilot's eigenvalues
+PILOT_FEATURES = 96
+MOST_PILOT_FEATURES = 768
+PILOT_ROWS = 1024
+ROWS_PER_FEATURE = 8  # with fewer, chance would inflate the pilot's eigenvalues
 
 
 def checked_tolerance(fit_options: FitOptions) -> float:
+    """Return the tolerance that the covariance solver holds its error estimate to."""
     return min(fit_options.tolerance, LOOSEST_TOLERANCE)
 
 
 def single_errors(values: Array, vectors: Array, rounding: Array) -> Array:
-    """How far each eigenvalue may be off, given each feature's measured float32 error."""
+    """Return how far each eigenvalue may be off, given each feature's measured float32 error."""
     if not rounding.any():
         return np.zeros(len(values))
     deviation = vectors**2 @ rounding
@@ -33,33 +36,45 @@ def single_errors(values: Array, vectors: Array, rounding: Array) -> Array:
 
 
 def single_allowance(fit_options: FitOptions, n_samples: int, tile: Array) -> float:
-    """The error that float32 may make and still pass the check, predicted from a corner of the data.
+    """Return the error that float32 may make and still pass the check, judged by a corner of the data.
 
     The eigenvalues of some of the features are lower bounds on those of all, so this errs towards float64.
     """
     wanted = fit_options.most_components(n_samples, tile.shape[1])
-    width = min(tile.shape[1], max(PILOT_FEATURES, 4 * PILOT_FEATURES if fit_options.share else 2 * wanted))
-    if len(tile) < 2 * width or width > MOST_PILOT_FEATURES:
+    width = _pilot_width(fit_options, wanted, tile)
+    if not width:
         return 0
-    width = max(width, min(tile.shape[1] // 4, len(tile) // ROWS_PER_FEATURE, MOST_PILOT_FEATURES // 2))
     features = np.sort(np.random.default_rng(0).permutation(tile.shape[1])[:width])
-    sample = (
-        tile[:: max(1, len(tile) // max(PILOT_ROWS, ROWS_PER_FEATURE * width))]
-        .take(features, 1)
-        .astype(np.float64)
-    )
+    row_step = max(1, len(tile) // max(PILOT_ROWS, ROWS_PER_FEATURE * width))
+    sample = tile[::row_step].take(features, axis=1).astype(np.float64)
     sample -= sample[0]
     sample -= sample.mean(axis=0)
+
     matrix = sample.T @ sample
     squares = matrix.diagonal().copy()
     if not 0 < squares.sum() < np.inf:
         return 0
-    if (factors := fit_options.scaling.factors(squares, len(sample), features)) is not None:
+    factors = fit_options.scaling.factors(squares, len(sample), features)
+    if factors is not None:
         matrix *= np.outer(factors, factors)
-        if not (squares := matrix.diagonal().copy()).any():
+        squares = matrix.diagonal().copy()
+        if not squares.any():
             return 0
+
     values, vectors = leading_eigenpairs(matrix, min(wanted, int(np.count_nonzero(squares))))
     kept = fit_options.count_kept(values, squares.sum())
-    sensitivity = np.max(vectors[:kept] ** 2 @ squares / np.maximum(values[:kept], np.finfo(float).tiny))
+    deviations = vectors[:kept] ** 2 @ squares
+    sensitivity = np.max(deviations / np.maximum(values[:kept], np.finfo(float).tiny))
     relative = (checked_tolerance(fit_options) - 2 * SINGLE_ROUNDING) / (MARGIN * sensitivity)
     return max(0, float(relative)) * math.sqrt(n_samples)
+
+
+def _pilot_width(fit_options: FitOptions, wanted: int, tile: Array) -> int:
+    """Return how many of the tile's features a pilot takes, or 0 if it needs too many for this tile."""
+    n_rows, n_features = tile.shape
+    needed = 4 * PILOT_FEATURES if fit_options.share else 2 * wanted
+    least = min(n_features, max(PILOT_FEATURES, needed))
+    if n_rows < 2 * least or least > MOST_PILOT_FEATURES:
+        return 0
+    affordable = min(n_features // 4, n_rows // ROWS_PER_FEATURE, MOST_PILOT_FEATURES // 2)
+    return max(least, affordable)

@@ -25,6 +25,7 @@ class Spectrum:
 
 
 def unreachable(fit_options: FitOptions) -> AccuracyError:
+    """Return the error for a fit that no solver can bring within the tolerance."""
     return AccuracyError(
         f"float64 can't give the smallest of these variances within --tolerance {fit_options.tolerance:g}. "
         "Ask for fewer components, or raise the tolerance."
@@ -32,6 +33,7 @@ def unreachable(fit_options: FitOptions) -> AccuracyError:
 
 
 def check_total(total: float) -> float:
+    """Return a sum of squares, and refuse one that has overflowed."""
     if not math.isfinite(total):
         raise InputError("The values are too large to square in float64. Rescale them.")
     return total

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,10 @@ from streampca.stats.moments import Moments
 
 @dataclass(frozen=True)
 class Operator:
-    """Divided by the total sum of squares, so that no scale of data overflows in the solver."""
+    """The scatter matrix of the rows or of the columns, which is never formed.
+
+    It is divided by the total sum of squares, so that no scale of data overflows in the solver.
+    """
 
     problem: Problem
     by_columns: bool
@@ -29,52 +31,80 @@ class Operator:
 
     @classmethod
     def sketch(cls, problem: Problem, cost: Cost, vectors: Array, single: bool) -> tuple["Operator", Array]:
-        """The first pass: the operator, and rough images of `vectors` that only serve as a start."""
-        fit_options, block = problem.fit_options, _as_block(vectors, single)
-        sketcher: Any = ColumnSketcher if cost.by_columns else RowSketcher
-        sketch = problem.reduce(
-            "Sketching", cost, partial(sketcher, block, fit_options.center, fit_options.scaling.multipliers)
-        )
+        """Run the first pass. Return the operator, and rough images of `vectors` that serve as a start."""
+        center = problem.fit_options.center
+        scaling = problem.fit_options.scaling
+        block = _as_block(vectors, single)
         if cost.by_columns:
+            sketch = problem.reduce(
+                "Sketching", cost, partial(ColumnSketcher, block, center, scaling.multipliers)
+            )
             moments = Moments.from_rows(problem.n_samples, problem.total_weight, sketch.moments.assemble())
             images = sketch.images.block.T
         else:
-            moments, images = sketch.moments, sketch.images.T
+            sketch = problem.reduce(
+                "Sketching", cost, partial(RowSketcher, block, center, scaling.multipliers)
+            )
+            moments = sketch.moments
+            images = sketch.images.T
             problem.check_count(moments.mean.count, moments.mean.weight)
-        weights = fit_options.scaling.multipliers(moments)
-        total = check_total(float((fit_options.scaling.squares(moments) * weights * weights).sum()))
-        images = np.nan_to_num(images if cost.by_columns else images * weights, posinf=0, neginf=0)
+
+        weights = scaling.multipliers(moments)
+        total = check_total(float((scaling.squares(moments) * weights * weights).sum()))
+        if not cost.by_columns:
+            images = images * weights
+        images = np.nan_to_num(images, posinf=0, neginf=0)
         images /= np.abs(images).max() or 1
-        centring = Centring.of(moments, fit_options.center)
-        return cls(problem.with_mask_confirmed(), cost.by_columns, moments, centring, weights, total), images
+
+        operator = cls(
+            problem=problem.with_mask_confirmed(),
+            by_columns=cost.by_columns,
+            moments=moments,
+            centring=Centring.of(moments, center),
+            weights=weights,
+            total=total,
+        )
+        return operator, images
 
     @property
     def live(self) -> Array:
-        """The coordinates where an eigenvector with variance can be other than 0."""
+        """Return a mask of the coordinates where an eigenvector with variance can be other than 0."""
         return np.ones(self.moments.mean.count, bool) if self.by_columns else self.weights > 0
 
     def norm(self, largest_value: float) -> float:
-        """Of the data as they are multiplied, with the means that are taken off afterwards."""
+        """Return the norm of the data as they are multiplied, with the means that come off afterwards."""
         late = (self.centring.origin + self.centring.offset) * self.weights * ~self.centring.heavy
         return math.sqrt(largest_value + self.moments.mean.weight * float(late @ late) / self.total)
 
     def rounding(self, single: bool) -> float:
-        return (
-            SINGLE_ROUNDING * self.centring.relaxed(self.moments, self.weights)[1]
-            if single
-            else DOUBLE_ROUNDING
-        )
+        """Return the relative rounding error of a product, in float32 if `single`."""
+        if not single:
+            return DOUBLE_ROUNDING
+        _, growth = self.centring.relaxed(self.moments, self.weights)
+        return SINGLE_ROUNDING * growth
 
     def apply(self, label: str, cost: Cost, vectors: Array, single: bool) -> Array:
+        """Return the image Av of each vector, in one pass."""
         images = self._reduce(label, cost, ImageAccumulator, vectors, single).T
-        return np.multiply(images, (1 if self.by_columns else self.weights) / self.total, order="C")
+        weights = 1 if self.by_columns else self.weights
+        return np.multiply(images, weights / self.total, order="C")
 
     def variances(self, label: str, cost: Cost, vectors: Array) -> Array:
-        """vᵀAv for each vector, in float64."""
+        """Return vᵀAv for each vector, in one pass in float64."""
         return self._reduce(label, cost, SquareAccumulator, vectors, single=False) / self.total
 
-    def _reduce(self, label: str, cost: Cost, accumulator: Any, vectors: Array, single: bool) -> Array:
-        centring = self.centring.relaxed(self.moments, self.weights)[0] if single else self.centring
+    def _reduce(
+        self,
+        label: str,
+        cost: Cost,
+        accumulator: type[ImageAccumulator | SquareAccumulator],
+        vectors: Array,
+        single: bool,
+    ) -> Array:
+        """Run a pass that multiplies the data by `vectors`, and return what the accumulators sum."""
+        centring = self.centring
+        if single:
+            centring, _ = centring.relaxed(self.moments, self.weights)
         if self.by_columns:
             start = partial(accumulator, _as_block(vectors, single), centring, self.weights)
         else:
@@ -83,4 +113,5 @@ class Operator:
 
 
 def _as_block(vectors: Array, single: bool) -> Array:
+    """Return the vectors as the columns of a contiguous block, in the precision of the products."""
     return np.ascontiguousarray(vectors.T, np.float32 if single else np.float64)

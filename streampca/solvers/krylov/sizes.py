@@ -8,13 +8,15 @@ from streampca.solvers.loadings import FEATURE_BYTES, column_tile_costs, tile_co
 from streampca.solvers.options import FitOptions
 
 FIRST_GUESS = 32  # of the components that a share takes
-SPARE = 16
+SPARE = 16  # vectors beyond those that are wanted
 # The blocks that the basis holds beside the tracked vectors, from most memory to least.
 DEPTHS = (16, 8, 4, 2)
 
 
 @dataclass(frozen=True)
 class SearchSizes:
+    """The numbers of vectors in a Krylov search."""
+
     count: int  # of the eigenpairs wanted
     width: int  # of the block that one pass multiplies
     tracked: int  # Ritz pairs with residuals; those past `count` show the gaps
@@ -22,23 +24,36 @@ class SearchSizes:
 
     @classmethod
     def of(cls, count: int, geometry: Geometry, depth: int, is_wide: bool = False) -> "SearchSizes":
-        """Narrow blocks take fewer products in all, and wide ones fewer passes. BLAS gains from width."""
+        """Return the sizes to find `count` pairs, with a basis of `depth` blocks beside the tracked vectors.
+
+        Narrow blocks take fewer products in all, and wide ones fewer passes. BLAS gains from width.
+        """
         width = count + SPARE
         if not is_wide:
-            width = min(width, 32 + 2 * count // 3 if geometry.density is None else max(24, count // 4))
+            is_dense = geometry.density is None
+            narrow = 32 + 2 * count // 3 if is_dense else max(24, count // 4)
+            width = min(width, narrow)
         width = 8 * math.ceil(width / 8)
-        tracked = max(width, count + (3 * width // 4 if depth > DEPTHS[-1] else SPARE))
-        return cls(count, width, tracked, tracked + depth * width)
+
+        beyond = 3 * width // 4 if depth > DEPTHS[-1] else SPARE
+        tracked = max(width, count + beyond)
+        return cls(count, width, tracked, capacity=tracked + depth * width)
 
     @classmethod
     def leanest(cls, count: int, geometry: Geometry, is_wide: bool = False) -> "SearchSizes":
+        """Return the sizes that take the least memory."""
         return cls.of(count, geometry, DEPTHS[-1], is_wide)
 
     def cost(self, geometry: Geometry, by_columns: bool) -> Cost:
+        """Return the memory of the search's passes, with all that it keeps between them."""
         length = geometry.n_samples if by_columns else geometry.n_features
-        width, tracked, capacity = (min(length, each) for each in (self.width, self.tracked, self.capacity))
-        per_row, rows = (column_tile_costs if by_columns else tile_costs)(geometry, width)
-        block, basis = 8 * length * width, 16 * capacity * (length + capacity)
+        width = min(length, self.width)
+        tracked = min(length, self.tracked)
+        capacity = min(length, self.capacity)
+        per_row, rows = column_tile_costs(geometry, width) if by_columns else tile_costs(geometry, width)
+
+        block = 8 * length * width
+        basis = 16 * capacity * (length + capacity)  # with its images, and the operator in it
         return Cost(
             per_row=per_row,
             per_thread=4 * block + 64 * length,
@@ -54,9 +69,11 @@ class SearchSizes:
 
 
 def usual_passes(geometry: Geometry) -> int:
+    """Return how many passes a search usually takes. Sparse data have narrower blocks, and take more."""
     return 8 if geometry.density is None else 14
 
 
 def first_count(fit_options: FitOptions, geometry: Geometry) -> int:
+    """Return how many eigenpairs to search for at first. For a share, that is a guess."""
     most = fit_options.most_components(geometry.n_samples, geometry.n_features)
-    return min(most, FIRST_GUESS) if (fit_options.share or 1) < 1 else most
+    return most if fit_options.share in (None, 1) else min(most, FIRST_GUESS)

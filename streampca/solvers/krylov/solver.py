@@ -18,6 +18,8 @@ from streampca.solvers.timing import BASIS_UPDATE, READ_VALUE, TRANSPOSE_VALUE, 
 
 @dataclass(frozen=True)
 class Krylov(Solver):
+    """Multiplies the data by a block of vectors in each pass, until the leading eigenpairs converge."""
+
     by_columns: bool  # iterate on XXᵀ, whose vectors are the shorter for wide data
     single: bool  # multiply in float32, and check the result in float64
     patience: float = math.inf  # as many products with a vector as the next solver costs
@@ -27,10 +29,11 @@ class Krylov(Solver):
 
     @property
     def description(self) -> str:
-        return "block Krylov" + " over columns" * self.by_columns
+        return "block Krylov over columns" if self.by_columns else "block Krylov"
 
     def passes(self, geometry: Geometry) -> int:
-        return usual_passes(geometry) + self.by_columns
+        projecting = 1 if self.by_columns else 0
+        return usual_passes(geometry) + projecting
 
     def costs(self, fit_options: FitOptions, geometry: Geometry) -> list[Cost]:
         count = first_count(fit_options, geometry)
@@ -40,9 +43,11 @@ class Krylov(Solver):
     def time(self, fit_options: FitOptions, geometry: Geometry) -> float:
         # A share usually takes a good part of the components.
         rank = min(geometry.n_samples, geometry.n_features)
-        count = max(first_count(fit_options, geometry), int((fit_options.share or 0) ** 4 * rank / 4))
+        for_share = int((fit_options.share or 0) ** 4 * rank / 4)
+        count = max(first_count(fit_options, geometry), for_share)
         block = SearchSizes.leanest(count, geometry).width
         length = geometry.n_samples if self.by_columns else geometry.n_features
+
         entries = geometry.n_samples * geometry.row_entries
         reading = entries * READ_VALUE
         if self.by_columns:
@@ -56,18 +61,29 @@ class Krylov(Solver):
     def run(self, problem: Problem) -> Spectrum | None:
         with problem.solving():
             search = Search(problem, self.by_columns, self.single, self.patience)
-            if not (found := search.run()):
-                return None
-        (values, vectors, residuals), operator, fit_options = found, search.operator, problem.fit_options
+            found = search.run()
+        if found is None:
+            return None
+        shares, vectors, residuals = found
+        operator = search.operator
         loadings = search.loadings
-        del search
-        values, moments = values * operator.total, operator.moments
+        del search  # frees its basis before the last pass
+
+        values = shares * operator.total
+        moments = operator.moments
         if loadings is not None:
             vectors = as_components(loadings, values)
         elif self.by_columns:
             vectors = find_loadings(operator.problem, moments, values, vectors, single=False)
+
+        fit_options = problem.fit_options
         most = fit_options.most_components(moments.mean.count, problem.n_features)
-        length = max(len(values), 1) if fit_options.share else most
-        values, residuals = (np.pad(each, (0, length))[:length] for each in (values, residuals))
-        scale = fit_options.scaling.scale(moments.squares, moments.mean.weight)
-        return Spectrum(moments.mean, scale, values, vectors, operator.total, residuals)
+        count = max(len(values), 1) if fit_options.share else most
+        return Spectrum(
+            mean=moments.mean,
+            scale=fit_options.scaling.scale(moments.squares, moments.mean.weight),
+            values=np.pad(values, (0, count))[:count],
+            vectors=vectors,
+            total=operator.total,
+            residuals=np.pad(residuals, (0, count))[:count],
+        )
