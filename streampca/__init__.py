@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from streampca.jobs.plan import plan as plan
     from streampca.jobs.prune import prune as prune
     from streampca.jobs.report import report as report
+    from streampca.jobs.rollback import rollback as rollback
     from streampca.jobs.summarize import summarize as summarize
     from streampca.jobs.update import update as update
     from streampca.jobs.verify import verify as verify
@@ -66,6 +67,7 @@ _HOMES = {
     "open": "jobs.open",
     "plan": "jobs.plan",
     "prune": "jobs.prune",
+    "rollback": "jobs.rollback",
     "report": "jobs.report",
     "summarize": "jobs.summarize",
     "update": "jobs.update",

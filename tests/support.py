@@ -1,10 +1,13 @@
 """An independent reference, and the ways in which users store an array."""
 
+import itertools
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import zipfile
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +27,7 @@ import zarr
 from numpy.testing import assert_allclose
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
+from streampca.core import files
 from streampca.core.files import survey
 
 COMMAND = str(Path(sys.executable).with_name("streampca"))
@@ -330,3 +334,34 @@ def format_2_cube():
         "lon": lon.ravel(),
     }
     return xr.DataArray(values.round(4), coordinates, name="sst", attrs={"units": "K"})
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextmanager
+def dying_at(last_write):
+    """From that write on, nothing reaches storage, as after SIGKILL. It may itself be torn."""
+    count, lock, names = (
+        itertools.count(),
+        threading.Lock(),
+        ("put", "create", "move", "copy", "remove", "remove_file"),
+    )
+
+    def guarded(name, write):
+        def call(place, *arguments):
+            with lock:
+                number = next(count)
+            if number == last_write and name == "put" and isinstance(place, Path):
+                write(place, b"".join(arguments)[:20])
+            if number >= last_write:
+                raise Crash
+            return write(place, *arguments)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in names:
+            patch.setattr(files, name, guarded(name, getattr(files, name)))
+        yield

@@ -5,15 +5,24 @@ import logging
 import os
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import anndata
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import correlated, files_in, flip_bit, read, read_anywhere, write_npy, write_zarr
+from support import (
+    Crash,
+    correlated,
+    dying_at,
+    files_in,
+    flip_bit,
+    read,
+    read_anywhere,
+    write_npy,
+    write_zarr,
+)
 
 import streampca
 from streampca.core import files
@@ -25,37 +34,6 @@ DATA = correlated(260, 4)
 RUNNING = {"workers": 1, "checkpoint_seconds": 0}
 # All of them take many minutes on S3.
 S3_STEP = 1 if os.environ.get("STREAMPCA_TEST_EVERY_WRITE") else 11
-
-
-class Crash(BaseException):
-    pass
-
-
-@contextmanager
-def dying_at(last_write):
-    """From that write on, nothing reaches storage, as after SIGKILL. It may itself be torn."""
-    count, lock, names = (
-        itertools.count(),
-        threading.Lock(),
-        ("put", "create", "move", "copy", "remove", "remove_file"),
-    )
-
-    def guarded(name, write):
-        def call(place, *arguments):
-            with lock:
-                number = next(count)
-            if number == last_write and name == "put" and isinstance(place, Path):
-                write(place, b"".join(arguments)[:20])
-            if number >= last_write:
-                raise Crash
-            return write(place, *arguments)
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in names:
-            patch.setattr(files, name, guarded(name, getattr(files, name)))
-        yield
 
 
 def contents(store):

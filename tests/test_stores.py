@@ -132,7 +132,7 @@ def test_codes_as_an_input_are_checked_too(codes):
 @pytest.mark.parametrize(
     ("document", "old", "new", "message"),
     [
-        ("zarr.json", '"streampca_format":2', '"streampca_format":3', "version 3.*Upgrade"),
+        ("zarr.json", '"streampca_format":3', '"streampca_format":4', "version 4.*Upgrade"),
         ("model/zarr.json", '"whiten":false', '"whiten":true', "changed after"),
         ("scores/zarr.json", "300", "200", "changed after"),
         ("zarr.json", "{", "", "zarr.json can't be read"),

@@ -60,6 +60,7 @@ def fit(**arguments: Any) -> Any:
 @options.inputs
 @options.output("CODES")
 @click.option("--append", is_flag=True, help="Add the rows that CODES doesn't hold yet.")
+@options.intake
 @options.running
 @job(text.written)
 def encode(**arguments: Any) -> Any:
@@ -123,12 +124,27 @@ def merge(**arguments: Any) -> Any:
 @options.missing
 @options.sample_weights
 @click.option("--align", is_flag=True, help="Rotate the components onto the previous version's.")
+@options.intake
 @click.option("--max-drift", metavar="LIMIT", help="Degrees, or a share of missed variance such as 25%.")
+@click.option("--max-shift", type=float, metavar="N", help="Standard deviations that a new mean may lie off.")
+@click.option(
+    "--max-scale", type=float, metavar="N", help="Times that a new spread may be larger or smaller."
+)
+@click.option("--dry-run", is_flag=True, help="Show what would be taken in, and publish nothing.")
 @options.running
 @job(text.updated)
 def update(**arguments: Any) -> Any:
     """Fold unseen rows into STATE, as a new version of its model."""
     return streampca.update(**arguments)
+
+
+@main.command()
+@click.argument("state")
+@click.option("--to", type=int, metavar="N", required=True, help="The version to publish again.")
+@job(text.rolled_back)
+def rollback(state: str, to: int, progress: Any) -> Any:
+    """Make an earlier version of STATE its newest."""
+    return streampca.rollback(state, to)
 
 
 @main.command()

@@ -115,6 +115,16 @@ modelling = _together(
 
 fitting = _together(modelling, missing, sample_weights, solving)
 
+intake = _together(
+    click.option(
+        "--sync", is_flag=True, help="Mirror the inputs: also remove rows that changed or are gone."
+    ),
+    click.option(
+        "--key", metavar="NAMES", help="The labels that tell rows apart, or none. Default: ids, times."
+    ),
+    click.option("--accept", metavar="INPUT", multiple=True, help="Take this input's rows as new and good."),
+    click.option("--max-shrink", metavar="SHARE", help="Of the rows that --sync may lose. Default: 50%."),
+)
 running = _together(
     click.option(
         "--memory", metavar="SIZE", help="Peak memory, such as 512MB. Default: up to half the limit."

@@ -71,14 +71,29 @@ def summarized(facts: Facts) -> str:
 
 def updated(facts: Facts) -> str:
     state = f"{facts['path']}: {facts['n_components']} components of {facts['n_samples']} samples"
+    is_dry_run = facts["is_dry_run"]
+    change = f"{facts['rows']} rows"
+    if facts["removed_rows"]:
+        change += f", remove{'' if is_dry_run else 'd'} {facts['removed_rows']}"
     if not facts["is_new"]:
-        return f"No new rows. The newest version is still {state}."
-    lines = [f"Took in {facts['rows']} rows, and published {state}."]
+        lines = [f"No new rows. The newest version is still {state}."]
+    elif is_dry_run:
+        lines = [f"Would take in {change}, and publish {state}."]
+    else:
+        lines = [f"Took in {change}, and published {state}."]
+    if is_dry_run:
+        lines += [
+            f"{kind}: {name}" for kind in ("taken", "removed", "skipped", "rejected") for name in facts[kind]
+        ]
     if facts["drift_angle"] is not None:
         lines.append(f"The subspace turned by {facts['drift_angle']:.3g} degrees.")
     if facts["missed_variance"] is not None:
         lines.append(f"The previous version misses {facts['missed_variance']:.2%} of the new rows' variance.")
     return "\n".join(lines)
+
+
+def rolled_back(facts: Facts) -> str:
+    return f"The newest version is {facts['path']}, with the model of version {facts['copy_of']}."
 
 
 def pruned(facts: Facts) -> str:

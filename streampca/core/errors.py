@@ -32,6 +32,10 @@ class StreamPCAError(Exception):
 
     exit_status = 1
 
+    def __init__(self, *arguments: object, **figures: Any) -> None:
+        super().__init__(*arguments)
+        self.figures = figures  # JSON values that explain the failure
+
 
 class InputError(StreamPCAError, ValueError):
     """An option, an input or an output path can't be used.

@@ -9,7 +9,7 @@ from streampca.core.files import AnyPath
 # Each group that streampca writes has these two attributes.
 KIND_ATTRIBUTE = "streampca_kind"
 FORMAT_ATTRIBUTE = "streampca_format"
-FORMAT_VERSION = 2  # each version so far only adds to the one before
+FORMAT_VERSION = 3  # each version so far only adds to the one before
 # Each array that it writes holds this file.
 # Unlike an attribute, a file doesn't follow the values into a user's own copy.
 MARK_FILE = "written-by-streampca"

@@ -1,37 +1,36 @@
-"""Folding new rows into a state, as a new version of its model."""
+"""Bringing a state up to date with its inputs, as a new version of its model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 from streampca.core.errors import InputError
-from streampca.core.files import AnyPath, Location
-from streampca.core.resources import Resources
-from streampca.dataset.digits import check_digits
-from streampca.dataset.source import Source
-from streampca.dataset.stacking import stack
-from streampca.dataset.stored_array import StoredArray
+from streampca.core.files import Location
 from streampca.jobs.options import parse_options, split_fit_keywords
 from streampca.jobs.run import Job, run_job
-from streampca.models.summary import Summary, check_compatible
+from streampca.models.summary import Summary
 from streampca.readers.defaults import with_defaults_from
 from streampca.readers.listing import list_inputs
-from streampca.readers.options import ReadOptions
-from streampca.scheduled.drift import DriftLimit, align_with, keep_signs, measure_drift
-from streampca.scheduled.unseen import Intake, Unseen, find_unseen
-from streampca.scheduled.versions import Version, add_version, describe_settings, fold, read_newest
+from streampca.scheduled.changes import Changes, Intake, find_changes
+from streampca.scheduled.drift import Drift
+from streampca.scheduled.gate import Limits
+from streampca.scheduled.groups import Grouper, intact_groups
+from streampca.scheduled.indexing import extend_index
+from streampca.scheduled.options import IntakeOptions
+from streampca.scheduled.updating import Modelling
+from streampca.scheduled.versions import Version, add_version, read_newest
 from streampca.solvers.options import FitOptions
-from streampca.solvers.summarizing import check_width, solve_summary, summarize_source, weigh
-from streampca.steps.sample_weights import with_sample_weights
+from streampca.stores.ledger import Ledger
+from streampca.stores.pieces import PieceFolders
 from streampca.stores.publishing import amend
-from streampca.stores.states import (
-    write_seen,
-)
+from streampca.stores.states import replace_ledger, version_path
+from streampca.stores.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Update:
-    """What `update` left as the state's newest version."""
+    """The state's newest version after `update`. After a dry run, it is the version that there would be."""
 
     path: str  # of the version, which serves as a model
     version: int
@@ -42,6 +41,12 @@ class Update:
     rows: int  # that this run took in
     drift_angle: float | None  # in degrees
     missed_variance: float | None  # of the new rows, by the previous version
+    removed_rows: int
+    taken: list[str]  # the inputs that gave new rows
+    removed: list[str]  # those whose rows were removed
+    skipped: list[str]  # those that were read, and held only known rows
+    rejected: list[str]  # those that the gate keeps out
+    is_dry_run: bool
 
 
 def update(
@@ -49,10 +54,17 @@ def update(
     inputs: Any,
     n_components: int | float | None = None,
     *,
+    sync: bool = False,
+    key: str | Sequence[str] | None = None,
+    accept: Any = None,
+    max_shrink: float | str | None = None,
+    max_drift: float | str | None = None,
+    max_shift: float | None = None,
+    max_scale: float | None = None,
+    dry_run: bool = False,
+    align: bool = False,
     weights: Any = None,
     sample_weights: str | None = None,
-    align: bool = False,
-    max_drift: float | str | None = None,
     **options: Any,
 ) -> Update:
     """Take in the rows of `inputs` that `state` hasn't seen. The other options are those of `fit`."""
@@ -61,90 +73,99 @@ def update(
     read_options, run_options = parse_options(others, sample_weights)
     if sample_weights is not None and not read_options.weights_name:
         raise InputError("For an update, --sample-weights must name a column or variable of each input.")
-    limit = DriftLimit.parse(max_drift)
-    resources = run_options.local_resources()
+    limits = Limits.parse(max_drift, max_shift, max_scale)
+    modelling = Modelling(fit_options, weights, sample_weights, align, limits, run_options.local_resources())
+    intake_options = IntakeOptions.parse(sync, key, accept, max_shrink)
     items = list_inputs(inputs)
 
     with amend(state, "state", items) as workspace:
         # Go on from the newest version, if there is one.
         last = read_newest(workspace.final)
         old = None
+        ledger = Ledger()
         if last:
             last.check_can_continue(state, fit_options.missing, sample_weights)
             old = replace(last.summary, missing=fit_options.missing)
             read_options = with_defaults_from(old, read_options)
-            fit_options = weigh(fit_options, weights, old)
+            ledger = intake_options.usable(last.ledger, old.layout)
 
-        # Find the rows that it hasn't seen.
-        stack_inputs = partial(_stack_for_state, state, old, read_options, sample_weights, resources)
-        intake = Intake(read_options, stack_inputs, workspace.work_dirs(), run_options)
-        unseen = find_unseen(items, last.ledger if last else (), intake)
-        settings = (fit_options, sample_weights, old.id if old else None)
-        job = Job("update", unseen.source, read_options, run_options, settings)
+        # Find what has changed.
+        stack_inputs = partial(modelling.stack, state, old, read_options)
+        intake = Intake.of(workspace, intake_options, read_options, run_options, stack_inputs)
+        changes = find_changes(items, ledger, intake)
+        is_reduced = len(intact_groups(ledger.groups, changes, sync)) < len(ledger.groups)
+        if old and is_reduced:
+            intake_options.check_shrink(old.n_samples, changes.n_rows)
+        settings = (fit_options, sample_weights, old.id if old else None, changes.ledger.next_number)
+        job = Job("update", changes.source, read_options, run_options, settings)
 
-        with run_job(job, unseen.watch, workspace) as run:
-            if last:
-                has_new_options = last.differs_from(describe_settings(fit_options, align, sample_weights))
-                if unseen.source is None and not has_new_options:
-                    return _keep(workspace.final, last, unseen)
+        with run_job(job, changes.watch, workspace) as run:
+            if (
+                last
+                and not last.differs_from(modelling.settings(last.summary))
+                and not (changes.additions or is_reduced)
+            ):
+                if not dry_run:
+                    _record(workspace, last, extend_index(changes, intake.pieces), intake.pieces)
+                return _describe(last, last, changes, None, dry_run)
 
-            # Fold them in, and solve.
-            new = None
-            if unseen.source:
-                new = summarize_source(unseen.source, fit_options, None, run.work_dirs, run_options)
-            summary = replace(fold(old, new), segments=unseen.segments)
-            if not last:
-                fit_options = weigh(fit_options, weights, summary)
-            model = solve_summary(summary, fit_options, resources)
+            # Summarise the new rows, and let the gate judge them.
+            gate = modelling.open_gate(last, old)
+            regrouped = Grouper(changes, intake, fit_options, run.work_dirs, old).regroup(ledger.groups, gate)
+            if last and gate and gate.rejections:
+                rejected = (*last.ledger.rejected, *(each.entry for each in gate.rejections))
+                if not dry_run:
+                    _record(workspace, last, replace(last.ledger, rejected=rejected), intake.pieces)
+                raise gate.refusal(is_recorded=not dry_run)
 
-            # Compare the model with the one before.
+            # Solve, and compare the model with the one before.
+            model = modelling.solve(regrouped.total)
             drift = None
             if last:
-                drift = measure_drift(last.model, model, new.factor if new else None)
-                limit.check(drift)
-                model = align_with(last.model, model) if align else keep_signs(last.model, model)
+                model, drift = modelling.follow(last.model, model, regrouped.new_rows, is_judged=not accept)
+            ledger = replace(extend_index(changes, intake.pieces), groups=regrouped.groups)
 
+        assert regrouped.total is not None
         number = last.number + 1 if last else 1
-        recorded = describe_settings(fit_options, align, sample_weights)
-        path = add_version(workspace, number, model, summary, recorded, drift)
+        path = version_path(workspace.final, number)
+        version = Version(path, number, model, regrouped.total, modelling.settings(regrouped.total), ledger)
+        if not dry_run:
+            add_version(workspace, version, intake.pieces, drift=asdict(drift) if drift else None)
+    return _describe(version, last, changes, drift, dry_run, regrouped.new_rows)
 
+
+def _record(workspace: Workspace, last: Version, ledger: Ledger, pieces: PieceFolders) -> None:
+    """Note what makes no new version: inputs that were touched, moved, copied or rejected."""
+    if ledger != last.ledger:
+        workspace.check_lock()
+        pieces.install(ledger.pieces, workspace.final)
+        replace_ledger(workspace.final, last.number, ledger)
+
+
+def _describe(
+    version: Version,
+    last: Version | None,
+    changes: Changes,
+    drift: Drift | None,
+    is_dry_run: bool,
+    new_rows: Summary | None = None,
+) -> Update:
+    model = version.model
+    rows = new_rows.n_samples if new_rows else 0
     return Update(
-        path=str(path),
-        version=number,
-        is_new=True,
+        path=str(version.path),
+        version=version.number,
+        is_new=version is not last,
         model_id=model.id,
         n_components=model.n_components,
         n_samples=model.n_samples,
-        rows=model.n_samples - (old.n_samples if old else 0),
+        rows=rows,
         drift_angle=drift.angle if drift else None,
         missed_variance=drift.missed_variance if drift else None,
-    )
-
-
-def _stack_for_state(
-    state: Location,
-    old: Summary | None,
-    read_options: ReadOptions,
-    sample_weights: str | None,
-    resources: Resources,
-    arrays: list[StoredArray],
-) -> Source:
-    """Stack `arrays`, and check that they go with the rows that the state holds."""
-    stacked = stack(arrays, read_options.axis, read_options.usual_columns, may_repeat=True)
-    check_digits(stacked)
-    source, _ = with_sample_weights(stacked, sample_weights)
-    check_width(source.layout.n_features, resources)
-    if old:
-        new = replace(old, layout=source.layout, annotations=source.annotations)
-        check_compatible(source.label, new, f"the state {state}", old)
-    return source
-
-
-def _keep(state: AnyPath, last: Version, unseen: Unseen) -> Update:
-    """End a run that found nothing new."""
-    if unseen.segments != last.ledger:  # some inputs were touched or moved
-        write_seen(state, last.number, unseen.segments)
-    model = last.model
-    return Update(
-        str(last.path), last.number, False, model.id, model.n_components, model.n_samples, 0, None, None
+        removed_rows=(last.model.n_samples if last else 0) + rows - model.n_samples,
+        taken=[addition.entry.label for addition in changes.additions],
+        removed=list(dict.fromkeys(entry.label for entry in changes.removed)),
+        skipped=list(changes.skipped),
+        rejected=list(dict.fromkeys(entry.label for entry in changes.ledger.rejected)),
+        is_dry_run=is_dry_run,
     )

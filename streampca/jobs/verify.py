@@ -1,5 +1,6 @@
 """Checking that a store is whole."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -24,7 +25,10 @@ from streampca.stores.arrays import read_array
 from streampca.stores.codes import read_codes
 from streampca.stores.groups import KINDS, read_document, read_group
 from streampca.stores.labels import open_labels, read_annotations
-from streampca.stores.states import VERSIONS, newest_path, newest_versions, version_path
+from streampca.stores.ledger import Ledger
+from streampca.stores.pieces import PIECES
+from streampca.stores.row_index import read_run
+from streampca.stores.states import VERSIONS, newest_path, newest_versions, read_ledger, version_path
 
 
 @dataclass(frozen=True)
@@ -97,9 +101,10 @@ def _verify(
             != codes.model_id
         ):
             raise InputError(f"{model_path} is not the model of these scores. Restore it.")
-        if codes.segments is None and "labels" in attributes:
+        if codes.ledger is None and "labels" in attributes:
             raise InputError(f"{path / 'scores'} has lost its ledger. Restore it.")
         read_annotations(path, codes.annotations)
+        _verify_pieces(path, codes.ledger or Ledger())
     for coordinate in (open_labels(path, entry) for entry in labels):
         for _ in coordinate.pieces(0, (coordinate.shape or (1,))[0]):
             pass
@@ -119,10 +124,14 @@ def _verify_state(path: AnyPath, run_options: RunOptions) -> tuple[int, str | No
         read_document(path / VERSIONS)
         numbers = list(newest_versions(path))
         found = []
+        checked: set[str] = set()
         for number in range(max(numbers, default=0), min(numbers, default=1) - 1, -1):
             version = version_path(path, number)
             try:
                 found.append(_verify(version, "model", read_group(version, "model")[1], run_options))
+                ledger = read_ledger(path, number)
+                _verify_pieces(path, ledger, skipped=checked)
+                checked |= ledger.pieces
             except (InputError, OSError):
                 # Pruning goes from the oldest up, so it never leaves a version below one that it removed.
                 if any(other <= number for other in newest_versions(path)):
@@ -130,6 +139,15 @@ def _verify_state(path: AnyPath, run_options: RunOptions) -> tuple[int, str | No
                 break
         if found:
             return found[0]
+
+
+def _verify_pieces(store: AnyPath, ledger: Ledger, skipped: Collection[str] = ()) -> None:
+    for name in sorted(ledger.pieces.difference(skipped)):
+        if name in ledger.index:
+            for _ in read_run(store / PIECES / name):
+                pass
+        else:
+            load_summary(store / PIECES / name)
 
 
 class _Reader:

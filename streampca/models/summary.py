@@ -17,8 +17,8 @@ from streampca.dataset.agreement import FeatureDescription
 from streampca.dataset.coordinates import Annotations
 from streampca.dataset.layout import Layout, describe_features
 from streampca.readers.trees.single_cell import is_other_matrix
-from streampca.stores.ledger import Segment, check_disjoint
 from streampca.stores.publishing import publish
+from streampca.stores.segments import Segment, check_disjoint
 from streampca.stores.summaries import SummaryRecord, write_summary
 
 if TYPE_CHECKING:

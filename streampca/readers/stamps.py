@@ -7,6 +7,7 @@ from typing import Any
 from streampca.core import files
 from streampca.core.errors import InputError, reading
 from streampca.core.files import AnyPath
+from streampca.core.remote import RemotePath
 from streampca.core.serialization import digest
 from streampca.core.version import __version__
 from streampca.dataset.source import Source
@@ -83,3 +84,9 @@ def job_key(
 def _stamp_of_path(path: AnyPath) -> str | None:
     with reading(str(path)):
         return files.stamp([path])
+
+
+def stamps_of_items(paths: Sequence[AnyPath]) -> list[str | None]:
+    """Return the stamp that each of these inputs would get, without opening any."""
+    is_remote = any(isinstance(path, RemotePath) for path in paths)
+    return list(files.overlapped(_stamp_of_path, paths) if is_remote else map(_stamp_of_path, paths))

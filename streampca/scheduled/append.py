@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from streampca.core import files
 from streampca.core.errors import InputError
@@ -10,68 +11,120 @@ from streampca.core.files import AnyPath
 from streampca.dataset.agreement import differing_scalars
 from streampca.dataset.coordinates import Pieces, labels_as
 from streampca.dataset.ordering import count_repeated_times
+from streampca.dataset.row_filter import RowFilter
 from streampca.dataset.source import Source
 from streampca.dataset.times import in_units_of, is_time
 from streampca.models.base import BaseModel
 from streampca.passes.passes import Passes
 from streampca.readers.opening import open_path
+from streampca.scheduled.changes import Changes
 from streampca.stores.amending import amend_group
 from streampca.stores.arrays import OutputArray
 from streampca.stores.codes import Codes, read_codes
-from streampca.stores.groups import read_document, read_group
+from streampca.stores.groups import is_ours, read_document, read_group
 from streampca.stores.labels import append_labels, open_labels, read_annotations, resize_labels
-from streampca.stores.ledger import Segment
-from streampca.writers.codes import list_origins
+from streampca.stores.ledger import Ledger
+from streampca.writers.codes import describe_input
 from streampca.writers.projected import write_projected
 
 log = logging.getLogger("streampca")
 
 
 @dataclass(frozen=True)
-class Addition:
+class NewRows:
+    """The rows that a run adds to codes."""
+
+    source: Source
+    kept: RowFilter | None
+    inputs: list[dict[str, Any]]  # as codes record them
+
+    @classmethod
+    def of(cls, changes: Changes) -> "NewRows | None":
+        source = changes.source
+        if source is None:
+            return None
+        additions = changes.additions
+        kept = None
+        if any(each.kept for each in additions):
+            kept = RowFilter.of(flags for each in additions for flags in each.flags())
+        return cls(
+            source,
+            kept,
+            [describe_input(each.entry.label, each.rows.start, each.entry.counted) for each in additions],
+        )
+
+
+@dataclass(frozen=True)
+class Tail:
     """Scores that lie past the end of a store of codes, where no reader sees them before `commit`."""
 
-    codes: Codes  # as they will be
+    codes: Codes  # as they are
+    new: NewRows
     target: OutputArray
     labels: list[Pieces]
 
     @classmethod
-    def of(cls, codes: Codes, source: Source, segments: tuple[Segment, ...]) -> "Addition":
-        """Check that the rows of `source` go with `codes`. `segments` are the ledger once they are in."""
-        _check_scalars(codes, source)
-        labels = _labels_for(codes, source)
-        _check_times_are_new(codes, source, labels)
+    def of(cls, codes: Codes, new: NewRows, has_unindexed: bool) -> "Tail":
+        """Check that the new rows go with `codes`."""
+        check_scalars(codes, new.source)
+        labels = _labels_for(codes, new)
+        n_rows = sum(each["rows"] for each in new.inputs)
+        if has_unindexed:
+            _check_times_are_new(codes, new.source.label, n_rows, labels)
         scores = open_path(codes.path, "scores")
         assert scores.chunks is not None
-        grown = replace(codes, inputs=codes.inputs + list_origins(source), segments=segments)
         target = OutputArray(
-            codes.path / "scores",
-            grown.n_samples,
-            scores.shape[1:],
-            scores.dtype,
-            (codes.sample_dimension, "component"),
-            0,
-            scores.chunks[0],
-            codes.n_samples,
+            path=codes.path / "scores",
+            n_rows=codes.n_samples + n_rows,
+            row_shape=scores.shape[1:],
+            dtype=scores.dtype,
+            dimensions=(codes.sample_dimension, "component"),
+            axis=0,
+            chunk_rows=scores.chunks[0],
+            old_rows=codes.n_samples,
         )
-        return cls(grown, target, labels)
+        return cls(codes, new, target, labels)
 
     def write_scores(self, passes: Passes, model: BaseModel) -> None:
-        encoder = model.encoder(passes.source.dtype, passes.source.is_sparse)
-        write_projected(passes, "Encoding", model, replace(encoder, dtype=self.target.dtype), self.target)
+        encoder = replace(
+            model.encoder(passes.source.dtype, passes.source.is_sparse), dtype=self.target.dtype
+        )
+        write_projected(passes, "Encoding", model, encoder, self.target, kept=self.new.kept)
 
-    def commit(self, old_rows: int, check_lock: Callable[[], None]) -> None:
+    def commit(self, ledger: Ledger, check_lock: Callable[[], None]) -> Codes:
         """Write the labels and the ledger, and then replace the scores' metadata, which is the commit."""
-        new_rows = self.codes.n_samples - old_rows
-        for entry, pieces in zip(self.codes.labels, self.labels, strict=True):
-            append_labels(self.codes.path, entry, old_rows, new_rows, pieces(0, new_rows))
-        self.codes.write_ledger(durable=True)
+        codes = replace(self.codes, inputs=self.codes.inputs + self.new.inputs, ledger=ledger)
+        old_rows = self.target.old_rows
+        new_rows = codes.n_samples - old_rows
+        for entry, pieces in zip(codes.labels, self.labels, strict=True):
+            append_labels(codes.path, entry, old_rows, new_rows, pieces(0, new_rows))
+        codes.write_ledger(durable=True)
         check_lock()
         self.target.finish(read_document(self.target.path)["attributes"])
-        _follow_scores(self.codes)
+        _follow_scores(codes)
+        return codes
 
 
-def _check_scalars(codes: Codes, source: Source) -> None:
+def open_for_adding(path: AnyPath, model: BaseModel, is_sync: bool) -> Codes | None:
+    """Return the codes to go on from. A mirror replaces those that it can't use."""
+    if not is_ours(path):
+        return None
+    codes = read_codes(path)
+    if is_sync and (codes.model_id != model.id or codes.ledger is None):
+        return None
+    if codes.model_id != model.id:
+        raise InputError(
+            f"{path} holds scores of model {codes.model_id}, which can't be compared with those of model "
+            f"{model.id}. Pass {path} itself as the model, or choose another output."
+        )
+    if codes.ledger is None:
+        raise InputError(f"{path} has no record of its rows' contents. Encode it again, with --overwrite.")
+    if read_group(path, "codes")[1]["inputs"] != codes.inputs or codes.other_ledgers():
+        _follow_scores(codes)
+    return codes
+
+
+def check_scalars(codes: Codes, source: Source) -> None:
     """A scalar coordinate that the codes hold once stands for all their rows, and so for the new ones."""
     shared = read_annotations(codes.path, codes.annotations).coordinates
     for array in source.arrays:
@@ -83,24 +136,26 @@ def _check_scalars(codes: Codes, source: Source) -> None:
             )
 
 
-def _check_times_are_new(codes: Codes, source: Source, labels: list[Pieces]) -> None:
+def _check_times_are_new(codes: Codes, label: str, n_rows: int, labels: list[Pieces]) -> None:
+    """Of unindexed rows, only the stored labels can show that a time is known."""
     stored = [open_labels(codes.path, entry) for entry in codes.labels]
-    new = [
-        replace(each, shape=(source.n_samples,), pieces=pieces)
-        for each, pieces in zip(stored, labels, strict=True)
-    ]
+    new = [replace(each, shape=(n_rows,), pieces=pieces) for each, pieces in zip(stored, labels, strict=True)]
     if count := count_repeated_times(stored, new):
         raise InputError(
-            f"{source.label} has {count} of the times that {codes.path} holds already, which would count "
-            "twice. Leave those out. To replace them, or to tell them apart with --id-column, encode all "
-            "inputs together, with --overwrite."
+            f"{label} has {count} of the times that {codes.path} holds already, which would count "
+            "twice. Leave those out. To replace them, pass --sync."
         )
 
 
-def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
+def _labels_for(codes: Codes, rows: NewRows) -> list[Pieces]:
     """The new rows' labels, in the order, units and dtypes of those stored."""
-    source = replace(source, row_scalars=source.row_scalars | {entry["name"] for entry in codes.labels})
-    own, found = {each.name: each for each in source.sample_coordinates}, []
+    source = replace(
+        rows.source, row_scalars=rows.source.row_scalars | {entry["name"] for entry in codes.labels}
+    )
+    own, found = (
+        {each.name: rows.kept.labels(each) if rows.kept else each for each in source.sample_coordinates},
+        [],
+    )
     for entry in codes.labels:
         stored, new = open_labels(codes.path, entry), own.pop(entry["name"], None)
         new = new and in_units_of(new, stored.attributes)
@@ -136,20 +191,6 @@ def _labels_for(codes: Codes, source: Source) -> list[Pieces]:
             source.label,
         )
     return found
-
-
-def open_for_append(path: AnyPath, model: BaseModel) -> Codes:
-    codes = read_codes(path)
-    if codes.model_id != model.id:
-        raise InputError(
-            f"{path} holds scores of model {codes.model_id}, which can't be compared with those of model "
-            f"{model.id}. Pass {path} itself as the model, or choose another output."
-        )
-    if codes.segments is None:
-        raise InputError(f"{path} has no record of its rows' contents. Encode it again, with --overwrite.")
-    if read_group(path, "codes")[1]["inputs"] != codes.inputs or codes.other_ledgers():
-        _follow_scores(codes)
-    return codes
 
 
 def _follow_scores(codes: Codes) -> None:

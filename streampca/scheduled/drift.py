@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streampca.core.errors import CheckError, InputError
+from streampca.core.errors import InputError
 from streampca.core.tiles import Array
 from streampca.models.pca import Model
 
@@ -20,52 +20,27 @@ class Drift:
     missed_variance: float | None  # the share of the new rows' variance that the previous model misses
 
 
-@dataclass(frozen=True)
-class DriftLimit:
-    angle: float = math.inf
-    missed_variance: float = math.inf
-
-    @classmethod
-    def parse(cls, limit: float | str | None) -> "DriftLimit":
-        text = str(math.inf if limit is None else limit).strip()
-        try:
-            number = float(text.removesuffix("%"))
-        except ValueError:
-            number = math.nan
-        if not number >= 0:
-            raise InputError(
-                f"--max-drift is {limit!r}, but must be degrees such as 10, or a share such as 25%."
-            )
-        return cls(missed_variance=number / 100) if text.endswith("%") else cls(angle=number)
-
-    def check(self, drift: Drift) -> None:
-        if drift.angle > self.angle:
-            breach = f"The subspace turned by {drift.angle:.3g} degrees, more than --max-drift {self.angle:g}"
-        elif (drift.missed_variance or 0) > self.missed_variance:
-            breach = (
-                f"The previous model misses {drift.missed_variance:.1%} of the new rows' variance, more than "
-                f"--max-drift {100 * self.missed_variance:g}%"
-            )
-        else:
-            return
-        raise CheckError(f"{breach}. Nothing was published. Check the new data, or raise the limit.")
-
-
-def measure_drift(previous: Model, model: Model, new_rows: "Factor | None") -> Drift:
+def subspace_angle(previous: Model, model: Model) -> float:
+    """Return the largest principal angle between the two models' subspaces, in degrees."""
     smaller, larger = sorted((_basis(previous), _basis(model)), key=len)
     # From sines, since cosines can't resolve small angles.
     sine = np.linalg.norm(smaller - smaller @ larger.T @ larger, 2) if len(smaller) else 0
-    angle = math.degrees(math.asin(min(1, sine)))
-    if new_rows is None or len(new_rows.upper) != np.count_nonzero(~np.isnan(previous.mean)):
-        return Drift(angle, None)
-    # These rows have the same sums of squares about the previous mean as the new data, in every direction.
-    gaps = previous.gaps
-    distance = (new_rows.mean.origin - gaps.compact(previous.mean.reshape(-1))) + new_rows.mean.offset
+    return math.degrees(math.asin(min(1, sine)))
+
+
+def missed_variance(model: Model, new_rows: "Factor | None") -> float | None:
+    """Return the share of the rows' sum of squares about the model's mean that it doesn't reconstruct."""
+    if new_rows is None or len(new_rows.upper) != np.count_nonzero(~np.isnan(model.mean)):
+        return None
+    # These rows have the same sums of squares about that mean as the new data, in every direction.
+    gaps = model.gaps
+    distance = (new_rows.mean.origin - gaps.compact(model.mean.reshape(-1))) + new_rows.mean.offset
     rows = np.vstack([new_rows.upper, math.sqrt(new_rows.mean.weight) * distance])
-    rows *= gaps.compact(previous.feature_factors)
-    basis = gaps.compact(_flat(previous))
-    total, missed = np.sum(rows**2), np.sum((rows - rows @ basis.T @ basis) ** 2)
-    return Drift(angle, float(missed / total) if total else 0.0)
+    rows *= gaps.compact(model.feature_factors)
+    basis = gaps.compact(_flat(model))
+    total = np.sum(rows**2)
+    missed = np.sum((rows - rows @ basis.T @ basis) ** 2)
+    return float(missed / total) if total else 0.0
 
 
 def keep_signs(previous: Model, model: Model) -> Model:

@@ -16,7 +16,7 @@ from streampca.passes.options import RunOptions, open_passes
 from streampca.readers.opening import open_path
 from streampca.stores.arrays import CHUNK_BYTES
 from streampca.stores.codes import Codes
-from streampca.stores.ledger import Segment
+from streampca.stores.segments import Segment
 
 # Scores of equal rows differ by less than this share of the row's length, even in float32.
 ROUNDING = 1e-4

@@ -4,21 +4,25 @@ import logging
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from streampca.core import files
 from streampca.core.errors import InputError
 from streampca.core.files import AnyPath, Location
 from streampca.core.serialization import digest
 from streampca.models.loading import load, load_summary
 from streampca.models.pca import Model
-from streampca.models.summary import Summary, joint_mask
-from streampca.scheduled.drift import Drift
+from streampca.models.summary import Summary
 from streampca.solvers.options import FitOptions
-from streampca.stores.groups import read_group
-from streampca.stores.ledger import Segment
+from streampca.stores.groups import LEDGER, read_group
+from streampca.stores.ledger import Ledger, seal
 from streampca.stores.models import write_model_arrays
-from streampca.stores.states import newest_versions, prepare_version, publish_version, read_seen, version_path
+from streampca.stores.pieces import PieceFolders
+from streampca.stores.states import (
+    newest_versions,
+    prepare_version,
+    publish_version,
+    read_ledger,
+    version_path,
+)
 from streampca.stores.summaries import write_summary
 from streampca.stores.workspace import Workspace
 
@@ -36,7 +40,7 @@ class Version:
     model: Model
     summary: Summary
     settings: Settings
-    ledger: tuple[Segment, ...]
+    ledger: Ledger
 
     def check_can_continue(self, state: Location, missing: str, sample_weights: str | None) -> None:
         """Refuse options under which new rows would count otherwise than the old ones did."""
@@ -62,13 +66,14 @@ class Version:
 
 def read_newest(state: AnyPath) -> Version | None:
     number = next(newest_versions(state), None)
-    if number is None:
-        return None
+    return None if number is None else read_version(state, number)
+
+
+def read_version(state: AnyPath, number: int) -> Version:
     path = version_path(state, number)
-    summary = load_summary(path / "summary")
     _, attributes = read_group(path, "model")
-    ledger = read_seen(state, number) or summary.segments
-    return Version(path, number, load(path), summary, attributes["request"], ledger)
+    summary = replace(load_summary(path / "summary"), segments=())
+    return Version(path, number, load(path), summary, attributes["request"], read_ledger(state, number))
 
 
 def describe_settings(fit_options: FitOptions, align: bool, sample_weights: str | None) -> Settings:
@@ -85,33 +90,14 @@ def describe_settings(fit_options: FitOptions, align: bool, sample_weights: str 
     return settings
 
 
-def fold(old: Summary | None, new: Summary | None) -> Summary:
-    if old and new:
-        if old.factor and (count := np.count_nonzero(new.mask & ~old.mask)):
-            raise InputError(
-                f"The new input has values in {count} features that the state lacks in every row, so none of "
-                f"its {old.n_samples} rows would count. Mask those features, or start a new state."
-            )
-        return replace(
-            old,
-            present=joint_mask([("the state", old), ("the new input", new)]),
-            tolerance=max(old.tolerance, new.tolerance),
-            absent_chunks=old.absent_chunks + new.absent_chunks,
-        ).with_rows_of([old, new])
-    if not (summary := old or new):
-        raise InputError("The inputs have 0 rows to fit on, but a variance needs 2 or more.")
-    return summary
-
-
-def add_version(
-    workspace: Workspace, number: int, model: Model, summary: Summary, settings: Settings, drift: Drift | None
-) -> AnyPath:
-    """Write and publish version `number`, and return its path."""
+def add_version(workspace: Workspace, version: Version, pieces: PieceFolders, **attributes: Any) -> None:
+    """Write and publish a version, after the pieces that its ledger needs."""
     workspace.check_lock()
-    draft = prepare_version(workspace.final, number, workspace.draft)
+    draft = prepare_version(workspace.final, version.number, workspace.draft)
+    pieces.install(version.ledger.pieces, workspace.final)
     files.make_folder(draft / "summary")
-    write_summary(summary.to_record(), draft / "summary")
-    attributes = write_model_arrays(model.to_record(), draft)
-    attributes |= {"request": settings, "drift": asdict(drift) if drift else None}
+    write_summary(version.summary.to_record(), draft / "summary")
+    files.put(draft / LEDGER, seal(version.ledger.to_json()))
+    attributes |= write_model_arrays(version.model.to_record(), draft)
     workspace.check_lock()
-    return publish_version(workspace.final, number, draft, attributes)
+    publish_version(workspace.final, version.number, draft, attributes | {"request": version.settings})

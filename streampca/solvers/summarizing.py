@@ -24,7 +24,7 @@ from streampca.stats.digests import Digests, Hasher
 from streampca.steps.feature_weights import feature_weights
 from streampca.steps.gaps import Gaps
 from streampca.steps.preparation import Preparation, Preparer
-from streampca.stores.ledger import Cuts, describe_segments
+from streampca.stores.segments import Cuts, describe_segments
 
 
 def summarize_source(

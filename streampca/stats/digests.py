@@ -4,6 +4,7 @@ A run's digest is the sum of its rows' hashes, modulo 2⁶⁴. Stores hold them,
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from streampca.core.tiles import Array, Tile, is_sparse, with_entries
 
 BATCH_CELLS = 2**15
 MODULUS = 2**64
+ZERO_ROW_HASH = 0xE220A8397B1DCDAF  # of a row of zeros, at any width
 
 Digest = tuple[int, int]  # with the rows' positions mixed in, and without
 
@@ -38,7 +40,6 @@ class Hasher:
         self._edges = edges
         self._offsets = positions - edges
         self._most_rows = most_rows
-        self._keys: Array | None = None  # an odd multiplier for each feature
         self._runs: dict[int, Digest] = {}
 
     def add(self, first_row: int, tile: Tile) -> None:
@@ -57,7 +58,7 @@ class Hasher:
             runs = runs[kept]
             positions = positions[kept]
 
-        plain = scramble(self._row_sums(tile))
+        plain = hash_rows(tile)
         placed = scramble(plain + scramble(positions.astype(np.uint64)))
 
         run_starts = np.flatnonzero(np.diff(runs, prepend=-1))
@@ -77,20 +78,32 @@ class Hasher:
             return False
         return first_row + self._offsets[first_run] >= self._most_rows
 
-    def _row_sums(self, tile: Tile) -> Array:
-        """Return, for each row, the sum of its values' bits times their features' keys, modulo 2⁶⁴."""
-        if self._keys is None:
-            self._keys = scramble(np.arange(tile.shape[1], dtype=np.uint64)) | np.uint64(1)
 
-        if is_sparse(tile):
-            if not tile.has_canonical_format:
-                tile = tile.copy()
-                tile.sum_duplicates()
-            return with_entries(tile, _bits(tile.data)) @ self._keys
+def hash_rows(tile: Tile) -> Array:
+    """Return a 64-bit hash of each row's values in float64. It is the same for dense and sparse rows."""
+    multipliers = _multipliers(tile.shape[1])
+    if is_sparse(tile):
+        if not tile.has_canonical_format:
+            tile = tile.copy()
+            tile.sum_duplicates()
+        return scramble(with_entries(tile, _bits(tile.data)) @ multipliers)
+    step = max(1, BATCH_CELLS // tile.shape[1])
+    sums = [_bits(tile[start : start + step]) @ multipliers for start in range(0, len(tile), step)]
+    return scramble(np.concatenate(sums))
 
-        step = max(1, BATCH_CELLS // tile.shape[1])
-        sums = [_bits(tile[start : start + step]) @ self._keys for start in range(0, len(tile), step)]
-        return np.concatenate(sums)
+
+def hash_texts(texts: Array) -> Array:
+    """Return a 64-bit hash of each string in an array of bytes. It doesn't depend on the array's width."""
+    n_words = -(-texts.itemsize // 8)
+    words = texts.astype(f"S{8 * n_words}").view("<u8").reshape(len(texts), n_words)
+    terms = scramble(words + _multipliers(n_words))
+    return np.where(words, terms, 0).sum(axis=1, dtype=np.uint64)
+
+
+@lru_cache(4)
+def _multipliers(count: int) -> Array:
+    """Return an odd number for each position."""
+    return scramble(np.arange(count, dtype=np.uint64)) | np.uint64(1)
 
 
 def add(left: Digest, right: Digest) -> Digest:

@@ -5,6 +5,7 @@ from typing import Any
 
 from streampca.core import files
 from streampca.core.files import AnyPath
+from streampca.core.marks import FORMAT_ATTRIBUTE, FORMAT_VERSION
 from streampca.core.version import __version__
 from streampca.stores.groups import METADATA, read_document
 
@@ -16,7 +17,7 @@ def amend_group(path: AnyPath, **attributes: Any) -> None:
     document = read_document(path)
     amended = document | {"attributes": document["attributes"] | attributes}
     if attributes:
-        amended["attributes"]["streampca_version"] = __version__
+        amended["attributes"] |= {"streampca_version": __version__}
     if document.get(CONSOLIDATED):
         amended[CONSOLIDATED] = _inline(_members(path))
     if amended != document:
@@ -41,3 +42,17 @@ def _inline(members: dict[str, Any]) -> dict[str, Any]:
     # zarr expects the members of one group to follow each other.
     names = sorted(members, key=lambda name: (name.count("/"), name))
     return {"kind": "inline", "must_understand": False, "metadata": {name: members[name] for name in names}}
+
+
+def mark_as_current(store: AnyPath) -> None:
+    """Keep older releases from adding to a store whose ledger they would not see."""
+    if read_document(store)["attributes"][FORMAT_ATTRIBUTE] < FORMAT_VERSION:
+        amend_group(store, **{FORMAT_ATTRIBUTE: FORMAT_VERSION})
+
+
+def copy_other_attributes(source: AnyPath, target: AnyPath) -> None:
+    """Give the group `target` the attributes that only `source` has."""
+    own = read_document(target)["attributes"]
+    attributes = read_document(source)["attributes"]
+    others = {name: value for name, value in attributes.items() if name not in own and name != "coordinates"}
+    amend_group(target, **others)

@@ -3,7 +3,6 @@
 The scores' own metadata commits an append. Its ledger is written before that, and the rest after.
 """
 
-import json
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any
@@ -11,12 +10,11 @@ from typing import Any
 from streampca.core import files
 from streampca.core.errors import InputError, reading
 from streampca.core.files import AnyPath, Location
-from streampca.core.serialization import digest
 from streampca.dataset.coordinates import Attributes
 from streampca.dataset.layout import Layout
 from streampca.stores.groups import LEDGER_PREFIX, METADATA, read_document, read_group, write_group
 from streampca.stores.labels import Entry, linking
-from streampca.stores.ledger import Segment
+from streampca.stores.ledger import Ledger, seal, unseal
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Codes:
     labels: list[Entry]  # of the samples
     annotations: Attributes  # as `write_annotations` gave them
     inputs: list[dict[str, Any]]  # each one's name and rows, in the order of the scores
-    segments: tuple[Segment, ...] | None  # None in format 1
+    ledger: Ledger | None  # None in format 1
 
     @property
     def n_samples(self) -> int:
@@ -38,8 +36,8 @@ class Codes:
         return self.layout.dimension_names()[self.layout.sample_axis]
 
     def write_ledger(self, durable: bool = False) -> None:
-        content = {"inputs": self.inputs, "shards": [segment.to_json() for segment in self.segments or ()]}
-        text = json.dumps({**content, "id": digest(json.dumps(content))}).encode()
+        assert self.ledger is not None
+        text = seal({"inputs": self.inputs, **self.ledger.to_json()})
         (files.commit if durable else files.put)(_ledger_path(self.path, self.n_samples), text)
 
     def write_group(self) -> None:
@@ -65,22 +63,22 @@ def read_codes(location: Location) -> Codes:
     path, _ = read_group(location, "codes")
     with reading(str(path / "scores" / METADATA)):
         rows = read_document(path / "scores")["shape"][0]
-    with reading(str(ledger := _ledger_path(path, rows))):
-        text, segments = files.fetch(ledger), None
+    with reading(str(_ledger_path(path, rows))):
+        text = files.fetch(_ledger_path(path, rows))
+        ledger = None
         # Read last, so that it covers the scores even if an append has just removed their ledger.
         _, attributes = read_group(path, "codes")
         inputs = attributes["inputs"]
         if text is not None:
-            content = json.loads(text.tobytes())
-            if content.pop("id") != digest(json.dumps(content)):
-                raise ValueError("its digest does not match")
-            inputs, segments = content["inputs"], tuple(map(Segment.from_json, content["shards"]))
+            content = unseal(text.tobytes())
+            inputs = content["inputs"]
+            ledger = Ledger.from_json(content)
         ends = list(accumulate(origin["rows"] for origin in inputs))
         if rows not in ends:
             raise InputError(f"{path} was changed after it was written. Restore it or encode again.")
         layout = Layout.from_json(attributes["layout"])
         described = (layout, attributes.get("labels", []), attributes.get("annotations", {}))
-        return Codes(path, attributes["model_id"], *described, inputs[: ends.index(rows) + 1], segments)
+        return Codes(path, attributes["model_id"], *described, inputs[: ends.index(rows) + 1], ledger)
 
 
 def _ledger_path(codes: AnyPath, rows: int) -> AnyPath:

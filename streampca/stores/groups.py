@@ -22,7 +22,8 @@ KINDS = {
     "state": "a state",
 }
 METADATA = "zarr.json"
-LEDGER_PREFIX = "ledger-"
+LEDGER_PREFIX = "ledger-"  # of a file among the scores
+LEDGER = "ledger.json"  # in a version of a state
 FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
 
 
@@ -85,7 +86,7 @@ def is_ours(path: AnyPath) -> bool:
 
 def foreign_entries(node: AnyPath) -> Iterator[AnyPath]:
     """What others have put in one of streampca's groups or arrays."""
-    own = (METADATA, *FILE_MANAGERS_FILES, *(("c", MARK_FILE) if (node / MARK_FILE).exists() else ()))
+    own = (METADATA, LEDGER, *FILE_MANAGERS_FILES, *(("c", MARK_FILE) if (node / MARK_FILE).exists() else ()))
     for entry in node.iterdir():
         is_ledger = MARK_FILE in own and entry.name.startswith(LEDGER_PREFIX)
         if entry.name in own or is_ledger or entry.name.endswith(NEW_SUFFIX):

@@ -1,144 +1,129 @@
-"""Records of which rows a store has taken in."""
+"""The ledger of a state or of codes: which rows it has taken in, and from which inputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
+from streampca.core.serialization import digest
+from streampca.dataset.keys import KeyLabel
+from streampca.stores.segments import Segment
 
-from streampca.core.errors import InputError
-from streampca.dataset.source import Source
-from streampca.dataset.stored_array import StoredArray
-from streampca.stats.digests import MODULUS, Digest, Digests, Hasher, add
 
-LEAD_ROWS = 16
+class Digest(NamedTuple):
+    """Sums of hashes of an input's first rows. Each row's position is mixed in, so order matters."""
 
-# For some numbers of an array's leading rows, their Digest.
-Totals = dict[int, Digest]
+    values: int = 0
+    keys: int = 0  # 0 for rows without keys
+    rounded: int = 0  # of the values in float32
+
+
+class Settled(NamedTuple):
+    """The first rows of an array that may grow. They lie in files that growing leaves alone."""
+
+    rows: int
+    stamp: str  # of those files
+    digest: Digest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Segment:
-    """A run of one input's rows."""
+class LedgerEntry:
+    """The rows from `start` to `stop` of one input. An input that has grown has an entry for each growth."""
 
+    number: int  # by which the row index and the groups refer to it
     label: str
-    file: str | None  # its resolved path or URL; None for a Python object, or once it has moved away
-    member: str  # what tells it from the file's other arrays
+    file: str | None  # its resolved path or URL; None for a Python object, or once it holds other rows
+    member: str  # what tells its array from the file's others
     stamp: str | None  # of its files, as they were before they were read
+    asked: str  # the options that picked it from its file
     start: int
     stop: int
-    head: int  # the hash of its first row
-    lead: int | None  # the digest of its first LEAD_ROWS, where they are there and differ
-    is_blank: bool  # all its rows are equal, as another shard's may well be, so only its name tells it
-    digest: int | None  # None where only the lead was hashed
-    position: int | None = None  # then, its first row among the scores, which must tell it instead
-    asked: str = ""  # the options that picked it from its file
-    # The rows that an append leaves alone, their files' stamp, and their Digest.
-    settled: tuple[int, str, int, int] | None = None
-
-    @classmethod
-    def of(cls, array: StoredArray, rows: range, stamp: str | None, totals: Totals, head: int) -> "Segment":
-        def is_blank(count: int) -> bool:
-            return totals[rows.start + count][1] == count * head % MODULUS
-
-        has_lead = rows.start + LEAD_ROWS in totals and not is_blank(LEAD_ROWS)
-        return cls(
-            label=array.label,
-            file=str(array.origin.path) if array.origin else None,
-            member=array.origin.member if array.origin else "",
-            stamp=stamp,
-            start=rows.start,
-            stop=rows.stop,
-            head=head,
-            lead=totals[rows.start + LEAD_ROWS][0] if has_lead else None,
-            digest=totals[rows.stop][0],
-            is_blank=len(rows) > 1 and is_blank(len(rows)),
-        )
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Segment":
-        return replace(cls(**fields), settled=fields["settled"] and tuple(fields["settled"]))
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+    digest: Digest  # of all rows up to `stop`
+    is_blank: bool  # its rows have no keys and are all equal, so only its name tells it from others
+    counted: int  # its rows that were new to the store
+    pairs: int = 0  # of equal rows that it brought, which shows how often rows repeat by nature
+    settled: Settled | None = None
+    position: int | None = None  # in codes, the first of its scores
 
     @property
     def location(self) -> str | None:
-        return self.file and self.file + self.member
+        return None if self.file is None else self.file + self.member
 
-    def begins(self, totals: Totals) -> bool:
-        """Whether an array with these totals starts with this shard."""
-        return self.stop in totals and totals[self.stop][0] == self.digest
+    @property
+    def is_whole(self) -> bool:
+        """Whether all its rows counted, so that it depends on no other entry."""
+        return self.counted == self.stop - self.start
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "LedgerEntry":
+        parsed: dict[str, Any] = {"digest": Digest(*fields["digest"])}
+        if fields["settled"]:
+            rows, stamp, sums = fields["settled"]
+            parsed["settled"] = Settled(rows, stamp, Digest(*sums))
+        return cls(**fields | parsed)
 
 
 @dataclass(frozen=True)
-class Cuts:
-    """Where to take digests in each array of a source. Each list starts and ends with its range of rows."""
+class Group:
+    """Some entries of a state whose rows share one summary."""
 
-    rows: list[list[int]]
+    piece: str  # the summary's name among the state's pieces
+    rows: int
+    entries: tuple[int, ...]  # the rows that format 2 took in are one group without a piece or entries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ledger:
+    """All that a store remembers of its rows."""
+
+    key: tuple[KeyLabel, ...] | None = None  # empty where rows are told by content; None before any are
+    entries: tuple[LedgerEntry, ...] = ()
+    rejected: tuple[LedgerEntry, ...] = ()  # by the gate
+    unindexed: tuple[Segment, ...] = ()  # taken in by format 2 or a plain encode, and not read again since
+    index: tuple[str, ...] = ()  # the names of the row index's runs among the pieces, oldest first
+    groups: tuple[Group, ...] = ()
+    next_number: int = 0
+
+    @property
+    def pieces(self) -> set[str]:
+        """The names of the pieces that it needs."""
+        return {*self.index, *(group.piece for group in self.groups if group.piece)}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "key": None if self.key is None else [asdict(label) for label in self.key],
+            "entries": [vars(entry) for entry in self.entries],
+            "rejected": [vars(entry) for entry in self.rejected],
+            "shards": [segment.to_json() for segment in self.unindexed],
+            "index": self.index,
+            "groups": [vars(group) for group in self.groups],
+            "next_number": self.next_number,
+        }
 
     @classmethod
-    def of(cls, source: Source, inner: Sequence[Sequence[int]] = ()) -> "Cuts":
-        """After the first row, after the lead, at the end, and at each array's `inner` rows."""
-        lists = []
-        for position, rows in enumerate(source.rows):
-            wanted = (rows.start + 1, rows.start + LEAD_ROWS, *(inner[position] if inner else ()))
-            lists.append(sorted({rows.start, rows.stop, *(row for row in wanted if row in rows)}))
-        return cls(lists)
-
-    def hasher(self, most_rows: int | None = None) -> Hasher:
-        positions = np.array([row for cuts in self.rows for row in cuts[:-1]])
-        lengths = np.array([stop - start for cuts in self.rows for start, stop in pairwise(cuts)])
-        return Hasher(np.cumsum(lengths) - lengths, positions, most_rows)
-
-    def accumulate(self, found: Digests) -> list[Totals]:
-        """For each array and each cut, the digest of the rows from the first cut to it."""
-        results, run = [], 0
-        for first, *others in self.rows:
-            totals = {first: (total := (0, 0))}
-            for cut in others:
-                totals[cut] = total = add(total, found.runs.get(run, (0, 0)))
-                run += 1
-            results.append(totals)
-        return results
+    def from_json(cls, content: dict[str, Any]) -> "Ledger":
+        """Format 2 recorded only `shards`."""
+        key = content.get("key")
+        return cls(
+            key=None if key is None else tuple(KeyLabel(**label) for label in key),
+            entries=tuple(map(LedgerEntry.from_json, content.get("entries", ()))),
+            rejected=tuple(map(LedgerEntry.from_json, content.get("rejected", ()))),
+            unindexed=tuple(map(Segment.from_json, content["shards"])),
+            index=tuple(content.get("index", ())),
+            groups=tuple(
+                Group(each["piece"], each["rows"], tuple(each["entries"]))
+                for each in content.get("groups", ())
+            ),
+            next_number=content.get("next_number", 0),
+        )
 
 
-def describe_segments(source: Source, stamps: Sequence[str | None], found: Digests) -> tuple[Segment, ...]:
-    """From a pass with `Cuts.of(source)`."""
-    runs = zip(source.arrays, source.rows, stamps, Cuts.of(source).accumulate(found), strict=True)
-    return tuple(
-        Segment.of(array, rows, stamp, totals, totals[rows.start + 1][1])
-        for array, rows, stamp, totals in runs
-    )
+def seal(content: dict[str, Any]) -> bytes:
+    """Return the text of a ledger's file, with a digest that shows any damage."""
+    return json.dumps({**content, "id": digest(json.dumps(content))}).encode()
 
 
-def check_disjoint(groups: Sequence[tuple[str, Sequence[Segment]]]) -> None:
-    """Refuse named groups of shards that have rows in common, by place or by content."""
-    by_content: dict[tuple[int, int, int | None], tuple[int, Segment]] = {}
-    by_lead: dict[tuple[int, int | None], tuple[int, Segment]] = {}
-    by_place: dict[str, list[tuple[int, int, int]]] = {}
-    for number, (name, segments) in enumerate(groups):
-        for segment in segments:
-            other, twin = by_content.setdefault(
-                (segment.start, segment.stop, segment.digest), (number, segment)
-            )
-            if other != number and not segment.is_blank:
-                copied = "" if twin.location == segment.location else f", which {twin.label} holds too"
-                raise _overlap(groups[other][0], name, segment.start, segment.stop, segment.label + copied)
-            other, twin = by_lead.setdefault((segment.start, segment.lead), (number, segment))
-            if other != number and segment.lead is not None and twin.location != segment.location:
-                place = f"{segment.label}, which {twin.label} holds too"
-                raise _overlap(groups[other][0], name, segment.start, segment.start + LEAD_ROWS, place)
-            if segment.location:
-                by_place.setdefault(segment.location, []).append((segment.start, segment.stop, number))
-    for location, runs in by_place.items():
-        reach, owner = 0, -1
-        for start, stop, number in sorted(runs):
-            if start < reach and number != owner:
-                raise _overlap(groups[owner][0], groups[number][0], start, min(stop, reach), location)
-            reach, owner = max((reach, owner), (stop, number))
-
-
-def _overlap(first: str, second: str, start: int, stop: int, place: str) -> InputError:
-    return InputError(f"{first} and {second} both hold rows {start} to {stop - 1} of {place}. Leave one out.")
+def unseal(text: bytes) -> dict[str, Any]:
+    content = json.loads(text)
+    if content.pop("id") != digest(json.dumps(content)):
+        raise ValueError("its digest does not match")
+    return content

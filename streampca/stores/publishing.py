@@ -60,16 +60,16 @@ def publish(
     with writing(str(label)):
         _check_name(label, final)
         if not workspace_of(final).exists():
-            _check_replaceable(label, final, overwrite)
+            check_replaceable(label, final, overwrite)
     with open_workspace(label, final) as workspace:
         if key in workspace.published and is_ours(final):
             workspace.key = key
             yield Draft(workspace.draft, WorkDirs(), final, is_published=True)
             return
-        _check_replaceable(label, final, overwrite)
+        check_replaceable(label, final, overwrite)
         work_dirs = workspace.begin(key)
         yield Draft(workspace.draft, work_dirs, final)
-        _check_replaceable(label, final, overwrite)
+        check_replaceable(label, final, overwrite)
         workspace.publish()
 
 
@@ -159,7 +159,7 @@ def _check_apart(label: AnyPath, final: AnyPath, inputs: Iterable[AnyPath]) -> N
         raise InputError(f"The output {label} is inside the store {outer}. Choose a path outside it.")
 
 
-def _check_replaceable(label: AnyPath, final: AnyPath, overwrite: bool) -> None:
+def check_replaceable(label: AnyPath, final: AnyPath, overwrite: bool) -> None:
     if _is_free(final):
         return
     if not is_ours(final):

@@ -5,16 +5,27 @@ version exists, so even a run whose lock did not hold replaces none.
 """
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from streampca.core import files
 from streampca.core.errors import BusyError, InputError, reading
 from streampca.core.files import AnyPath
-from streampca.stores.amending import amend_group
-from streampca.stores.groups import METADATA, foreign_entries, group_text, is_ours, read_document, write_group
-from streampca.stores.ledger import Segment
+from streampca.core.marks import FORMAT_ATTRIBUTE
+from streampca.stores.amending import amend_group, mark_as_current
+from streampca.stores.groups import (
+    LEDGER,
+    METADATA,
+    foreign_entries,
+    group_text,
+    is_ours,
+    read_document,
+    write_group,
+)
+from streampca.stores.ledger import Group, Ledger, seal, unseal
+from streampca.stores.pieces import remove_other_pieces
 
 VERSIONS = "versions"
 
@@ -46,6 +57,7 @@ def prepare_version(state: AnyPath, number: int, draft: AnyPath) -> AnyPath:
             write_group(folder, kind, durable=True)
     if next(newest_versions(state), 0) >= number:
         raise _overtaken(state)
+    mark_as_current(state)
     path = version_path(state, number)
     folder = draft if isinstance(draft, Path) else path
     for leftover in {path, folder}:  # of a killed run
@@ -76,15 +88,26 @@ def _overtaken(state: AnyPath) -> BusyError:
     return BusyError(f"Another run has added a version to {state} since this one began. Run it again.")
 
 
-def write_seen(state: AnyPath, number: int, segments: Sequence[Segment]) -> None:
-    """Record that shards of version `number` were touched or moved, which makes no new version."""
-    amend_group(state, seen={"version": number, "shards": [each.to_json() for each in segments]})
-
-
-def read_seen(state: AnyPath, number: int) -> tuple[Segment, ...] | None:
-    with reading(str(state / METADATA)):
+def read_ledger(state: AnyPath, number: int) -> Ledger:
+    """Return the ledger of a version. One of format 2 has only unindexed segments, in one group."""
+    path = version_path(state, number)
+    with reading(str(path / LEDGER)):
+        text = files.fetch(path / LEDGER)
+        if text is not None:
+            return Ledger.from_json(unseal(text.tobytes()))
+        if read_document(path)["attributes"][FORMAT_ATTRIBUTE] > 2:
+            raise InputError(f"{path} has lost its ledger. Restore it.")
+        summary = read_document(path / "summary")["attributes"]
+        # It kept the segments that were touched or moved later in the state's own attributes.
         seen = read_document(state)["attributes"].get("seen", {})
-        return tuple(map(Segment.from_json, seen["shards"])) if seen.get("version") == number else None
+        ledger = Ledger.from_json(seen if seen.get("version") == number else summary["settings"])
+        return replace(ledger, groups=(Group("", summary["n_samples"], ()),))
+
+
+def replace_ledger(state: AnyPath, number: int, ledger: Ledger) -> None:
+    """Record what changes no model, such as inputs that were moved or rejected."""
+    mark_as_current(state)
+    files.commit(version_path(state, number) / LEDGER, seal(ledger.to_json()))
 
 
 def remove_versions(state: AnyPath, keep: int) -> list[int]:
@@ -97,6 +120,9 @@ def remove_versions(state: AnyPath, keep: int) -> list[int]:
     for number in reversed([number for number in _numbers(state) if number < oldest_kept]):
         files.remove(version_path(state, number) / METADATA)
         files.remove(version_path(state, number))
+    remove_other_pieces(
+        state, {name for number in published[:keep] for name in read_ledger(state, number).pieces}
+    )
     amend_group(state)
     return sorted(published[keep:])
 

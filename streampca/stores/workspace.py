@@ -24,6 +24,7 @@ log = logging.getLogger("streampca")
 
 # PUBLISHING.KEY says that the draft is whole and must be moved, and PUBLISHED.KEY that it was.
 PUBLISHING, PUBLISHED = "publishing", "published"
+SCRATCH = "streampca-intake"
 
 
 @dataclass
@@ -43,12 +44,18 @@ class Workspace:
         """Without checkpoints."""
         return WorkDirs(self.folder) if isinstance(self.folder, Path) else WorkDirs(is_remote=True)
 
+    def open_scratch(self) -> AnyPath:
+        """Return an empty folder for this run's own use, which `begin` leaves alone."""
+        files.remove(self.folder / SCRATCH)
+        files.make_folder(self.folder / SCRATCH)
+        return self.folder / SCRATCH
+
     def begin(self, key: str | None) -> WorkDirs:
         """Clear away all but the progress of this very job. Without a key, a job can't be told again."""
         self.key = key or uuid.uuid4().hex
         checkpoints = self.folder / self.key / "checkpoints"
         is_resumed = bool(key and files.names_in(checkpoints))
-        self._clear(keep=key if is_resumed else None)
+        self._clear(SCRATCH, key if is_resumed else None)
         files.make_folder(checkpoints, parents=True)
         files.make_folder(self.draft)
         return replace(self.work_dirs(), checkpoints=checkpoints if key else None, is_resumed=is_resumed)
@@ -86,7 +93,7 @@ class Workspace:
                 if self.key:
                     log.warning("The same command will carry on from the checkpoints in %s", self.folder)
                 return
-        self._clear(keep=None if has_failed else f"{PUBLISHED}.{self.key}")
+        self._clear(None if has_failed else f"{PUBLISHED}.{self.key}")
 
     def _is_taken(self) -> bool:
         if isinstance(self.final, RemotePath):  # a move that was cut short leaves no metadata
@@ -105,8 +112,10 @@ class Workspace:
             files.move(draft, final)
         files.put(self.folder / f"{PUBLISHED}.{key}", b"")
 
-    def _clear(self, keep: str | None) -> None:
-        names = [name for name in files.names_in(self.folder) if name != keep and not name.startswith(LOCK)]
+    def _clear(self, *kept: str | None) -> None:
+        names = [
+            name for name in files.names_in(self.folder) if name not in kept and not name.startswith(LOCK)
+        ]
         # A note goes before the draft that it speaks of, and checkpoints before the files they vouch for.
         for name in sorted(
             names, key=lambda name: (not name.startswith(PUBLISHING), name.startswith(PUBLISHED))

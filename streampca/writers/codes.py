@@ -1,56 +1,85 @@
 """Writing scores as a store of codes."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from streampca.core.files import AnyPath
-from streampca.dataset.coordinates import Coordinate, labels_as
-from streampca.dataset.source import Source
+from streampca.dataset.coordinates import Annotations, Coordinate, labels_as
+from streampca.dataset.layout import Layout
+from streampca.dataset.row_filter import RowFilter
 from streampca.dataset.times import is_time
 from streampca.models.base import BaseModel
 from streampca.passes.passes import Passes
 from streampca.stats.digests import Digests
 from streampca.stores.arrays import OutputArray
 from streampca.stores.codes import Codes
-from streampca.stores.labels import linking, list_entries, write_annotations, write_coordinates
-from streampca.stores.ledger import Segment
+from streampca.stores.labels import linking, write_annotations, write_coordinates
+from streampca.stores.ledger import Ledger
 from streampca.stores.models import write_model
+from streampca.stores.pieces import PIECES
 from streampca.writers.projected import write_projected
 from streampca.writers.rows import Hashers
 from streampca.writers.written import Written
 
-MEMBERS = ("scores", "model")  # whose names no label may take
+MEMBERS = ("scores", "model", PIECES)  # whose names no label may take
 
 
-def create_codes(
+@dataclass(frozen=True)
+class NewCodes:
+    """A store of codes in the making. Its scores are written to `target`, and then it is finished."""
+
+    model: BaseModel
+    layout: Layout  # this and the next two are of the data that are encoded
+    annotations: Annotations
+    labels: list[Coordinate]
+    inputs: list[dict[str, Any]]  # as `describe_input` gives them
+    store: AnyPath
+    dtype: np.dtype[Any]
+
+    @property
+    def target(self) -> OutputArray:
+        n_rows = sum(each["rows"] for each in self.inputs)
+        dimensions = (self.layout.dimension_names()[self.layout.sample_axis], "component")
+        shape = (self.model.n_components,)
+        return OutputArray.of(self.store / "scores", n_rows, shape, self.dtype, dimensions, may_grow=True)
+
+    def finish(self, ledger: Ledger) -> Codes:
+        model = self.model
+        target = self.target
+        labels = list(map(_with_room, self.labels))
+        entries = write_coordinates(self.store, self.layout, labels, MEMBERS, may_grow=True)
+        attributes = model.annotations.describe_derived("Scores", model.keeps_units)
+        target.finish(attributes | linking(entries, target.dimensions))
+        taken = [*MEMBERS, *(entry["array"] for entry in entries)]
+        annotations = write_annotations(self.store, self.layout, self.annotations, taken)
+        write_model(model.to_record(), self.store / "model")
+        codes = Codes(self.store, model.id, self.layout, entries, annotations, self.inputs, ledger)
+        codes.write_ledger()
+        codes.write_group()
+        return codes
+
+
+def encode_rows(
     passes: Passes,
     store: AnyPath,
     model: BaseModel,
-    hashers: Hashers,
-    record: Callable[[Digests], tuple[Segment, ...]],
-) -> None:
-    """Write a new store of codes. `record` makes its ledger from the digests that `hashers` took."""
+    inputs: list[dict[str, Any]],
+    hashers: Hashers = None,
+    kept: RowFilter | None = None,
+) -> tuple[NewCodes, Digests]:
+    """Write the scores of the source's rows, or of the `kept` ones, and take what `hashers` ask for."""
     source = passes.source
-    layout, coordinates = source.layout, list(map(_with_room, source.sample_coordinates))
-    entries = list_entries(layout, coordinates, MEMBERS)
-    codes = Codes(store, model.id, layout, entries, {}, list_origins(source), None)
-    encoder, dimensions = model.encoder(source.dtype, source.is_sparse), (codes.sample_dimension, "component")
-    target = OutputArray.of(
-        store / "scores", source.n_samples, (model.n_components,), encoder.dtype, dimensions, may_grow=True
-    )
-    digests = write_projected(passes, "Encoding", model, encoder, target, hashers)
-    target.finish(
-        model.annotations.describe_derived("Scores", model.keeps_units) | linking(entries, dimensions)
-    )
-    replace(codes, segments=record(digests)).write_ledger()
-    write_coordinates(store, layout, coordinates, MEMBERS, may_grow=True)
-    taken = [*MEMBERS, *(entry["array"] for entry in entries)]
-    codes = replace(codes, annotations=write_annotations(store, layout, source.annotations, taken))
-    write_model(model.to_record(), store / "model")
-    codes.write_group()
+    encoder = model.encoder(source.dtype, source.is_sparse)
+    labels = [kept.labels(each) if kept else each for each in source.sample_coordinates]
+    codes = NewCodes(model, source.layout, source.annotations, labels, inputs, store, encoder.dtype)
+    return codes, write_projected(passes, "Encoding", model, encoder, codes.target, hashers, kept)
+
+
+def describe_input(label: str, first_row: int, rows: int) -> dict[str, Any]:
+    """Return what codes record of the input behind some of their rows."""
+    return {"input": label, "rows": rows} | ({"first_row": first_row} if first_row else {})
 
 
 def _with_room(coordinate: Coordinate) -> Coordinate:
@@ -63,13 +92,6 @@ def _with_room(coordinate: Coordinate) -> Coordinate:
     )
     dtype = np.dtype(np.float64 if is_float else np.int64)
     return replace(coordinate, dtype=dtype, pieces=labels_as(dtype, coordinate))
-
-
-def list_origins(source: Source) -> list[dict[str, Any]]:
-    return [
-        {"input": array.label, "rows": len(rows)} | ({"first_row": rows.start} if rows.start else {})
-        for array, rows in zip(source.arrays, source.rows, strict=True)
-    ]
 
 
 def describe_scores(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from streampca.dataset.row_filter import RowFilter
 from streampca.models.base import BaseModel
 from streampca.models.costs import model_cost
 from streampca.models.projection import Decoder, Encoder
@@ -19,6 +20,7 @@ def write_projected(
     step: Encoder | Decoder,
     target: OutputArray,
     hashers: Hashers = None,
+    kept: RowFilter | None = None,
 ) -> Digests:
     """Write `step` of every row to `target`'s chunks. The caller finishes it."""
     has_gaps = model.missing != "error" or model.gaps.present is not None
@@ -29,4 +31,4 @@ def write_projected(
     per_row = (step.weights.itemsize + 10 * has_gaps) * values + 16 * widest + 48
     cost = replace(model_cost(model, [step], per_row), takes_sparse=is_sparse)
     with counting_gaps(passes, model.gaps):
-        return write_rows(passes, label, cost, target, step.apply, hashers).digests
+        return write_rows(passes, label, cost, target, step.apply, hashers, kept).digests

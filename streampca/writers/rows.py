@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from streampca.core.tiles import Array, Scratch, Tile
+from streampca.dataset.row_filter import RowFilter
 from streampca.passes.passes import Passes
 from streampca.passes.planner import Cost
 from streampca.stats.digests import Digests, Hasher
@@ -27,11 +28,15 @@ def write_rows(
     target: OutputArray,
     step: Step | None = None,
     hashers: Hashers = None,
+    kept: RowFilter | None = None,
 ) -> Mapped:
-    """`cost` is that of `step` alone. The caller finishes `target`."""
+    """Write `step` of each row, or of the `kept` ones.
+
+    `cost` is that of `step` alone. The caller finishes `target`.
+    """
     target.create()
     while True:
-        start = partial(_Mapper, step, target, hashers)
+        start = partial(_Mapper, step, target, hashers, kept)
         mapped = passes.reduce(
             label, writing_cost(cost, target.chunk_rows, target.row_bytes), start, sink=_Sink(target)
         )
@@ -65,12 +70,16 @@ class _Sink:
 
 
 class _Mapper:
-    def __init__(self, step: Step | None, target: OutputArray, hashers: Hashers) -> None:
+    def __init__(
+        self, step: Step | None, target: OutputArray, hashers: Hashers, kept: RowFilter | None
+    ) -> None:
+        self._kept = kept
         self._step, self._writer, self._scratch = step, RowWriter(target), Scratch()
         self._hasher = hashers() if hashers else None
 
     def add(self, first_row: int, tile: Tile) -> None:
-        self._writer.write(first_row, self._step(first_row, tile, self._scratch) if self._step else tile)
+        rows = self._step(first_row, tile, self._scratch) if self._step else tile
+        self._writer.write(*self._kept.apply(first_row, rows) if self._kept else (first_row, rows))
         if self._hasher:
             self._hasher.add(first_row, tile)
 

@@ -1,0 +1,129 @@
+"""The labels that tell one row from all others, however its files are cut, ordered or converted."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streampca.core.errors import InputError
+from streampca.core.tiles import Array
+from streampca.dataset.coordinates import Attributes, Coordinate, Queue, as_text
+from streampca.dataset.ordering import TIME_DIGITS
+from streampca.dataset.source import Source
+from streampca.dataset.times import in_units_of, is_time
+
+NO_KEY = "none"  # as --key
+RUN_ROWS = 2**13  # of labels that are spelled at a time
+# What pandas calls the row numbers that a filter has left.
+ROW_NUMBER_NAMES = ("index", "__index_level_0__")
+
+
+@dataclass(frozen=True)
+class KeyLabel:
+    """One of the labels that make up a row's key."""
+
+    name: str | None  # None for the index of the samples
+    time_attributes: Attributes = field(default_factory=dict)  # the units in which times are compared
+
+    def title(self, source: Source) -> str:
+        return self.name or source.layout.dimension_names()[source.layout.sample_axis]
+
+
+Key = tuple[KeyLabel, ...]
+
+
+def parse_key(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    """Return the names in --key, which are none for "none", or None without the option."""
+    if given is None:
+        return None
+    names = tuple(given.split(",") if isinstance(given, str) else given)
+    return () if names == (NO_KEY,) else names
+
+
+def choose_key(source: Source, names: tuple[str, ...] | None, id_column: str | None) -> Key:
+    """Return the labels that `names` stand for. By default those are the ids, and any times or names."""
+    wanted = {*(names or ()), *([id_column] if id_column else ())}
+    labels = _labels_of(source, 0, wanted)
+    dimension = source.layout.dimension_names()[source.layout.sample_axis]
+    if names is None:
+        remembered = source.annotations.id_column
+        ids = {id_column, None if remembered in ROW_NUMBER_NAMES else remembered} - {None}
+        ids = {None if name == dimension else name for name in ids}
+        chosen = [each for name, each in labels.items() if name in ids or (not name and _names_rows(each))]
+    else:
+        by_title = {name or dimension: each for name, each in labels.items()}
+        if absent := [name for name in names if name not in by_title]:
+            choices = f"It has {', '.join(by_title)}." if by_title else "It has no labels."
+            raise InputError(
+                f"--key names {absent[0]!r}, which does not label the rows of {source.arrays[0].label}. "
+                f"{choices} A table's column becomes a label with --id-column."
+            )
+        chosen = [by_title[name] for name in names]
+    chosen.sort(key=lambda each: each.name or "")
+    return tuple(KeyLabel(each.name, _time_attributes(each)) for each in chosen)
+
+
+def spell_keys(source: Source, position: int, key: Key) -> Iterator[list[Array]]:
+    """Yield runs of the keys of one of the source's arrays: for each label, an array of bytes.
+
+    As text, an id is the same in a Parquet file of integers and in a CSV file.
+    """
+    array = source.arrays[position]
+    rows = source.rows[position]
+    labels = _labels_of(source, position, {label.name for label in key if label.name})
+    queues = []
+    for label in key:
+        found = labels.get(label.name)
+        if found and label.time_attributes:
+            found = in_units_of(found, label.time_attributes)
+        if not found:
+            raise InputError(
+                f"{array.label} has no {label.title(source)} that can be compared with those of the other "
+                "rows, which it tells apart. Check its name, units and calendar, or start a new store."
+            )
+        queues.append(Queue(found.pieces(0, len(rows))))
+
+    for start in range(0, len(rows), RUN_ROWS):
+        count = min(RUN_ROWS, len(rows) - start)
+        spelled = [_spelled(queue.take(count), label) for queue, label in zip(queues, key, strict=True)]
+        for label, texts in zip(key, spelled, strict=True):
+            if len(blank := np.flatnonzero(texts == b"")):
+                raise InputError(
+                    f"{array.label}: row {rows.start + start + blank[0]} has no {label.title(source)}, which "
+                    f"tells the rows apart. Fill it in, or use a store with --key {NO_KEY}."
+                )
+        yield spelled
+
+
+def label_salt(label: KeyLabel) -> int:
+    """Return a number that keeps equal texts under different labels apart."""
+    return zlib.crc32((label.name or "").encode())
+
+
+def _labels_of(source: Source, position: int, scalars: set[str]) -> dict[str | None, Coordinate]:
+    """Return one array's labels of rows. The scalar coordinates with these names count as such."""
+    alone = source.select([(source.arrays[position], source.rows[position])])
+    labelled = replace(alone, row_scalars=frozenset(scalars))
+    return {each.name: each for each in labelled.sample_coordinates}
+
+
+def _names_rows(index: Coordinate) -> bool:
+    """Tell whether an index holds times or names. Mere numbers may well start again in each file."""
+    if not index.is_text:
+        return is_time(index.attributes)
+    return not all(name.isdecimal() for name in index.read(0, min(index.shape[0], RUN_ROWS)))
+
+
+def _time_attributes(label: Coordinate) -> Attributes:
+    if not is_time(label.attributes):
+        return {}
+    return {name: label.attributes[name] for name in ("units", "calendar") if name in label.attributes}
+
+
+def _spelled(labels: Array, label: KeyLabel) -> Array:
+    if labels.dtype.kind in "ui":
+        return labels.astype("S20")
+    if labels.dtype.kind == "f" and label.time_attributes:
+        labels = labels.astype(np.float64).round(TIME_DIGITS) + 0  # adding 0 turns −0 into 0
+    return np.array([as_text(each).encode(errors="backslashreplace") for each in labels], bytes)

@@ -1,0 +1,168 @@
+"""`encode --append` and `encode --sync`: encoding only the rows that a store of codes doesn't hold yet."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from streampca.core.errors import InputError
+from streampca.core.files import AnyPath, Location
+from streampca.jobs.run import Job, Run, run_job
+from streampca.models.base import BaseModel
+from streampca.models.inputs import stack_for
+from streampca.passes.options import RunOptions, open_passes
+from streampca.readers.listing import list_inputs
+from streampca.readers.opening import open_path
+from streampca.readers.options import ReadOptions
+from streampca.scheduled.append import NewRows, Tail, check_scalars, open_for_adding
+from streampca.scheduled.changes import Changes, Intake, find_changes
+from streampca.scheduled.indexing import extend_index
+from streampca.scheduled.options import IntakeOptions
+from streampca.scheduled.recognise import recognise
+from streampca.scheduled.splicing import Splice, in_listed_order, with_positions
+from streampca.stores.amending import copy_other_attributes, mark_as_current
+from streampca.stores.codes import Codes, read_codes
+from streampca.stores.groups import is_ours
+from streampca.stores.ledger import Ledger
+from streampca.stores.pieces import remove_other_pieces
+from streampca.stores.publishing import amend, check_replaceable
+from streampca.stores.workspace import Workspace
+from streampca.writers.codes import NewCodes, describe_scores, encode_rows
+from streampca.writers.written import Written
+
+
+def update_codes(
+    model: BaseModel,
+    inputs: Any,
+    output: Location,
+    options: IntakeOptions,
+    read_options: ReadOptions,
+    run_options: RunOptions,
+) -> Written:
+    items = list_inputs(inputs)
+    with amend(output, "codes", items) as workspace:
+        path = workspace.final
+        old = open_for_adding(path, model, options.sync)
+        ledger = options.usable(old.ledger, old.layout) if old and old.ledger else Ledger()
+        intake = Intake.of(
+            workspace, options, read_options, run_options, partial(stack_for, model, read_options)
+        )
+        if old:
+            intake = replace(intake, recognise=partial(recognise, old, model, intake.work_dirs, run_options))
+        changes = find_changes(items, ledger, intake)
+        if options.sync and is_ours(path):
+            options.check_shrink((old or read_codes(path)).n_samples, changes.n_rows)
+
+        settings = (model.id, old.n_samples if old else 0, changes.ledger.next_number)
+        step = _Step(
+            Job("append", changes.source, read_options, run_options, settings),
+            workspace,
+            model,
+            changes,
+            intake,
+        )
+        if old is None:
+            codes = step.create()
+        elif options.sync and not _only_appends(old, changes):
+            codes = step.rewrite(old)
+        else:
+            codes = step.append(old)
+        remove_other_pieces(path, codes.ledger.pieces if codes.ledger else ())
+        dtype = open_path(path, "scores").dtype
+    rows = sum(addition.entry.counted for addition in changes.additions)
+    return describe_scores(path, model, codes.n_samples, dtype, rows, step.absent_chunks)
+
+
+def _only_appends(old: Codes, changes: Changes) -> bool:
+    """Tell whether the old scores are still the first of those wanted."""
+    position = 0
+    for entry in in_listed_order(changes):
+        if position == old.n_samples or entry.position != position:
+            break
+        position += entry.counted
+    # Rows that are in the order of their times need not be in that of the listing.
+    is_unchanged = not changes.additions and changes.n_rows == old.n_samples
+    return position == old.n_samples or is_unchanged
+
+
+@dataclass
+class _Step:
+    """The three ways in which one run changes a store of codes. Each returns the codes as they then are."""
+
+    job: Job
+    workspace: Workspace
+    model: BaseModel
+    changes: Changes
+    intake: Intake
+    absent_chunks: int = 0
+
+    def create(self) -> Codes:
+        new = NewRows.of(self.changes)
+        if new is None:
+            raise InputError("The inputs have 0 rows to encode.")
+        with self._run() as run:
+            ledger = self._placed(extend_index(self.changes, self.intake.pieces), 0)
+            codes = self._encode(run, new, run.store).finish(ledger)
+        return self._publish(codes, ledger)
+
+    def append(self, old: Codes) -> Codes:
+        new = NewRows.of(self.changes)
+        tail = Tail.of(old, new, bool(self.changes.ledger.unindexed)) if new else None
+        with self._run() as run:
+            if tail:
+                with run.passes() as passes:
+                    tail.write_scores(passes, self.model)
+                self.absent_chunks = passes.absent_chunks
+            ledger = self._placed(extend_index(self.changes, self.intake.pieces), old.n_samples)
+        if ledger == old.ledger:
+            return old
+        self.workspace.check_lock()
+        mark_as_current(old.path)
+        self.intake.pieces.install(ledger.pieces, old.path)
+        if tail:
+            return tail.commit(ledger, self.workspace.check_lock)
+        codes = replace(old, ledger=ledger)  # some inputs were touched, moved or copied
+        codes.write_ledger(durable=True)
+        return codes
+
+    def rewrite(self, old: Codes) -> Codes:
+        """Copy the scores that stay, with those of the new rows between them."""
+        new = NewRows.of(self.changes)
+        entries = in_listed_order(self.changes)
+        if len(entries) == len(self.changes.additions):
+            return self.create()
+        with self._run() as run:
+            added = None
+            if new:
+                check_scalars(old, new.source)
+                own = Ledger(entries=tuple(addition.entry for addition in self.changes.additions))
+                added = self._encode(run, new, run.store.parent / "added").finish(self._placed(own, 0))
+            splice = Splice.of(entries, old, added)
+            with open_passes(splice.source, run.work_dirs, self.job.run_options) as passes:
+                spliced = splice.write(passes, run.store, self.model, old)
+            ledger = extend_index(self.changes, self.intake.pieces, in_one_run=True)
+            ledger = with_positions(ledger, splice.entries, 0)
+            codes = spliced.finish(ledger)
+        return self._publish(codes, ledger)
+
+    def _run(self) -> AbstractContextManager[Run]:
+        return run_job(self.job, self.changes.watch, self.workspace)
+
+    def _placed(self, ledger: Ledger, first: int) -> Ledger:
+        return with_positions(ledger, (addition.entry for addition in self.changes.additions), first)
+
+    def _encode(self, run: Run, new: NewRows, store: AnyPath) -> NewCodes:
+        with run.passes() as passes:
+            codes, _ = encode_rows(passes, store, self.model, new.inputs, kept=new.kept)
+        self.absent_chunks = passes.absent_chunks
+        return codes
+
+    def _publish(self, codes: Codes, ledger: Ledger) -> Codes:
+        """Put the draft in the store's place, with the attributes that its user gave the old one."""
+        final = self.workspace.final
+        self.intake.pieces.install(ledger.pieces, codes.path)
+        check_replaceable(final, final, overwrite=True)
+        if is_ours(final):
+            copy_other_attributes(final, codes.path)
+        self.workspace.publish()
+        return replace(codes, path=final)

@@ -1,0 +1,202 @@
+"""Matching inputs with the ledger as wholes: those that were touched, moved, copied or have grown.
+
+It takes only digests, and spares the row index all rows that an input is known to start with.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streampca.dataset.source import Source
+from streampca.dataset.stored_array import StoredArray
+from streampca.scheduled.scanning import Scan
+from streampca.stats.digests import ZERO_ROW_HASH
+from streampca.stores.ledger import Digest, Ledger, LedgerEntry, Settled
+from streampca.stores.segments import Segment
+
+# Of some segments that have no digest, returns those that the source's rows start with.
+Recognise = Callable[[Source, list[Segment]], list[Segment]]
+
+
+@dataclass(eq=False)
+class Candidate:
+    """An input whose stamp doesn't vouch for it, so that its rows are read."""
+
+    position: int  # in the scanned source
+    array: StoredArray
+    rows: int
+    stamp: str | None
+    is_accepted: bool  # by --accept
+    settled: tuple[int, str | None]  # its rows that growing leaves alone, and their files' stamp
+    digests: dict[int, Digest] = field(default_factory=dict)  # of its first rows, by their number
+    first_read: int = 0  # the rows before this are settled and known
+    head: int | None = None  # the hash of its first row
+    is_blank: bool = False
+    claimed: list[LedgerEntry] = field(default_factory=list)  # that now stand for its first rows
+    unindexed_rows: int = 0  # it starts with so many that the store holds without a record
+    known_rows: int = 0  # it starts with so many that the store holds
+
+    @property
+    def location(self) -> str | None:
+        return self.array.origin.location if self.array.origin else None
+
+    @property
+    def claimed_rows(self) -> int:
+        return self.claimed[-1].stop if self.claimed else 0
+
+    def starts_with(self, entry: LedgerEntry) -> bool:
+        if entry.is_blank and entry.location != self.location:
+            return False
+        # One row in common is no sign of a continuation.
+        if entry.stop == 1 < self.rows and not entry.digest.keys and entry.location != self.location:
+            return False
+        return self.digests.get(entry.stop) == entry.digest
+
+    def own(self, entry: LedgerEntry, asked: str) -> LedgerEntry:
+        """Return `entry` under this input's name and stamp."""
+        origin = self.array.origin
+        rows, stamp = self.settled
+        return replace(
+            entry,
+            label=self.array.label,
+            file=str(origin.path) if origin else None,
+            member=origin.member if origin else "",
+            stamp=self.stamp,
+            asked=asked,
+            settled=Settled(rows, stamp, self.digests[rows]) if stamp and rows in self.digests else None,
+        )
+
+    def new_entry(self, number: int, rows: range, counted: int, asked: str) -> LedgerEntry:
+        entry = LedgerEntry(
+            number=number,
+            label="",
+            file=None,
+            member="",
+            stamp=None,
+            asked=asked,
+            start=rows.start,
+            stop=rows.stop,
+            digest=self.digests[rows.stop],
+            is_blank=self.is_blank,
+            counted=counted,
+        )
+        return self.own(entry, asked)
+
+
+def skip_settled_rows(candidate: Candidate, earlier: Sequence[LedgerEntry], axis: int) -> None:
+    """Skip a grown array's first rows, if their files are as its `earlier` entries saw them."""
+    last = earlier[-1] if earlier else None
+    if not last or not last.settled or last.is_blank or last.stop > candidate.rows:
+        return
+    rows, stamp, digest = last.settled
+    if rows <= last.stop and candidate.array.settled(axis, rows) == (rows, stamp):
+        candidate.first_read = rows
+        candidate.digests = {entry.stop: entry.digest for entry in earlier if entry.stop <= rows}
+        candidate.digests[rows] = digest
+
+
+def take_digests(scan: Scan, candidates: Sequence[Candidate], ledger: Ledger, heads: Collection[int]) -> None:
+    """Find each candidate's digest at its end, and wherever it equals one in the ledger.
+
+    A candidate whose first row is among `heads` gets a digest at the end of each unindexed segment.
+    """
+    known = [(entry.stop, entry.digest.values) for entry in (*ledger.entries, *ledger.rejected)]
+    known += [(segment.stop, segment.digest or 0) for segment in ledger.unindexed]
+    stops = np.unique(np.array([stop for stop, _ in known], np.int64))
+    known_values = np.unique(np.array([values for _, values in known], np.uint64))
+
+    runs = list(enumerate(scan.source.rows))
+    by_position = {candidate.position: candidate for candidate in candidates}
+    latest = Digest()
+    first_rounded = 0
+    for position, hashes in scan.read(runs):
+        candidate = by_position[position]
+        start = hashes.first_row
+        if start == candidate.first_read:
+            latest = candidate.digests.get(start, Digest())
+        if start == 0:
+            candidate.head = int(hashes.values[0])
+            first_rounded = hashes.rounded[0]
+            candidate.is_blank = hashes.keys is None and (
+                candidate.rows > 1 or candidate.head == ZERO_ROW_HASH
+            )
+        candidate.is_blank = candidate.is_blank and bool((hashes.rounded == first_rounded).all())
+
+        running = hashes.running_digests(latest)
+        latest = Digest(*running[-1].tolist())
+        ends = stops[
+            np.searchsorted(stops, start, "right") : np.searchsorted(stops, start + len(hashes), "right")
+        ]
+        if candidate.head not in heads:
+            ends = ends[_is_among(running[ends - start - 1, 0], known_values)]
+        for end in (*ends.tolist(), candidate.settled[0], candidate.rows):
+            if start < end <= start + len(hashes):
+                candidate.digests[end] = Digest(*running[end - start - 1].tolist())
+
+
+def claim_entries(candidates: Sequence[Candidate], free: Iterable[LedgerEntry]) -> None:
+    """Give each candidate the `free` entries that its first rows equal. A name keeps its own entries."""
+    by_end: dict[tuple[int, Digest], list[LedgerEntry]] = defaultdict(list)
+    for entry in free:
+        by_end[entry.start, entry.digest].append(entry)
+    for is_own_only in (True, False):
+        for candidate in candidates:
+            for stop in sorted(candidate.digests):
+                equal = by_end.get((candidate.claimed_rows, candidate.digests[stop]), [])
+                for entry in equal:
+                    is_own = entry.location == candidate.location
+                    if (is_own or not is_own_only) and candidate.starts_with(entry):
+                        equal.remove(entry)
+                        candidate.claimed.append(entry)
+                        break
+
+
+def find_known_rows(candidates: Sequence[Candidate], entries: Iterable[LedgerEntry]) -> None:
+    """Note how many first rows of each candidate equal those of an input that these entries stand for."""
+    by_digest = {entry.digest: entry for entry in entries if not entry.is_blank}
+    for candidate in candidates:
+        equal = (by_digest[digest] for digest in candidate.digests.values() if digest in by_digest)
+        stops = (entry.stop for entry in equal if candidate.starts_with(entry))
+        candidate.known_rows = max(candidate.claimed_rows, candidate.unindexed_rows, *stops)
+
+
+def match_unindexed(
+    source: Source,
+    candidates: Sequence[Candidate],
+    segments: Sequence[Segment],
+    asked: str,
+    recognise: Recognise | None,
+) -> list[Segment]:
+    """Note the unindexed segments that each candidate starts with, and return the other segments."""
+    by_head: dict[int | None, list[Segment]] = defaultdict(list)
+    for segment in segments:
+        by_head[segment.head].append(segment)
+    matched: set[Segment] = set()
+    for candidate in candidates:
+        found = []
+        doubtful = []
+        for segment in by_head[candidate.head]:
+            is_own = segment.location == candidate.location
+            is_telling = not segment.is_blank and (segment.stop > 1 or segment.head != ZERO_ROW_HASH)
+            is_continued = segment.stop > 1 or candidate.rows == 1
+            if segment.stop not in candidate.digests or not (is_own or (is_telling and is_continued)):
+                continue
+            if segment.digest is not None:
+                found += [segment] if segment.digest == candidate.digests[segment.stop].values else []
+            elif is_own and segment.stamp and (segment.stamp, segment.asked) == (candidate.stamp, asked):
+                found.append(segment)
+            else:
+                doubtful.append(segment)
+        if doubtful and recognise:
+            found += recognise(source.select([(candidate.array, range(candidate.rows))]), doubtful)
+        candidate.unindexed_rows = max((segment.stop for segment in found), default=0)
+        matched.update(found)
+    return [segment for segment in segments if segment not in matched]
+
+
+def _is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered[np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)] == values
