@@ -101,7 +101,7 @@ class _Step:
         if new is None:
             raise InputError("The inputs have 0 rows to encode.")
         with self._run() as run:
-            ledger = self._placed(extend_index(self.changes, self.intake.pieces), 0)
+            ledger = self._placed(extend_index(self.changes, self.intake.pieces, in_one_run=True), 0)
             codes = self._encode(run, new, run.store).finish(ledger)
         return self._publish(codes, ledger)
 

@@ -142,6 +142,8 @@ def _verify_state(path: AnyPath, run_options: RunOptions) -> tuple[int, str | No
 
 
 def _verify_pieces(store: AnyPath, ledger: Ledger, skipped: Collection[str] = ()) -> None:
+    if ledger.pieces:
+        read_document(store / PIECES)
     for name in sorted(ledger.pieces.difference(skipped)):
         if name in ledger.index:
             for _ in read_run(store / PIECES / name):

@@ -164,7 +164,7 @@ def find_changes(items: list[Any], ledger: Ledger, intake: Intake) -> Changes:
     unindexed = match_unindexed(source, candidates, unindexed, intake.asked, intake.recognise)
     entries = _with_claims(ledger, listing, candidates, intake)
     find_known_rows(candidates, entries)
-    rejected, admitted = _apply_rejections(ledger, candidates, intake.asked)
+    rejected, admitted = _apply_rejections(ledger, listing, candidates, intake.asked)
     ledger_before = ledger
     ledger = replace(ledger, key=key, entries=tuple(entries), rejected=rejected, unindexed=tuple(unindexed))
     changes = Changes(
@@ -244,7 +244,7 @@ def _with_claims(
 
 
 def _apply_rejections(
-    ledger: Ledger, candidates: Sequence[Candidate], asked: str
+    ledger: Ledger, listing: Listing, candidates: Sequence[Candidate], asked: str
 ) -> tuple[tuple[LedgerEntry, ...], list[Candidate]]:
     """Return the rejections that still hold, and the candidates that none of them keeps out."""
     locations = {candidate.location for candidate in candidates} - {None}
@@ -258,6 +258,7 @@ def _apply_rejections(
             rejected.append(candidate.own(entry, asked))
         else:
             admitted.append(candidate)
+        if entry and entry.file not in listing.files:  # it has moved
             rejected = [other for other in rejected if other is not entry]
     return tuple(dict.fromkeys(rejected)), admitted
 

@@ -19,7 +19,10 @@ GROWTH = 2
 
 
 def extend_index(changes: Changes, pieces: PieceFolders, in_one_run: bool = False) -> Ledger:
-    """Write the new records as a piece, and return the ledger that has it in its index."""
+    """Write the new records as a piece, and return the ledger that has it in its index.
+
+    A store that is written anew takes its whole index `in_one_run`, since it keeps none of the old pieces.
+    """
     ledger = changes.ledger
     if not changes.indexed and not in_one_run:
         return ledger

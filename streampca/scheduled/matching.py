@@ -179,9 +179,7 @@ def match_unindexed(
         doubtful = []
         for segment in by_head[candidate.head]:
             is_own = segment.location == candidate.location
-            is_telling = not segment.is_blank and (segment.stop > 1 or segment.head != ZERO_ROW_HASH)
-            is_continued = segment.stop > 1 or candidate.rows == 1
-            if segment.stop not in candidate.digests or not (is_own or (is_telling and is_continued)):
+            if segment.stop not in candidate.digests or not (is_own or _is_telling(segment, candidate)):
                 continue
             if segment.digest is not None:
                 found += [segment] if segment.digest == candidate.digests[segment.stop].values else []
@@ -194,6 +192,15 @@ def match_unindexed(
         candidate.unindexed_rows = max((segment.stop for segment in found), default=0)
         matched.update(found)
     return [segment for segment in segments if segment not in matched]
+
+
+def _is_telling(segment: Segment, candidate: Candidate) -> bool:
+    """Tell whether the same first rows under another name show that the candidate is a copy."""
+    if segment.stop == 1:
+        return candidate.rows == 1 and segment.head != ZERO_ROW_HASH
+    # Of a segment without a digest it is known only whether its leading rows are all equal.
+    may_be_blank = segment.digest is None and segment.lead is None and segment.stop >= LEAD_ROWS
+    return not (segment.is_blank or candidate.is_blank or may_be_blank)
 
 
 def _is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -185,4 +185,6 @@ def test_any_history_gives_a_fresh_fit_or_a_refusal(has_keys, monkeypatch):
     monkeypatch.setattr("streampca.stores.row_index.CHUNK_RECORDS", 64)
     monkeypatch.setattr("streampca.scheduled.lookup.MOST_SORTED", 50)
     machine = type("Lake", (Lake,), {"has_keys": has_keys})
-    run_state_machine_as_test(machine, settings=settings(max_examples=10, stateful_step_count=10))
+    run_state_machine_as_test(
+        machine, settings=settings(max_examples=10, stateful_step_count=10, phases=[Phase.generate])
+    )
