@@ -308,7 +308,8 @@ def test_the_commands(outputs, tmp_path):
     command("encode", state, old, "-o", codes, "--append")
     before = files_in(state)
     for limit, message in (("1", "degrees"), ("5%", "new rows' variance")):
-        refusal = command("update", state, new, "-k", 3, "--max-drift", limit, "--dry-run", status=3)
+        limits = ("--max-drift", limit, "--max-shift", 99)
+        refusal = command("update", state, new, "-k", 3, *limits, "--dry-run", status=3)
         assert message in refusal.stderr
     assert files_in(state) == before
     facts = json.loads(

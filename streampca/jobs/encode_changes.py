@@ -19,7 +19,7 @@ from streampca.scheduled.changes import Changes, Intake, find_changes
 from streampca.scheduled.indexing import extend_index
 from streampca.scheduled.options import IntakeOptions
 from streampca.scheduled.recognise import recognise
-from streampca.scheduled.splicing import Splice, in_listed_order, with_positions
+from streampca.scheduled.splicing import Splice, in_listed_order, only_appends, with_positions
 from streampca.stores.amending import copy_other_attributes, mark_as_current
 from streampca.stores.codes import Codes, read_codes
 from streampca.stores.groups import is_ours
@@ -63,7 +63,7 @@ def update_codes(
         )
         if old is None:
             codes = step.create()
-        elif options.sync and not _only_appends(old, changes):
+        elif options.sync and not only_appends(old, changes):
             codes = step.rewrite(old)
         else:
             codes = step.append(old)
@@ -71,18 +71,6 @@ def update_codes(
         dtype = open_path(path, "scores").dtype
     rows = sum(addition.entry.counted for addition in changes.additions)
     return describe_scores(path, model, codes.n_samples, dtype, rows, step.absent_chunks)
-
-
-def _only_appends(old: Codes, changes: Changes) -> bool:
-    """Tell whether the old scores are still the first of those wanted."""
-    position = 0
-    for entry in in_listed_order(changes):
-        if position == old.n_samples or entry.position != position:
-            break
-        position += entry.counted
-    # Rows that are in the order of their times need not be in that of the listing.
-    is_unchanged = not changes.additions and changes.n_rows == old.n_samples
-    return position == old.n_samples or is_unchanged
 
 
 @dataclass

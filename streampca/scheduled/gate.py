@@ -100,10 +100,10 @@ class Gate:
         first = self.rejections[0]
         others = len(self.rejections) - 1
         also = f" It rejects {others} more." if others else ""
-        sequel = "Later runs go on without what was rejected, until" if is_recorded else "To let it in,"
+        sequel = "Later runs go on" if is_recorded else "After a real run, later ones would go on"
         return CheckError(
             f"The gate rejects {first.entry.label}: {first.reason}.{also} Nothing was published. {sequel} "
-            f"you correct it or pass --accept {first.entry.label}.",
+            f"without it, until you correct it or pass --accept {first.entry.label}.",
             rejected=[{"input": each.entry.label, **each.figures} for each in self.rejections],
         )
 

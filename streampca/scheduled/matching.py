@@ -14,7 +14,7 @@ from streampca.dataset.stored_array import StoredArray
 from streampca.scheduled.scanning import Scan
 from streampca.stats.digests import ZERO_ROW_HASH
 from streampca.stores.ledger import Digest, Ledger, LedgerEntry, Settled
-from streampca.stores.segments import Segment
+from streampca.stores.segments import LEAD_ROWS, Segment
 
 # Of some segments that have no digest, returns those that the source's rows start with.
 Recognise = Callable[[Source, list[Segment]], list[Segment]]

@@ -33,6 +33,21 @@ def in_listed_order(changes: Changes) -> list[LedgerEntry]:
     return sorted((entry for entry in changes.ledger.entries if entry.counted), key=rank_of)
 
 
+def only_appends(old: Codes, changes: Changes) -> bool:
+    """Tell whether the old scores all stay, and are the first of those wanted."""
+    position = 0
+    for entry in in_listed_order(changes):
+        if position == old.n_samples or entry.position != position:
+            break
+        position += entry.counted
+    if position == old.n_samples:
+        return True
+    # Rows that are in the order of their times need not be in that of the listing.
+    is_unchanged = not changes.additions and changes.n_rows == old.n_samples
+    indexes = [open_labels(old.path, entry) for entry in old.labels if entry["name"] is None]
+    return is_unchanged and any(not index.is_text for index in indexes)
+
+
 def with_positions(ledger: Ledger, entries: Iterable[LedgerEntry], first: int) -> Ledger:
     """Return the ledger once the scores of `entries` follow each other, from row `first` on."""
     placed = {}
