@@ -1,1 +1,1 @@
-"""A file or folder for each input format. `opening.py` turns what users pass into a Source."""
+"""Each input format has a file or folder here. `opening.py` turns what users pass into a Source."""

@@ -10,7 +10,7 @@ from streampca.readers.options import ReadOptions
 
 
 class Precedent(Protocol):
-    """What remembers the data that it was made from."""
+    """A model, a state or an archive, which remembers the data that it was made from."""
 
     @property
     def layout(self) -> Layout: ...
@@ -23,6 +23,7 @@ class Precedent(Protocol):
 
 
 def with_defaults_from(precedent: Precedent, read_options: ReadOptions) -> ReadOptions:
+    """Return `read_options` with the defaults replaced by what `precedent` was made from."""
     layout = precedent.layout
     annotations = precedent.annotations
     return replace(

@@ -13,13 +13,14 @@ from streampca.dataset.stored_array import StoredArray
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sparse import SparseArray
 
-# Among the data's attributes, which a model keeps, so that it treats new data as it did those.
+# The attribute that records the fill values. A model keeps it, so that it reads new data the same way.
 FILL_ATTRIBUTE = "streampca_fill_values"
 
 
 def remembered_fill_values(attributes: Attributes) -> tuple[float, ...]:
     """Return the fill values that data with these attributes were read with."""
-    return ReadOptions.parse({"fill_value": attributes.get(FILL_ATTRIBUTE, "").split()}).fill_value
+    texts = attributes.get(FILL_ATTRIBUTE, "").split()
+    return ReadOptions.parse({"fill_value": texts}).fill_value
 
 
 def blank_fill_values(values: tuple[float, ...], tile: Tile) -> Tile:
@@ -33,25 +34,19 @@ def with_fill_values(array: StoredArray, values: tuple[float, ...]) -> StoredArr
     """Return the array with NaN in place of these stored values, beside those that it declares."""
     if not values or array.dtype.kind not in "buif":
         return array
-    array = replace(array, attributes={**array.attributes, FILL_ATTRIBUTE: " ".join(map(str, values))})
+
+    attributes = {**array.attributes, FILL_ATTRIBUTE: " ".join(map(str, values))}
+    array = replace(array, attributes=attributes)
     packing = array.packing or Packing(array.dtype.newbyteorder("="))
-    stored = array.dtype if packing.integers is None else packing.integers
-    is_packed = (packing.scale, packing.offset) != (1, 0)
-    markers: list[float] = []
-    for value in values:
-        forms = _as_stored(value, stored)
-        if is_packed and not forms:
-            raise InputError(
-                f"{array.label} is packed as {stored}, which can't hold {value}. "
-                "Give --fill-value as it is stored, before the scale and offset."
-            )
-        markers += forms
+    markers = _markers(array, packing, values)
     if not markers:
         return array
+
     if array.n_stored is None:
-        joined = tuple(dict.fromkeys((*packing.markers, *markers)))
-        physical = packing.dtype if packing.dtype.kind == "f" else float_type(packing.dtype)
-        return replace(array, packing=replace(packing, dtype=physical, markers=joined))
+        all_markers = tuple(dict.fromkeys((*packing.markers, *markers)))
+        physical_dtype = packing.dtype if packing.dtype.kind == "f" else float_type(packing.dtype)
+        return replace(array, packing=replace(packing, dtype=physical_dtype, markers=all_markers))
+
     if 0 in markers or not isinstance(array, SparseArray):
         raise InputError(
             f"{array.label} is sparse, so --fill-value can't be 0, nor apply to Dask's blocks. "
@@ -60,14 +55,34 @@ def with_fill_values(array: StoredArray, values: tuple[float, ...]) -> StoredArr
     return replace(array, dtype=float_type(array.dtype), markers=tuple(markers))
 
 
+def _markers(array: StoredArray, packing: Packing, values: tuple[float, ...]) -> list[float]:
+    """Return every form that the fill values may have among the array's stored values."""
+    stored_dtype = array.dtype if packing.integers is None else packing.integers
+    is_packed = packing.scale != 1 or packing.offset != 0
+    markers: list[float] = []
+    for value in values:
+        forms = _as_stored(value, stored_dtype)
+        if is_packed and not forms:
+            raise InputError(
+                f"{array.label} is packed as {stored_dtype}, which can't hold {value}. "
+                "Give --fill-value as it is stored, before the scale and offset."
+            )
+        markers += forms
+    return markers
+
+
 def _as_stored(value: float, dtype: np.dtype[Any]) -> list[float]:
     """Return the forms that `value` may have in an array of `dtype`. There are none if it doesn't fit."""
     if dtype.kind != "f":
-        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return [int(value)] if least <= value <= most and value == int(value) else []
+        least = 0 if dtype.kind == "b" else np.iinfo(dtype).min
+        most = 1 if dtype.kind == "b" else np.iinfo(dtype).max
+        fits = least <= value <= most and value == int(value)
+        return [int(value)] if fits else []
+
     with np.errstate(over="ignore"):
         forms = [float(dtype.type(value))]
         # Values in float64 have often been float32 before, where 1e20 is 100000002004087734272.
         if dtype.itemsize > 4 and not isinstance(value, int):
             forms.append(float(np.float32(value)))
-    return [each for each in forms if each == value or (each != 0 and np.isfinite(each))]
+    # A form that underflowed or overflowed is another number altogether.
+    return [form for form in forms if form == value or (form != 0 and np.isfinite(form))]

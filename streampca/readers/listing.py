@@ -11,7 +11,7 @@ from typing import Any
 
 from streampca.core import files
 from streampca.core.errors import InputError, PathNotFoundError, reading
-from streampca.core.files import AnyPath, locate, overlapped
+from streampca.core.files import AnyPath, Location, locate, overlapped
 from streampca.core.marks import WORKSPACE_SUFFIX
 from streampca.core.remote import RemotePath
 from streampca.core.tiles import is_instance
@@ -21,14 +21,14 @@ from streampca.readers.objects.iterators import Batches, is_in_memory, is_row
 log = logging.getLogger("streampca")
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-# Of files that are still being written or copied.
+# Files with these suffixes are still being written or copied.
 UNFINISHED_SUFFIXES = (".tmp", ".part", ".partial", ".inprogress", "._copying_")
 # Tables that keep the files of their earlier versions beside the current ones.
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", ".metadata.json": "Iceberg"}
 
 
 def list_inputs(inputs: Any) -> list[Any]:
-    """Return places and Python objects, with globs expanded. A stream of batches stays one unread item."""
+    """Return paths and Python objects, with globs expanded. A stream of batches stays one unread item."""
     if isinstance(inputs, Iterator):
         first = next(inputs, None)
         if first is None:
@@ -37,6 +37,7 @@ def list_inputs(inputs: Any) -> list[Any]:
         if is_in_memory(first):
             return [Batches(inputs)]
         inputs = list(inputs)
+
     is_several = isinstance(inputs, list | tuple) and not (inputs and is_row(inputs[0]))
     items = list(inputs) if is_several else [inputs]
     if not items:
@@ -45,6 +46,7 @@ def list_inputs(inputs: Any) -> list[Any]:
 
 
 def _stands_for(item: Any) -> list[Any]:
+    """Return the inputs that one item of the user's list stands for."""
     if isinstance(item, str | os.PathLike | RemotePath):
         return _expand(item)
     if is_instance(item, "dask.dataframe", "DataFrame"):
@@ -52,68 +54,86 @@ def _stands_for(item: Any) -> list[Any]:
     return [item]
 
 
-def _expand(location: Any) -> list[AnyPath]:
+def _expand(location: Location) -> list[AnyPath]:
+    """Return the files and stores that a path or a glob stands for, in natural order."""
     path = locate(location)
     with reading(str(path)):
         if path.exists():
-            return _with_parquet_files(path)
+            return _files_of(path)
         is_glob = glob.has_magic(str(path))
-        matches: list[Any] = []
-        if is_glob:
-            matches = (
-                path.glob()
-                if isinstance(path, RemotePath)
-                else list(map(Path, glob.glob(str(path), recursive=True)))
-            )
+        matches = _glob(path) if is_glob else []
+
     # Even a pattern for hidden names means no store in the making.
-    if matches := [match for match in matches if WORKSPACE_SUFFIX not in str(match)]:
-        matches.sort(key=lambda match: _natural_order(str(match)))
-        is_remote = isinstance(path, RemotePath)
-        return [
-            each
-            for found in (overlapped if is_remote else map)(_with_parquet_files, matches)
-            for each in found
-        ]
-    raise PathNotFoundError(f"{path} {'matches no file' if is_glob else 'does not exist'}. Check the path.")
+    matches = [match for match in matches if WORKSPACE_SUFFIX not in str(match)]
+    if not matches:
+        problem = "matches no file" if is_glob else "does not exist"
+        raise PathNotFoundError(f"{path} {problem}. Check the path.")
+
+    matches.sort(key=lambda match: _natural_order(str(match)))
+    found = overlapped(_files_of, matches) if isinstance(path, RemotePath) else map(_files_of, matches)
+    return list(chain.from_iterable(found))
 
 
-def _with_parquet_files(path: AnyPath) -> list[AnyPath]:
-    """Those under it, if it is a folder that has some, and else itself."""
+def _glob(pattern: AnyPath) -> list[AnyPath]:
+    if isinstance(pattern, RemotePath):
+        return list(pattern.glob())
+    return [Path(match) for match in glob.glob(str(pattern), recursive=True)]
+
+
+def _files_of(path: AnyPath) -> list[AnyPath]:
+    """Return the Parquet files under `path` if it is a folder that has some, and otherwise `path` itself."""
     with reading(str(path)):
         if not path.is_dir() or is_zarr(path):
             return [path]
         names = [name for name, *_ in files.survey(path)]
-    for mark, kind in TABLE_LOGS.items():
-        if any(piece.endswith(mark) for name in names for piece in name.split("/")):
-            raise InputError(
-                f"{path} is a {kind} table, whose old files would count too. Pass its current files."
-            )
+    _refuse_versioned_table(path, names)
+
     names = sorted(filter(_is_finished, names), key=_natural_order)
-    # Hive and Trino write Parquet files without a suffix.
-    others = [name for name in names if not name.lower().endswith(PARQUET_SUFFIXES)]
-    with reading(str(path)):
-        are_parquet = list(overlapped(is_parquet, (path / name for name in others)))
-    left_out = set()
-    for name, is_data in zip(others, are_parquet, strict=True):
-        if not is_data:
-            left_out.add(name)
-        elif any(f"{suffix}." in name.lower().rpartition("/")[2] for suffix in PARQUET_SUFFIXES):
-            raise InputError(
-                f"{path / name} is a Parquet file that may be a backup of another. "
-                f"Move it, or choose the files with a glob such as '{path / '**/*.parquet'}'."
-            )
+    left_out = _not_parquet(path, names)
     found = [path / name for name in names if name not in left_out]
     if found and left_out:
         log.info("%s: leaving out what is not Parquet, such as %s", path, min(left_out))
     return found or [path]
 
 
+def _refuse_versioned_table(folder: AnyPath, names: list[str]) -> None:
+    """Raise InputError if the names of a folder's files show one of the TABLE_LOGS."""
+    for mark, kind in TABLE_LOGS.items():
+        if any(piece.endswith(mark) for name in names for piece in name.split("/")):
+            raise InputError(
+                f"{folder} is a {kind} table, whose old files would count too. Pass its current files."
+            )
+
+
+def _not_parquet(folder: AnyPath, names: list[str]) -> set[str]:
+    """Return the names of the files that are not Parquet. Refuse one that looks like a backup."""
+    # Hive and Trino write Parquet files without a suffix.
+    doubtful = [name for name in names if not name.lower().endswith(PARQUET_SUFFIXES)]
+    with reading(str(folder)):
+        are_parquet = list(overlapped(is_parquet, (folder / name for name in doubtful)))
+
+    left_out = set()
+    for name, is_data in zip(doubtful, are_parquet, strict=True):
+        file_name = name.lower().rpartition("/")[2]
+        if not is_data:
+            left_out.add(name)
+        elif any(f"{suffix}." in file_name for suffix in PARQUET_SUFFIXES):
+            raise InputError(
+                f"{folder / name} is a Parquet file that may be a backup of another. "
+                f"Move it, or choose the files with a glob such as '{folder / '**/*.parquet'}'."
+            )
+    return left_out
+
+
 def _is_finished(name: str) -> bool:
-    """Writers hide other files behind a dot or an underscore, but _key=value is a partition."""
+    """Tell whether a relative name is that of a file which is neither hidden nor still being written."""
+    # Writers hide their other files behind a dot or an underscore, but _key=value is a partition.
     is_hidden = re.search(r"(^|/)(\.|_[^/=]*(/|$))", name)
-    return not is_hidden and not name.lower().endswith((*UNFINISHED_SUFFIXES, "/")) and name != ""
+    is_file = name != "" and not name.endswith("/")
+    return is_file and not is_hidden and not name.lower().endswith(UNFINISHED_SUFFIXES)
 
 
 def _natural_order(name: str) -> tuple[list[int | str], str]:
-    """Sorts part-2 before part-10."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", name))], name
+    """Return a key that sorts part-2 before part-10."""
+    pieces = re.split(r"(\d+)", name)  # the runs of digits are at the odd positions
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name

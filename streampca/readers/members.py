@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from streampca.core.errors import InputError
 
-MOST_LISTED = 8
+MOST_LISTED = 8  # arrays in an error message
 
 
 def choose_array(
@@ -16,10 +16,13 @@ def choose_array(
     """
     if var is not None and var.strip("/") in shapes:
         return var.strip("/")
+
     candidates = [name for name, shape in shapes.items() if len(shape) >= 2] or list(shapes)
     namesakes = [name for name in candidates if name.rpartition("/")[2] == usual]
-    if var is None and len(namesakes or candidates) == 1:
-        return (namesakes or candidates)[0]
+    preferred = namesakes or candidates
+    if var is None and len(preferred) == 1:
+        return preferred[0]
+
     if not candidates:
         raise InputError(f"{path} holds no array of numbers.")
     candidates.sort(key=lambda name: (name.count("/"), name))

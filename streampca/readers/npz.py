@@ -29,6 +29,8 @@ from streampca.readers.storage.sparse import describe_sparse
 # A member up to this size is read as one chunk.
 SMALL_MEMBER_BYTES = 16 * MIB
 
+Header = dict[str, Any]  # what `read_header` returns
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ZippedArray(StoredArray):
@@ -43,7 +45,7 @@ class ZippedArray(StoredArray):
     @contextmanager
     def open(self) -> Iterator[Read]:
         def load(index: ChunkIndex, region: Region) -> Array:
-            with self._member() as stream:
+            with self._open_stream() as stream:
                 values = np.frombuffer(stream.read(), self.dtype, offset=self.offset)
             return values.reshape(self.shape, order="F" if self.is_fortran else "C")[region]
 
@@ -56,12 +58,13 @@ class ZippedArray(StoredArray):
                 file.write(piece)
 
     def _pieces(self) -> Iterator[bytes]:
-        with self._member() as stream:
+        """Yield the member's bytes. As a generator, it keeps errors of writing apart from reading's."""
+        with self._open_stream() as stream:
             while piece := stream.read(MIB):
                 yield piece
 
     @contextmanager
-    def _member(self) -> Iterator[IO[bytes]]:
+    def _open_stream(self) -> Iterator[IO[bytes]]:
         with (
             reading(self.label),
             open_zip(self.paths[0]) as archive,
@@ -71,40 +74,67 @@ class ZippedArray(StoredArray):
 
 
 def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
+    """Return the chosen member of a .npz archive, or the sparse matrix that its members make up."""
     with open_zip(path) as archive:
-        headers = {}
-        for member in archive.namelist():
-            if member.endswith(".npy"):
-                with archive.open(member) as stream:
-                    headers[member.removesuffix(".npy")] = read_header(stream)
+        headers = _read_headers(archive)
         if read_options.var is None and {"format", "data", "shape"} <= headers.keys():
             return _open_sparse(path, archive, headers)
+
         shapes = {name: header["shape"] for name, header in headers.items()}
         name = choose_array(str(path), shapes, read_options.var, read_options.usual_var)
         array = _open_member(path, archive, name, headers[name])
-        if (key := read_options.id_column) in headers and (shape := headers[key]["shape"]) == (
-            array.shape[find_axis(array, read_options.axis)],
-        ):
-            pieces = partial(_read_labels, path.absolute(), key)
-            ids = Coordinate(
-                key, (find_axis(array, read_options.axis),), shape, label_type(headers[key]["dtype"]), pieces
-            )
-            array = replace(array, coordinates=(ids,))
+        return _with_ids(array, path, headers, read_options)
+
+
+def _read_headers(archive: zipfile.ZipFile) -> dict[str, Header]:
+    """Return the header of each array in the archive, by its name."""
+    headers = {}
+    for member in archive.namelist():
+        if member.endswith(".npy"):
+            with archive.open(member) as stream:
+                headers[member.removesuffix(".npy")] = read_header(stream)
+    return headers
+
+
+def _with_ids(
+    array: StoredArray, path: AnyPath, headers: dict[str, Header], read_options: ReadOptions
+) -> StoredArray:
+    """Label the samples with the member that --id-column names, if it has one value for each."""
+    name = read_options.id_column
+    if name not in headers:
         return array
+    axis = find_axis(array, read_options.axis)
+    shape = headers[name]["shape"]
+    if shape != (array.shape[axis],):
+        return array
+
+    ids = Coordinate(
+        name=name,
+        axes=(axis,),
+        shape=shape,
+        dtype=label_type(headers[name]["dtype"]),
+        pieces=partial(_read_labels, path.absolute(), name),
+    )
+    return replace(array, coordinates=(ids,))
 
 
 def _read_labels(path: AnyPath, name: str, start: int, stop: int) -> Iterator[Array]:
+    """Yield the values `start:stop` of a flat member as labels, piece by piece."""
     with reading(f"{path} ({name})"), open_zip(path) as archive, archive.open(f"{name}.npy") as stream:
         dtype = read_header(stream)["dtype"]
         stream.seek(start * dtype.itemsize, io.SEEK_CUR)
         for first in range(start, stop, PIECE_ROWS):
-            piece = np.frombuffer(stream.read(min(PIECE_ROWS, stop - first) * dtype.itemsize), dtype)
+            n_rows = min(PIECE_ROWS, stop - first)
+            piece = np.frombuffer(stream.read(n_rows * dtype.itemsize), dtype)
             yield from sliced(piece, 0, len(piece))
 
 
-def _open_member(path: AnyPath, archive: zipfile.ZipFile, name: str, header: dict[str, Any]) -> StoredArray:
-    file, entry = path.absolute(), archive.getinfo(f"{name}.npy")
+def _open_member(path: AnyPath, archive: zipfile.ZipFile, name: str, header: Header) -> StoredArray:
+    """Return one member as an array. A large uncompressed one is read in place, bypassing zipfile."""
+    file = path.absolute()
+    entry = archive.getinfo(f"{name}.npy")
     fields: dict[str, Any] = {"label": f"{path} ({name})", "name": name, "paths": (file,), **header}
+
     if entry.file_size <= SMALL_MEMBER_BYTES:
         return ZippedArray(chunks=tuple(max(1, size) for size in header["shape"]), **fields)
     if entry.compress_type != zipfile.ZIP_STORED:
@@ -113,12 +143,13 @@ def _open_member(path: AnyPath, archive: zipfile.ZipFile, name: str, header: dic
     return RawArray(file=file, **fields)
 
 
-def _open_sparse(path: AnyPath, archive: zipfile.ZipFile, headers: dict[str, Any]) -> StoredArray:
-    """What `scipy.sparse.save_npz` writes."""
-    form, shape = (np.load(archive.open(f"{name}.npy")) for name in ("format", "shape"))
+def _open_sparse(path: AnyPath, archive: zipfile.ZipFile, headers: dict[str, Header]) -> StoredArray:
+    """Return the matrix that `scipy.sparse.save_npz` wrote."""
+    form = np.load(archive.open("format.npy"))
+    shape = np.load(archive.open("shape.npy"))
     return describe_sparse(
-        str(path),
-        str(form.astype(str)),
-        shape,
-        lambda name: _open_member(path, archive, name, headers[name]),
+        label=str(path),
+        form=str(form.astype(str)),
+        sizes=shape,
+        open_member=lambda name: _open_member(path, archive, name, headers[name]),
     )

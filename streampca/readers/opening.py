@@ -1,6 +1,7 @@
 """From what users pass as input to a Source."""
 
 import logging
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from importlib import import_module
 from itertools import chain
@@ -28,69 +29,104 @@ log = logging.getLogger("streampca")
 
 def open_source(inputs: Any, read_options: ReadOptions) -> Source:
     """Open a path, a URL, a glob, an array or a list of them, reading little but metadata."""
-    source = stack(
-        open_inputs(list_inputs(inputs), read_options), read_options.axis, read_options.usual_columns
-    )
+    arrays = open_inputs(list_inputs(inputs), read_options)
+    source = stack(arrays, read_options.axis, read_options.usual_columns)
     check_digits(source)
     return source
 
 
 def open_inputs(items: list[Any], read_options: ReadOptions) -> list[StoredArray]:
-    read_options = replace(
-        read_options, threads=max(1, read_options.threads // max(1, len(items))), is_alone=len(items) == 1
-    )
+    """Return the arrays of the items that `list_inputs` gave. An array that is named twice counts once."""
+    threads_each = max(1, read_options.threads // max(1, len(items)))
+    read_options = replace(read_options, threads=threads_each, is_alone=len(items) == 1)
     _check_options_apply(items, read_options)
 
-    def prepared(array: StoredArray) -> StoredArray:
-        return with_sample_axis(with_fill_values(array, read_options.fill_value), read_options)
-
-    def open_one(position: int) -> list[StoredArray]:
-        item = items[position]
-        if isinstance(item, AnyPath):
-            marks = marks_of_writing(item) if isinstance(item, Path) and item.is_file() else None
-            array = prepared(open_path(item, read_options))
-            member = array.label.removeprefix(str(item))
-            return [replace(array, origin=Origin(item.resolve(), member, marks))]
-        label = "the input" if len(items) == 1 else f"input {position}"
-        if isinstance(item, Batches):
-            return list(map(prepared, spool(item, label, read_options)))
-        return [prepared(wrap_object(item, label, read_options))]
+    def open_at(position: int) -> list[StoredArray]:
+        return _open_item(items[position], position, read_options)
 
     is_remote = any(isinstance(item, RemotePath) for item in items)
-    opened = (overlapped if is_remote else map)(open_one, range(len(items)))
-    distinct: dict[Any, StoredArray] = {}
-    for array in chain.from_iterable(opened):
-        if distinct.setdefault(_identity(array), array) is not array:
-            log.warning("%s is given more than once; its rows count once", array.label)
-    arrays = _with_known_width(list(distinct.values()), read_options)
-    filled = [array for array in arrays if 0 not in array.shape]
-    if len(filled) > 1 and read_options.sample_axis is None and not read_options.usual_dimension:
-        check_not_snapshots(filled)
-    if table := next((array for array in filled if array.is_table), None):
+    positions = range(len(items))
+    opened = overlapped(open_at, positions) if is_remote else map(open_at, positions)
+    arrays = _without_repeats(chain.from_iterable(opened))
+    arrays = _with_known_width(arrays, read_options)
+
+    nonempty = [array for array in arrays if 0 not in array.shape]
+    if len(nonempty) > 1 and read_options.sample_axis is None and not read_options.usual_dimension:
+        check_not_snapshots(nonempty)
+    if table := next((array for array in nonempty if array.is_table), None):
         log.log(logging.DEBUG if read_options.is_quiet else logging.INFO, "%s", table.columns_used)
-    elif filled and (read_options.columns or read_options.exclude):
-        raise InputError(f"--columns and --exclude are for tables, but {filled[0].label} is an array.")
-    for array in filled if read_options.id_column and not table else ():
-        if read_options.id_column not in (
-            *(array.dimensions or ()),
-            *(each.name for each in array.coordinates),
-        ):
-            raise InputError(
-                f"{array.label} has no {read_options.id_column!r} with one value for each sample."
-            )
+    else:
+        _check_column_options(nonempty, read_options)
     return arrays
+
+
+def open_path(path: AnyPath, read_options: ReadOptions | str | None = None) -> StoredArray:
+    """Return the array in a file or store. In place of `read_options`, the array's name will do."""
+    if not isinstance(read_options, ReadOptions):
+        read_options = ReadOptions(var=read_options)
+    with reading(str(path)):
+        reader = import_module(READERS[format_of(path, read_options.format)])
+        return reader.open_array(path, read_options)
+
+
+def _open_item(item: Any, position: int, read_options: ReadOptions) -> list[StoredArray]:
+    """Return the arrays of one input. Only a stream of batches has more than one."""
+    if isinstance(item, AnyPath):
+        marks = marks_of_writing(item) if isinstance(item, Path) and item.is_file() else None
+        array = _apply_options(open_path(item, read_options), read_options)
+        member = array.label.removeprefix(str(item))
+        return [replace(array, origin=Origin(item.resolve(), member, marks))]
+
+    label = "the input" if read_options.is_alone else f"input {position}"
+    if isinstance(item, Batches):
+        return [_apply_options(array, read_options) for array in spool(item, label, read_options)]
+    return [_apply_options(wrap_object(item, label, read_options), read_options)]
+
+
+def _apply_options(array: StoredArray, read_options: ReadOptions) -> StoredArray:
+    """Apply the options that all formats share: the fill values and the axis of samples."""
+    array = with_fill_values(array, read_options.fill_value)
+    return with_sample_axis(array, read_options)
+
+
+def _without_repeats(arrays: Iterable[StoredArray]) -> list[StoredArray]:
+    """Return each stored array once, and warn of any that is given again."""
+    distinct: dict[Hashable, StoredArray] = {}
+    for array in arrays:
+        first = distinct.setdefault(_identity(array), array)
+        if first is not array:
+            log.warning("%s is given more than once; its rows count once", array.label)
+    return list(distinct.values())
+
+
+def _check_column_options(arrays: list[StoredArray], read_options: ReadOptions) -> None:
+    """Refuse the options about columns that these arrays, none of them a table, can't follow."""
+    if arrays and (read_options.columns or read_options.exclude):
+        raise InputError(f"--columns and --exclude are for tables, but {arrays[0].label} is an array.")
+
+    id_column = read_options.id_column
+    if not id_column:
+        return
+    for array in arrays:
+        coordinate_names = [coordinate.name for coordinate in array.coordinates]
+        if id_column not in (array.dimensions or ()) and id_column not in coordinate_names:
+            raise InputError(f"{array.label} has no {id_column!r} with one value for each sample.")
 
 
 def _check_options_apply(items: list[Any], read_options: ReadOptions) -> None:
     """Refuse an option that would have no effect on any input."""
-    places = [item for item in items if isinstance(item, AnyPath)]
-    if read_options.format and items and not places:
-        raise InputError("--format is for files, but the input is a Python object.")
-    if not items or not (read_options.delimiter or read_options.na or read_options.skip_rows):
+    if not items:
         return
-    for place in places:
-        with reading(str(place)):
-            if format_of(place, read_options.format) == "csv":
+    paths = [item for item in items if isinstance(item, AnyPath)]
+    if read_options.format and not paths:
+        raise InputError("--format is for files, but the input is a Python object.")
+
+    has_csv_options = read_options.delimiter or read_options.na or read_options.skip_rows
+    if not has_csv_options:
+        return
+    for path in paths:
+        with reading(str(path)):
+            if format_of(path, read_options.format) == "csv":
                 return
     raise InputError(
         "--delimiter, --skip-rows and --na are for CSV files, but no input is one. "
@@ -99,7 +135,7 @@ def _check_options_apply(items: list[Any], read_options: ReadOptions) -> None:
 
 
 def _with_known_width(arrays: list[StoredArray], read_options: ReadOptions) -> list[StoredArray]:
-    """A file whose lists are all null has empty rows, as wide as the other inputs' or the model's."""
+    """Give each file whose lists are all null the width of the other inputs, or of the model."""
     widths = (array.shape[1] for array in arrays if len(array.shape) == 2 and 0 not in array.shape)
     width = next(widths, read_options.usual_width)
     result = []
@@ -113,22 +149,19 @@ def _with_known_width(arrays: list[StoredArray], read_options: ReadOptions) -> l
     return result
 
 
-def open_path(path: AnyPath, read_options: ReadOptions | str | None = None) -> StoredArray:
-    """`read_options` may be only the array's name."""
-    read_options = read_options if isinstance(read_options, ReadOptions) else ReadOptions(read_options)
-    with reading(str(path)):
-        reader = import_module(READERS[format_of(path, read_options.format)])
-        return reader.open_array(path, read_options)
-
-
-def _identity(array: StoredArray) -> Any:
-    """Equal for two names of one stored array."""
+def _identity(array: StoredArray) -> Hashable:
+    """Return a value that is equal for two names of one stored array."""
     if array.origin is None:
         return id(array)
-    place = array.origin.path
-    key = getattr(getattr(array, "data", array), "key", "") if getattr(array, "is_folder", True) else ""
-    if isinstance(place, RemotePath):
-        return place / key
-    status = (place / key if place.is_dir() else place).stat()
-    # Some network file systems give every file the number 0.
-    return (status.st_dev, status.st_ino, status.st_size) if status.st_ino else place / key
+
+    # In a Zarr folder the array has a folder of its own. A sparse matrix goes by its member `data`.
+    path = array.origin.path
+    values = getattr(array, "data", array)
+    key = getattr(values, "key", "") if getattr(array, "is_folder", True) else ""
+    if isinstance(path, RemotePath):
+        return path / key
+
+    status = (path / key if path.is_dir() else path).stat()
+    if not status.st_ino:  # some network file systems give every file the number 0
+        return path / key
+    return status.st_dev, status.st_ino, status.st_size

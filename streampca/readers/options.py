@@ -16,20 +16,22 @@ class ReadKeywords(TypedDict, total=False):
 
     var: str | None  # the array, variable or list column
     sample_axis: int | str | None
-    columns: str | Sequence[str] | None  # of a table: names or patterns
+    columns: str | Sequence[str] | None  # names or patterns of a table's columns
     exclude: str | Sequence[str] | None
     id_column: str | None
-    header: bool | None  # of a CSV file
+    header: bool | None  # whether a CSV file starts with the columns' names
     decimal: str | None
     format: str | None  # one of FORMATS
     delimiter: str | None
     skip_rows: int | None  # lines at the top of a CSV file
     na: str | Sequence[str] | None  # further texts that stand for "missing" in a CSV file
-    fill_value: float | Sequence[float] | None  # stored numbers that do, in any format
+    fill_value: float | Sequence[float] | None  # stored numbers that stand for "missing", in any format
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """Which values to take from each input, and how to read them. See also `ReadKeywords`."""
+
     var: str | None = None
     sample_axis: int | str | None = None
     columns: tuple[str, ...] = ()
@@ -55,11 +57,12 @@ class ReadOptions:
     keeps_bounds: bool = False  # whether to look for the coordinates' cell bounds
     is_alone: bool = True  # whether the job has no other input
     threads: int = 1  # for a library that parses one file on several
-    # For weights and labels, whose shape is checked instead: no word on columns, and no doubt of a header.
+    # Weights and labels have their shape checked, so their columns aren't logged nor their header doubted.
     is_quiet: bool = False
 
     @property
     def axis(self) -> int | str:
+        """The axis of samples that the user gave, or else the usual one."""
         return self.usual_axis if self.sample_axis is None else self.sample_axis
 
     @classmethod
@@ -71,6 +74,7 @@ class ReadOptions:
         given["fill_value"] = tuple(map(_fill_value, _several(given.get("fill_value"))))
         given["delimiter"] = _delimiter(given.get("delimiter"))
         given["skip_rows"] = _skip_rows(given.get("skip_rows"))
+
         if given.get("decimal") not in (None, ".", ","):
             raise InputError(f"--decimal is {given['decimal']!r}, but must be . or ,")
         if given.get("format") not in (None, *FORMATS):
@@ -78,10 +82,14 @@ class ReadOptions:
         return cls(**given)
 
     def describe(self) -> str:
-        """Equal for options that pick the same values from a file."""
-        names = [each.name for each in fields(self) if each.name in ReadKeywords.__annotations__][2:]
-        others = [f"{name}={value!r}" for name in names if (value := getattr(self, name)) not in (None, ())]
-        return " ".join([f"{self.var} {self.sample_axis}", *others])
+        """Return a text that is equal for options that pick the same values from a file."""
+        words = [f"{self.var} {self.sample_axis}"]
+        keywords = ReadKeywords.__annotations__.keys() - {"var", "sample_axis"}
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if option.name in keywords and value not in (None, ()):
+                words.append(f"{option.name}={value!r}")
+        return " ".join(words)
 
 
 def _several(given: Any) -> tuple[Any, ...]:
@@ -93,7 +101,7 @@ def _several(given: Any) -> tuple[Any, ...]:
 
 
 def _fill_value(given: Any) -> float:
-    """Return it as a number. A whole one keeps all its digits."""
+    """Return a fill value as a number. A whole one keeps all its digits."""
     if isinstance(given, Integral) or (isinstance(given, str) and given.removeprefix("-").isdecimal()):
         return int(given)
     try:
@@ -102,10 +110,12 @@ def _fill_value(given: Any) -> float:
         raise InputError(
             f"--fill-value is {given!r}, but must be a number. For a text in a CSV file, use --na."
         ) from None
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    is_exact_integer = number.is_integer() and abs(number) < 2**53  # float64 has 53 binary digits
+    return int(number) if is_exact_integer else number
 
 
 def _delimiter(given: Any) -> str | None:
+    """Check --delimiter, and return it as one character, WHITESPACE or None."""
     if given in (None, WHITESPACE):
         return given
     if given in ("tab", "\\t"):
@@ -118,6 +128,7 @@ def _delimiter(given: Any) -> str | None:
 
 
 def _skip_rows(given: Any) -> int | None:
+    """Check --skip-rows, and return it as a plain integer or None."""
     if given is None:
         return None
     if not isinstance(given, Integral) or int(given) < 0:

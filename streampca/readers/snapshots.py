@@ -17,15 +17,17 @@ from streampca.readers.options import ReadOptions
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Snapshot(StoredArray):
+    """An array that holds one sample, with a first axis of length 1 put before its own."""
+
     inner: StoredArray
 
     @contextmanager
     def open(self) -> Iterator[Read]:
         def read(region: Region) -> tuple[Array, int]:
-            values, absent = inner(region[1:])
+            values, absent = read_inner(region[1:])
             return values[None], absent
 
-        with self.inner.open() as inner:
+        with self.inner.open() as read_inner:
             yield read
 
 
@@ -38,6 +40,7 @@ def sample_axis_of(array: StoredArray, read_options: ReadOptions) -> int | str:
         return read_options.usual_dimension
     if read_options.usual_axis or not dimensions or dimensions[0] in ("sample", "component"):
         return read_options.usual_axis
+
     indexes = map(array.index, range(len(dimensions)))
     attributes = [index.attributes if index else {} for index in indexes]
     times = [name for name, own in zip(dimensions, attributes, strict=True) if is_in_time(name, own)]
@@ -52,12 +55,19 @@ def sample_axis_of(array: StoredArray, read_options: ReadOptions) -> int | str:
 
 
 def with_sample_axis(array: StoredArray, read_options: ReadOptions) -> StoredArray:
-    """Settle its axis of samples. If that is one of its scalar coordinates, it becomes a first axis."""
+    """Settle an array's axis of samples. If that is a scalar coordinate, it becomes a new first axis."""
     name = read_options.usual_dimension if read_options.sample_axis is None else read_options.sample_axis
-    if array.is_lazy or not any(each.name == name and not each.axes for each in array.coordinates):
-        dimensions = array.dimensions or ()
-        axis = sample_axis_of(array, read_options)
-        return replace(array, sample_axis=dimensions.index(axis)) if axis in dimensions else array
+    is_scalar = any(each.name == name and not each.axes for each in array.coordinates)
+    if is_scalar and not array.is_lazy:
+        return _as_snapshot(array, name)
+
+    dimensions = array.dimensions or ()
+    axis = sample_axis_of(array, read_options)
+    return replace(array, sample_axis=dimensions.index(axis)) if axis in dimensions else array
+
+
+def _as_snapshot(array: StoredArray, name: int | str | None) -> Snapshot:
+    """Return the array as one sample, along a new first axis made from its scalar coordinate `name`."""
 
     def moved(coordinate: Coordinate) -> Coordinate:
         if coordinate.name == name:
@@ -70,26 +80,31 @@ def with_sample_axis(array: StoredArray, read_options: ReadOptions) -> StoredArr
             values = Coordinate.of(values.name, (0,), values.read()[None], values.attributes)
         return replace(bounds, owner=moved(bounds.owner), values=values)
 
-    changes: dict[str, Any] = {
-        "shape": (1, *array.shape),
-        "chunks": array.chunks and (1, *array.chunks),
-        "dimensions": (name, *(array.dimensions or ())),
-        "sample_axis": 0,
-        "coordinates": tuple(map(moved, array.coordinates)),
-        "cell_bounds": tuple(map(moved_bounds, array.cell_bounds)),
-    }
-    own = {each.name: getattr(array, each.name) for each in fields(StoredArray)}
-    return Snapshot(**own | changes, inner=replace(array, coordinates=()))
+    description: dict[str, Any] = {each.name: getattr(array, each.name) for each in fields(StoredArray)}
+    description.update(
+        shape=(1, *array.shape),
+        chunks=(1, *array.chunks) if array.chunks else array.chunks,
+        dimensions=(name, *(array.dimensions or ())),
+        sample_axis=0,
+        coordinates=tuple(map(moved, array.coordinates)),
+        cell_bounds=tuple(map(moved_bounds, array.cell_bounds)),
+    )
+    return Snapshot(**description, inner=replace(array, coordinates=()))
 
 
 def check_not_snapshots(arrays: list[StoredArray]) -> None:
-    """By default their latitudes would pass for samples."""
-    first, other = arrays[:2]
-    indexes = [each.index(0) for each in (first, other)]
-    if first.sample_axis or not all(indexes) or any(each and is_time(each.attributes) for each in indexes):
+    """Refuse files that each hold one time, since by default their latitudes would pass for samples."""
+    first, second = arrays[:2]
+    indexes = [first.index(0), second.index(0)]
+    if first.sample_axis or not all(indexes):
         return
-    if time := next((each for each in first.coordinates if not each.axes and is_time(each.attributes)), None):
-        raise InputError(
-            f"{first.label} holds one {time.name}, so its first dimension may not be the samples. Pass "
-            f"--sample-axis {time.name} to take each file as one sample, or --sample-axis 0."
-        )
+    if any(index and is_time(index.attributes) for index in indexes):
+        return
+
+    for coordinate in first.coordinates:
+        if not coordinate.axes and is_time(coordinate.attributes):
+            name = coordinate.name
+            raise InputError(
+                f"{first.label} holds one {name}, so its first dimension may not be the samples. Pass "
+                f"--sample-axis {name} to take each file as one sample, or --sample-axis 0."
+            )

@@ -30,21 +30,27 @@ class StagedArray(StoredArray):
 
     @property
     def grid(self) -> tuple[int, ...]:
+        """The number of boxes along each axis."""
         return tuple(len(each) - 1 for each in self.edges)
 
     def box(self, number: int) -> Region:
-        return chunk_region(self.shape, self.edges, tuple(map(int, np.unravel_index(number, self.grid))))
+        """Return the region that the box with this number covers."""
+        index = tuple(map(int, np.unravel_index(number, self.grid)))
+        return chunk_region(self.shape, self.edges, index)
 
     def write(self, number: int, values: Array) -> None:
+        """Write the values of the box with this number to its place."""
         values = as_dense(values).transpose(self.order)
         if not values.flags.c_contiguous:
-            values = values.reshape(
-                (len(values), -1)
-                if values[0].flags.c_contiguous or values.ndim == 2
-                else (-1, values.shape[-1])
-            )
-            copy_into(ordered := np.empty(values.shape, self.dtype), values)
+            # `copy_into` takes matrices, so the axes that still lie together in memory are merged.
+            if values[0].flags.c_contiguous or values.ndim == 2:
+                values = values.reshape((len(values), -1))
+            else:
+                values = values.reshape((-1, values.shape[-1]))
+            ordered = np.empty(values.shape, self.dtype)
+            copy_into(ordered, values)
             values = ordered
+
         path, offset = self._place(number)
         with writing(str(path)), path.open("r+b") as file:
             file.seek(offset)
@@ -52,24 +58,27 @@ class StagedArray(StoredArray):
 
     @contextmanager
     def open(self) -> Iterator[Read]:
-        runs: dict[Path, ReadRuns] = {}
-        known: dict[ChunkIndex, tuple[ReadRuns, int, Shape]] = {}
+        open_files: dict[Path, ReadRuns] = {}
+        located: dict[ChunkIndex, tuple[ReadRuns, int, Shape]] = {}
         inverse_order = np.argsort(self.order).tolist()
 
         def as_stored(region: Region) -> Region:
             return tuple(region[axis] for axis in self.order)
 
+        def locate(index: ChunkIndex) -> tuple[ReadRuns, int, Shape]:
+            """Return a box's open file, its offset there, and its shape as stored."""
+            number = int(np.ravel_multi_index(index, self.grid))
+            path, offset = self._place(number)
+            if path not in open_files:
+                open_files[path] = cleanup.enter_context(open_runs(path))
+            box = chunk_region(self.shape, self.edges, index)
+            return open_files[path], offset, extent(as_stored(box))
+
         def load(index: ChunkIndex, region: Region) -> Array:
-            if index not in known:
-                path, offset = self._place(int(np.ravel_multi_index(index, self.grid)))
-                if path not in runs:
-                    runs[path] = cleanup.enter_context(open_runs(path))
-                known[index] = (
-                    runs[path],
-                    offset,
-                    extent(as_stored(chunk_region(self.shape, self.edges, index))),
-                )
-            piece = read_box(*known[index], self.dtype, as_stored(region))
+            if index not in located:
+                located[index] = locate(index)
+            read_runs, offset, shape = located[index]
+            piece = read_box(read_runs, offset, shape, self.dtype, as_stored(region))
             return piece.transpose(inverse_order)
 
         with ExitStack() as cleanup:
@@ -82,14 +91,17 @@ class StagedArray(StoredArray):
             )
 
     def _place(self, number: int) -> tuple[Path, int]:
-        """A box's file, and its offset there."""
-        run = math.ceil(math.prod(self.grid) / len(self.files))
-        first = number - number % run
-        return self.files[number // run], self._offset(self.box(number)) - self._offset(self.box(first))
+        """Return a box's file, and its offset there."""
+        boxes_per_file = math.ceil(math.prod(self.grid) / len(self.files))
+        first_in_file = number - number % boxes_per_file
+        offset = self._bytes_before(self.box(number)) - self._bytes_before(self.box(first_in_file))
+        return self.files[number // boxes_per_file], offset
 
-    def _offset(self, box: Region) -> int:
+    def _bytes_before(self, box: Region) -> int:
+        """Return the size of all the boxes that come before this one."""
         sizes = extent(box)
-        return self.dtype.itemsize * sum(
-            math.prod(sizes[:axis]) * span.start * math.prod(self.shape[axis + 1 :])
-            for axis, span in enumerate(box)
-        )
+        cells = 0
+        for axis, span in enumerate(box):
+            # These boxes are level with this one along the earlier axes, and precede it along `axis`.
+            cells += math.prod(sizes[:axis]) * span.start * math.prod(self.shape[axis + 1 :])
+        return cells * self.dtype.itemsize

@@ -6,8 +6,8 @@ zarr's own reads run on a shared event loop, copy each chunk, and can't tell an 
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,51 +17,55 @@ import numpy as np
 
 from streampca.core import files
 from streampca.core.files import AnyPath
-from streampca.core.regions import Region
+from streampca.core.regions import Region, Shape
 from streampca.core.tiles import Array
 from streampca.readers.storage.chunks import ChunkIndex, codec_decoder
 from streampca.readers.storage.raw import open_zip, read_box, stored_offset
 from streampca.readers.zarr.metadata import Metadata
 
-# Gives a key's bytes, or a slice of them, or None where the key is absent.
+# Returns a key's bytes, or a slice of them, or None where the key is absent.
 Fetch = Callable[[str, slice | None], Array | None]
 Decode = Callable[[Any], Any]
 
-ABSENT = 2**64 - 1  # in a shard's index
-# Those that are undone here. zarr reads all others.
+ABSENT = 2**64 - 1  # marks an absent chunk in a Zarr shard's index
+CHECKSUM_BYTES = 4  # of a CRC-32C
+# These codecs are undone here. zarr reads all others.
 VERSION_2_CODECS = ("blosc", "zstd", "lz4", "zlib", "gzip", "bz2", "lzma", "shuffle", "delta", "crc32")
 
 
 @contextmanager
 def open_files(store: AnyPath, prefix: str, is_folder: bool) -> Iterator[Fetch]:
-    """The keys under `prefix` in a folder or a zip file."""
-    folder = store / prefix
-
-    def from_folder(key: str, part: slice | None) -> Array | None:
-        return files.fetch(f"{folder}/{key}" if isinstance(folder, Path) else folder / key, part)
-
-    def from_zip(key: str, part: slice | None) -> Array | None:
-        try:
-            entry = archive.getinfo(f"{prefix}/{key}".lstrip("/"))
-        except KeyError:
-            return None
-        start, stop, _ = (part or slice(None)).indices(entry.file_size)
-        if part and entry.compress_type == zipfile.ZIP_STORED:  # zipfile would read its way to `start`
-            origin = stored_offset(store, entry)
-            return (
-                files.fetch(store, slice(origin + start, origin + stop))
-                if start < stop
-                else np.empty(0, np.uint8)
-            )
-        with archive.open(entry) as stream:
-            stream.seek(start)
-            return np.frombuffer(stream.read(max(0, stop - start)), np.uint8)
-
+    """Give a function that fetches the keys under `prefix` in a folder or a zip file."""
     if is_folder:
-        yield from_folder
+        yield partial(_fetch_from_folder, store / prefix)
     else:
         with open_zip(store) as archive:
-            yield from_zip
+            yield partial(_fetch_from_zip, store, archive, prefix)
+
+
+def _fetch_from_folder(folder: AnyPath, key: str, part: slice | None) -> Array | None:
+    # On disk, joining strings is faster than making a Path for each chunk.
+    return files.fetch(f"{folder}/{key}" if isinstance(folder, Path) else folder / key, part)
+
+
+def _fetch_from_zip(
+    store: AnyPath, archive: zipfile.ZipFile, prefix: str, key: str, part: slice | None
+) -> Array | None:
+    """Return a zip member's bytes, or the slice `part` of them. Return None if it is absent."""
+    try:
+        entry = archive.getinfo(f"{prefix}/{key}".lstrip("/"))
+    except KeyError:
+        return None
+
+    start, stop, _ = (part or slice(None)).indices(entry.file_size)
+    if part and entry.compress_type == zipfile.ZIP_STORED:  # zipfile would read its way to `start`
+        origin = stored_offset(store, entry)
+        if start >= stop:
+            return np.empty(0, np.uint8)
+        return files.fetch(store, slice(origin + start, origin + stop))
+    with archive.open(entry) as stream:
+        stream.seek(start)
+        return np.frombuffer(stream.read(max(0, stop - start)), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -72,100 +76,134 @@ class Encoding:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     axes: tuple[int, ...]  # the order in which they are stored
-    index: "Encoding | None" = None  # of a shard
-    index_bytes: slice | None = None
+    index: "Encoding | None" = None  # how a Zarr shard's index is encoded, if there are Zarr shards
+    index_bytes: slice | None = None  # where that index lies in its file
 
     def decode(self, data: Any) -> Array:
+        """Return the chunk whose stored bytes are in the buffer `data`."""
         for step in self.steps:
             data = step(data)
-        values = np.frombuffer(
-            data.reshape(-1, order="A") if isinstance(data, np.ndarray) else data, self.dtype
-        )
-        return values.reshape([self.shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
+        if isinstance(data, np.ndarray):
+            data = data.reshape(-1, order="A")
+        stored_shape = [self.shape[axis] for axis in self.axes]
+        return np.frombuffer(data, self.dtype).reshape(stored_shape).transpose(np.argsort(self.axes))
 
     @staticmethod
-    def of(metadata: dict[str, Any], dtype: np.dtype[Any]) -> "Encoding | None":
-        """None for the rare codecs that are left to zarr."""
-        if metadata["zarr_format"] == 2:
-            configurations = [metadata["compressor"], *reversed(metadata["filters"] or ())]
-            if any(each and each.get("id") not in VERSION_2_CODECS for each in configurations):
-                return None
-            steps = [codec_decoder(dict(each)) for each in configurations if each]
-            axes = tuple(range(len(metadata["chunks"])))
-            return Encoding(steps, dtype, metadata["chunks"], axes[:: -1 if metadata["order"] == "F" else 1])
-        shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-        match metadata["codecs"]:
+    def of(document: dict[str, Any], dtype: np.dtype[Any]) -> "Encoding | None":
+        """Return the encoding that an array's metadata describes, or None for codecs left to zarr."""
+        if document["zarr_format"] == 2:
+            return _from_version_2(document, dtype)
+        shape = document["chunk_grid"]["configuration"]["chunk_shape"]
+        match document["codecs"]:
             case [{"name": "sharding_indexed", "configuration": sharding}]:
-                return _sharded(sharding, dtype, shape)
-        return _from_codecs(metadata["codecs"], dtype, shape)
+                return _from_sharding(sharding, dtype, shape)
+        return _from_codecs(document["codecs"], dtype, shape)
 
 
 class ChunkFiles:
-    """One array's chunks, each in a file of its own or inside a shard."""
+    """One array's chunks, each in a file of its own or inside a Zarr shard."""
 
     def __init__(self, fetch: Fetch, metadata: Metadata, encoding: Encoding | None) -> None:
-        self._fetch, self._metadata, self._encoding = fetch, metadata, encoding
-        self._per_file = [
-            outer // inner for outer, inner in zip(metadata.file_shape, metadata.chunks, strict=True)
-        ]
+        self._fetch = fetch
+        self._metadata = metadata
+        self._encoding = encoding
+        self._chunks_per_file = _divided(metadata.file_shape, metadata.chunks)
         self._shard_index = lru_cache(64)(self._read_shard_index)
 
     def name(self, index: ChunkIndex) -> str:
-        return self._metadata.file_name(
-            tuple(at // count for at, count in zip(index, self._per_file, strict=True))
-        )
+        """Return the name of the file that holds a chunk."""
+        return self._metadata.file_name(_divided(index, self._chunks_per_file))
 
     def has(self, index: ChunkIndex) -> bool:
+        """Tell whether a chunk's file exists."""
         return self._fetch(self.name(index), slice(0)) is not None
 
     def decode(self, index: ChunkIndex) -> Array | None:
+        """Return a whole chunk, or None if it is absent."""
         assert self._encoding is not None
-        data = (place := self._locate(index)) and self._fetch(*place)
+        location = self._locate(index)
+        if location is None:
+            return None
+        data = self._fetch(*location)
         return None if data is None else self._encoding.decode(data)
 
     def read_piece(self, folder: AnyPath, index: ChunkIndex, region: Region) -> Array | None:
-        """A region of an uncompressed chunk, without the rest of it."""
+        """Return a region of an uncompressed chunk without reading the rest, or None if it is absent."""
         encoding = self._encoding
         assert encoding is not None
-        if (place := self._locate(index)) is None or not (folder / place[0]).exists():
+        location = self._locate(index)
+        if location is None:
             return None
-        shape = tuple(encoding.shape[axis] for axis in encoding.axes)
-        region = tuple(region[axis] for axis in encoding.axes)
-        with files.open_runs(folder / place[0]) as runs:
-            piece = read_box(runs, place[1].start if place[1] else 0, shape, encoding.dtype, region)
+        name, part = location
+        if not (folder / name).exists():
+            return None
+
+        offset = part.start if part else 0
+        stored_shape = tuple(encoding.shape[axis] for axis in encoding.axes)
+        stored_region = tuple(region[axis] for axis in encoding.axes)
+        with files.open_runs(folder / name) as read_runs:
+            piece = read_box(read_runs, offset, stored_shape, encoding.dtype, stored_region)
         return piece.transpose(np.argsort(encoding.axes))
 
     def _locate(self, index: ChunkIndex) -> tuple[str, slice | None] | None:
+        """Return a chunk's file and, in a Zarr shard, its slice of it. Return None if no index lists it."""
         assert self._encoding is not None
-        key, part = self.name(index), None
-        if self._encoding.index:
-            if (places := self._shard_index(key)) is None:
-                return None
-            start, length = places[tuple(np.mod(index, self._per_file))].tolist()
-            if start == ABSENT:
-                return None
-            part = slice(start, start + length)
-        return key, part
+        name = self.name(index)
+        if not self._encoding.index:
+            return name, None
 
-    def _read_shard_index(self, key: str) -> Array | None:
-        assert self._encoding and self._encoding.index  # noqa: PT018
-        data = self._fetch(key, self._encoding.index_bytes)
+        entries = self._shard_index(name)
+        if entries is None:
+            return None
+        position = tuple(np.mod(index, self._chunks_per_file))
+        start, length = entries[position].tolist()
+        if start == ABSENT:
+            return None
+        return name, slice(start, start + length)
+
+    def _read_shard_index(self, name: str) -> Array | None:
+        """Return the offset and length of each chunk in a Zarr shard, or None if its file is absent."""
+        assert self._encoding is not None
+        assert self._encoding.index is not None
+        data = self._fetch(name, self._encoding.index_bytes)
         return None if data is None else self._encoding.index.decode(data)
 
 
-def _sharded(sharding: dict[str, Any], dtype: np.dtype[Any], shard: tuple[int, ...]) -> Encoding | None:
-    chunk = sharding["chunk_shape"]
-    grid = (*(outer // inner for outer, inner in zip(shard, chunk, strict=True)), 2)
-    inner = _from_codecs(sharding["codecs"], dtype, chunk)
-    index = _from_codecs(sharding["index_codecs"], np.dtype(np.uint64), grid)
-    if inner is None or index is None:
+def _divided(sizes: Shape, divisors: Shape) -> Shape:
+    return tuple(size // divisor for size, divisor in zip(sizes, divisors, strict=True))
+
+
+def _from_version_2(document: dict[str, Any], dtype: np.dtype[Any]) -> Encoding | None:
+    """Return the encoding of a version 2 array, or None if it has a codec that is left to zarr."""
+    listed = [document["compressor"], *reversed(document["filters"] or ())]
+    codecs = [codec for codec in listed if codec]
+    if any(codec.get("id") not in VERSION_2_CODECS for codec in codecs):
         return None
-    size = 8 * int(np.prod(grid)) + 4 * len(index.steps)  # an index may carry checksums only
-    part = slice(size) if sharding.get("index_location") == "start" else slice(-size, None)
-    return Encoding(inner.steps, inner.dtype, inner.shape, inner.axes, index, part)
+
+    steps = [codec_decoder(dict(codec)) for codec in codecs]
+    axes = tuple(range(len(document["chunks"])))
+    if document["order"] == "F":
+        axes = axes[::-1]
+    return Encoding(steps, dtype, document["chunks"], axes)
 
 
-def _from_codecs(codecs: Sequence[Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Encoding | None:
+def _from_sharding(sharding: dict[str, Any], dtype: np.dtype[Any], file_shape: Shape) -> Encoding | None:
+    """Return the encoding of chunks in Zarr shards, or None if it has a codec that is left to zarr."""
+    chunk_shape = sharding["chunk_shape"]
+    index_shape = (*_divided(file_shape, chunk_shape), 2)  # an offset and a length for each chunk
+    chunk = _from_codecs(sharding["codecs"], dtype, chunk_shape)
+    index = _from_codecs(sharding["index_codecs"], np.dtype(np.uint64), index_shape)
+    if chunk is None or index is None:
+        return None
+
+    # The only steps that an index may have are checksums.
+    size = index.dtype.itemsize * int(np.prod(index_shape)) + CHECKSUM_BYTES * len(index.steps)
+    index_bytes = slice(size) if sharding.get("index_location") == "start" else slice(-size, None)
+    return replace(chunk, index=index, index_bytes=index_bytes)
+
+
+def _from_codecs(codecs: Sequence[dict[str, Any]], dtype: np.dtype[Any], shape: Shape) -> Encoding | None:
+    """Return the encoding that version 3 codecs make up, or None if one of them is left to zarr."""
     steps: list[Decode] = []
     axes = tuple(range(len(shape)))
     for codec in codecs:
@@ -187,7 +225,10 @@ def _from_codecs(codecs: Sequence[Any], dtype: np.dtype[Any], shape: tuple[int, 
 
 
 def strip_checksum(data: Any) -> Array:
+    """Check the CRC-32C at the end of a buffer, and return the bytes before it."""
     data = np.frombuffer(data, np.uint8)
-    if google_crc32c.value(data[:-4]).to_bytes(4, "little") != data[-4:].tobytes():
+    content = data[:-CHECKSUM_BYTES]
+    checksum = google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little")
+    if checksum != data[-CHECKSUM_BYTES:].tobytes():
         raise ValueError("its checksum does not match")
-    return data[:-4]
+    return content

@@ -4,7 +4,7 @@ import base64
 import re
 import struct
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,34 +13,42 @@ from streampca.dataset.coordinates import plain_attributes
 from streampca.dataset.packing import Packing
 from streampca.readers.storage.chunks import ChunkIndex
 
+if TYPE_CHECKING:
+    import zarr
+
 NUMBER_TYPE = re.compile(r"u?int(8|16|32|64)|float(16|32|64)|[<>|][uif][1248]")
-KNOWN_KEYS = {
-    *("zarr_format", "shape", "fill_value", "attributes"),
-    *("node_type", "data_type", "chunk_grid", "chunk_key_encoding", "codecs", "dimension_names"),
-    *("dtype", "chunks", "compressor", "filters", "order", "dimension_separator"),
-}
+COMMON_KEYS = {"zarr_format", "shape", "fill_value", "attributes"}
+VERSION_2_KEYS = {"dtype", "chunks", "compressor", "filters", "order", "dimension_separator"}
+VERSION_3_KEYS = {"node_type", "data_type", "chunk_grid", "chunk_key_encoding", "codecs", "dimension_names"}
+KNOWN_KEYS = COMMON_KEYS | VERSION_2_KEYS | VERSION_3_KEYS
 
 
 @dataclass(frozen=True, eq=False)
 class Metadata:
+    """A Zarr array's metadata document, with the values that reading its chunks needs."""
+
     document: dict[str, Any]
     dtype: np.dtype[Any]
     fill_value: Any
     chunks: Shape
-    file_shape: Shape  # a shard's, or else a chunk's
+    file_shape: Shape  # a Zarr shard's, or else a chunk's
 
     @classmethod
-    def of_array(cls, array: Any) -> "Metadata":
+    def of_array(cls, array: "zarr.Array[Any]") -> "Metadata":
+        """Return the metadata of an array that zarr has opened."""
         if array.size and 0 in (*array.chunks, *(array.shards or ())):
             raise ValueError("its metadata gives a chunk length of 0")
-        document = array.metadata.to_dict() | {"attributes": dict(array.attrs)}
         return cls(
-            document, array.dtype, array.metadata.fill_value, array.chunks, array.shards or array.chunks
+            document=array.metadata.to_dict() | {"attributes": dict(array.attrs)},
+            dtype=array.dtype,
+            fill_value=array.metadata.fill_value,
+            chunks=array.chunks,
+            file_shape=array.shards or array.chunks,
         )
 
     @classmethod
     def of_document(cls, document: dict[str, Any]) -> "Metadata | None":
-        """None for all but plain arrays of numbers. zarr reads the rest, or names its fault."""
+        """Return the metadata of a plain array of numbers, or None for what is left to zarr."""
         match document:
             case {"zarr_format": 2, "dtype": str(kind), "chunks": list(chunks), "order": "C" | "F"}:
                 is_usual = {"compressor", "filters"} <= document.keys()
@@ -57,8 +65,10 @@ class Metadata:
                 )
             case _:
                 return None
-        shape, fill = document["shape"], document.get("fill_value", "")
-        if not (
+
+        shape = document["shape"]
+        fill = document.get("fill_value", "")
+        is_plain = (
             is_usual
             and NUMBER_TYPE.fullmatch(kind)
             and not any(document[key] for key in document.keys() - KNOWN_KEYS)
@@ -66,29 +76,47 @@ class Metadata:
             and len(shape) == len(chunks)
             and all(type(size) is int and size > 0 for size in (*shape, *chunks))
             and (fill == 0 or (fill == "NaN" and np.dtype(kind).kind == "f"))
-        ):
+        )
+        if not is_plain:
             return None
-        return cls(document, dtype := np.dtype(kind), dtype.type(fill), tuple(chunks), tuple(chunks))
+
+        dtype = np.dtype(kind)
+        return cls(
+            document=document,
+            dtype=dtype,
+            fill_value=dtype.type(fill),
+            chunks=tuple(chunks),
+            file_shape=tuple(chunks),
+        )
 
     def file_name(self, index: ChunkIndex) -> str:
-        """Of the chunk or shard at this position in the grid of files."""
+        """Return the name of the chunk or Zarr shard at this position in the grid of files."""
         encoding = self.document.get("chunk_key_encoding", {"name": "v2"})
-        is_prefixed, given = encoding["name"] == "default", encoding.get("configuration", {})
-        separator = given.get("separator") or self.document.get("dimension_separator") or "./"[is_prefixed]
-        return separator.join(["c"] * is_prefixed + list(map(str, index))) or "0"
+        parts = list(map(str, index))
+        if encoding["name"] == "default":
+            parts.insert(0, "c")
+            usual_separator = "/"
+        else:
+            usual_separator = "."
+
+        settings = encoding.get("configuration", {})
+        separator = settings.get("separator") or self.document.get("dimension_separator") or usual_separator
+        return separator.join(parts) or "0"  # version 2 names a scalar's chunk 0
 
     def describe(self, label: str) -> dict[str, Any]:
-        """The fields of a StoredArray that don't depend on where the array is kept."""
+        """Return the fields of a StoredArray that don't depend on where the array is kept."""
         attributes = dict(self.document["attributes"])
         names = self.document.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
         # xarray keeps its _FillValue as the fill value in version 2, and floats as base64 in version 3.
         if self.document["zarr_format"] == 2 and "_ARRAY_DIMENSIONS" in attributes:
             attributes.setdefault("_FillValue", () if self.fill_value is None else self.fill_value)
-        if isinstance(marker := attributes.get("_FillValue"), str) and self.dtype.kind == "f":
-            is_base64 = marker.endswith("=")
-            attributes["_FillValue"] = (
-                struct.unpack("<d", base64.b64decode(marker)) if is_base64 else float(marker)
-            )
+        marker = attributes.get("_FillValue")
+        if isinstance(marker, str) and self.dtype.kind == "f":
+            if marker.endswith("="):
+                attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(marker))
+            else:
+                attributes["_FillValue"] = float(marker)
+
         return {
             "label": label,
             "shape": tuple(self.document["shape"]),
