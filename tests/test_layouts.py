@@ -76,8 +76,8 @@ def test_grown_boxes_cover_each_cell_once_and_cut_no_unit(sides, cells):
 @pytest.mark.parametrize("route", ["covariance", "gram"])
 @pytest.mark.parametrize("form", ["hdf5", "zarr 2", "zarr 3 transposed", "zarr 3 sharded"])
 def test_large_uncompressed_chunks_are_read_in_pieces(small_parts, form, route, tmp_path, monkeypatch):
-    for reader in ("hdf5", "zarr_store"):
-        monkeypatch.setattr(f"streampca.readers.opening.{reader}.LARGE_CHUNK_BYTES", 100)
+    for reader in ("hdf5", "zarr"):
+        monkeypatch.setattr(f"streampca.readers.{reader}.reader.LARGE_CHUNK_BYTES", 100)
     monkeypatch.setattr("streampca.readers.zarr.chunks.ChunkFiles.decode", None)
     data, chunks = np.random.default_rng(0).random((90, 6, 7)), (50, 4, 7)
     data[50:, 4:] = 0
