@@ -9,192 +9,249 @@ from collections import Counter
 from dataclasses import dataclass
 
 from streampca.core.errors import InputError
+from streampca.readers.csv.cells import (
+    Column,
+    find_decimal_mark,
+    find_thousands_mark,
+    holds_booleans,
+    holds_numbers,
+    is_value,
+)
 from streampca.readers.csv.first_row import check_below_header, check_first_row, is_header
-from streampca.readers.csv.text import NUMBER, Row
+from streampca.readers.csv.text import Row
 from streampca.readers.options import ReadOptions
 from streampca.readers.tables.columns import Kind
 
 MOST_UNIT_ROWS = 3  # of text, between the header and the data
-MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>")
-# A number with a currency, a unit or grouped digits, which must be refused rather than taken for text.
-DRESSED_NUMBER = re.compile(r"[(<>~$€£¥+−-]{0,2} ?\d+([.,' \xa0\u202f]\d+)*(\)| ?[%$€£¥]| [^\W\d]{1,3})?-?")
-DATE_OR_ADDRESS = re.compile(r"\d{1,4}\.\d{1,2}\.\d{1,4}|\d+(\.\d{1,3}){3}")
 
 
 @dataclass(frozen=True)
 class Head:
-    skipped: int  # records before the data, blank ones too
-    names: list[str] | None
+    """Where a file's data start, what its columns hold, and how its numbers are written."""
+
+    skipped: int  # the number of rows above the data, blank ones too
+    names: list[str] | None  # None without a header
     kinds: list[Kind]
-    flags: list[bool]  # whether each column holds true and false
+    is_boolean: list[bool]  # whether each column holds true and false
     decimal: str
     thousands: str | None
 
     @classmethod
     def of(cls, label: str, rows: list[Row], delimiter: str, read_options: ReadOptions) -> "Head | None":
-        """None where there is no row."""
-        header, decimal = read_options.header, read_options.decimal
-        written = rows
+        """Interpret a file's first rows. Return None if they are all empty."""
+        written_rows = rows
         if read_options.na:
-            rows = [["NA" if cell in read_options.na else cell for cell in row] for row in rows]
-        if not (filled := [row for row in rows if any(row)]):
+            rows = [_with_missing_marked(row, read_options.na) for row in rows]
+        if not any(map(any, rows)):
             return None
-        body = filled[len(filled) // 2 :]
-        width = Counter(map(len, reversed(body))).most_common(1)[0][0]
-        numeric = [
-            at for at, cells in enumerate(_columns(body, width)) if any(cells) and _holds_numbers(cells)
-        ]
-        at, start = _find_header(label, rows, width, numeric, read_options)
-        columns = _columns(rows[start:], width)
-        names = None if at is None else _fit_header(written[at], width, has_last_column=any(columns[-1]))
-        kinds: list[Kind] = [
-            # A delimiter at the end of each line leaves a column without a name or a value.
-            "number" if _holds_numbers(cells) and (any(cells) or (names and names[at])) else "other"
-            for at, cells in enumerate(columns)
-        ]
-        for at, name in enumerate(names or ()):
-            is_unnamed = re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) or not any((names or [])[: at + 1])
-            kinds[at] = "index" if is_unnamed and width > 1 else kinds[at]
-        numbers = [cells for kind, cells in zip(kinds, columns, strict=True) if kind == "number"]
-        if delimiter == "," and names is None and header is None and not read_options.delimiter:
-            _check_split(label, rows[: start + 1], columns)
-        flags = [any(map(_is_flag, each)) and not any(map(NUMBER.fullmatch, each)) for each in columns]
-        marks = (
-            _check_marks(numbers, decimal) if decimal else (_find_decimal(label, numbers, delimiter), None)
+
+        table = _Table.of(rows)
+        header_row, data_start = _find_header(label, rows, table, read_options)
+        columns = _columns(rows[data_start:], table.width)
+        names = None
+        if header_row is not None:
+            names = _fit_header(written_rows[header_row], table.width, has_last_column=any(columns[-1]))
+        kinds = [_kind(column, position, names) for position, column in enumerate(columns)]
+
+        is_guessed = read_options.header is None and not read_options.delimiter
+        if delimiter == "," and names is None and is_guessed:
+            _check_split_at_commas(label, rows[: data_start + 1], columns)
+
+        numbers = [column for kind, column in zip(kinds, columns, strict=True) if kind == "number"]
+        if read_options.decimal:
+            decimal = read_options.decimal
+            thousands = find_thousands_mark(numbers, decimal)
+        else:
+            decimal = find_decimal_mark(label, numbers, delimiter)
+            thousands = None
+
+        return cls(
+            skipped=data_start,
+            names=names,
+            kinds=kinds,
+            is_boolean=[holds_booleans(column) for column in columns],
+            decimal=decimal,
+            thousands=thousands,
         )
-        return cls(start, names, kinds, flags, *marks)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """What a row of data looks like, by which the rows above the data are told from it."""
+
+    width: int
+    numeric: list[int]  # the positions of the columns of numbers
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> "_Table":
+        """Judge by the later half of the rows, which is the likeliest to be data."""
+        filled = [row for row in rows if any(row)]
+        body = filled[len(filled) // 2 :]
+        # Reversing lets the last row break a tie.
+        width, _ = Counter(map(len, reversed(body))).most_common(1)[0]
+        columns = _columns(body, width)
+        numeric = [
+            position for position, column in enumerate(columns) if any(column) and holds_numbers(column)
+        ]
+        return cls(width, numeric)
+
+    def count_cells(self, row: Row) -> tuple[int, int]:
+        """Return the numbers of values and of words. In a row of full width, only numeric columns count."""
+        if len(row) == self.width:
+            row = [row[position] for position in self.numeric]
+        cells = [cell for cell in row if cell]
+        values = list(filter(is_value, cells))
+        return len(values), len(cells) - len(values)
+
+    def is_data(self, row: Row) -> bool:
+        """Tell whether the row holds mostly values, in at least half of the numeric columns."""
+        n_values, n_words = self.count_cells(row)
+        is_mostly_values = 2 * n_values >= len(self.numeric) and n_values > n_words
+        return is_mostly_values and (len(row) == self.width or n_values > 1)
+
+    def could_be_header(self, row: Row) -> bool:
+        """Tell whether the row has the table's width and holds mostly words."""
+        has_full_width = len(row) >= self.width and not any(row[self.width :])
+        lacks_one_name = len(row) == self.width - 1 and len(row) > 1
+        if not (has_full_width or lacks_one_name):
+            return False
+        n_values, n_words = self.count_cells(row)
+        # A title fills only the first cell or few.
+        return n_words > n_values and (2 * _count_filled(row) > self.width or not row[0])
+
+    def has_corner(self, row: Row) -> bool:
+        """Tell whether the row starts as a table's corner does: empty, or with a word above numbers."""
+        if not self.numeric:
+            return False
+        first_numeric = self.numeric[0]
+        return not row[0] or (first_numeric < len(row) and not is_value(row[first_numeric]))
+
+    def numeric_cells(self, rows: list[Row]) -> list[Row]:
+        """Return the cells of the numeric columns, without the empty rows."""
+        result = []
+        for row in filter(any, rows):
+            result.append([row[position] if position < len(row) else "" for position in self.numeric])
+        return result
+
+
+def _find_header(
+    label: str, rows: list[Row], table: _Table, read_options: ReadOptions
+) -> tuple[int | None, int]:
+    """Return the position of the header, or None without one, and that of the first row of data."""
+    has_header = read_options.header  # None unless the user says
+    if has_header is not None and read_options.skip_rows is not None:  # which leaves nothing to find
+        top = next(index for index, row in enumerate(rows) if any(row))
+        return (top, top + 1) if has_header else (None, top)
+
+    candidates, first_sure_row = _header_candidates(rows, table)
+    if candidates and has_header is False:
+        return None, candidates[0]
+    header_row = max(candidates, key=lambda index: _header_score(rows[index]), default=None)
+    data_start = _find_data_start(rows, table, header_row, first_sure_row)
+
+    # Without a header of words, the first row of numbers may be one.
+    if header_row is None and has_header is not False and data_start < len(rows):
+        has_corner = table.has_corner(rows[data_start])
+        data = table.numeric_cells(rows[data_start:])
+        if has_header or (data and is_header(data, has_corner)):
+            header_row = data_start
+            data_start += 1
+        elif not read_options.is_quiet:
+            check_first_row(label, data)
+    if header_row is None:
+        return None, data_start
+
+    if not read_options.is_quiet:
+        check_below_header(label, table.numeric_cells(rows[data_start:]))
+    # Under a header, a row of empty cells is a row with no value.
+    while not any(rows[data_start - 1]):
+        data_start -= 1
+    return header_row, data_start
+
+
+def _header_candidates(rows: list[Row], table: _Table) -> tuple[list[int], int]:
+    """Return the positions of the rows that could be the header, and of the first that is surely data."""
+    if not table.numeric:
+        full_rows = [index for index, row in enumerate(rows) if len(row) == table.width and any(row)]
+        return full_rows[:1], full_rows[0] + 1
+    first_sure_row = next((index for index, row in enumerate(rows) if table.is_data(row)), len(rows))
+    candidates = [index for index in range(first_sure_row) if table.could_be_header(rows[index])]
+    return candidates, first_sure_row
+
+
+def _header_score(row: Row) -> tuple[int, bool]:
+    """Rank a candidate for the header: more names are better, and then having no stray quote."""
+    return _count_filled(row), '"' not in "".join(row)
+
+
+def _find_data_start(rows: list[Row], table: _Table, header_row: int | None, first_sure_row: int) -> int:
+    """Return the position of the first row of data. Only above a header may a row with numbers be skipped."""
+    below_header = 0 if header_row is None else header_row + 1
+    data_start = first_sure_row
+    for index in range(below_header, first_sure_row):
+        n_values, _ = table.count_cells(rows[index])
+        if n_values and (header_row is not None or len(rows[index]) == table.width):
+            data_start = index
+            break
+    if header_row is None:
+        return data_start
+
+    # More lines of text under the header are data with bad cells, which reading will name.
+    most_unit_rows = MOST_UNIT_ROWS if data_start < len(rows) else 1
+    unit_rows = [row for row in rows[below_header:data_start] if any(row)]
+    return below_header if len(unit_rows) > most_unit_rows else data_start
 
 
 def _fit_header(row: Row, width: int, has_last_column: bool) -> Row:
-    """R leaves its row names out of the header, and some writers end only some lines with a delimiter."""
+    """Return exactly one name for each column.
+
+    R leaves its row names out of the header, and some writers end only some lines with a delimiter.
+    """
     blanks = [""] * (width - len(row))
     names = blanks + row if has_last_column else row + blanks
     return [names[0].removeprefix("#").strip(), *names[1:width]]
 
 
-def _check_split(label: str, lead: list[Row], columns: list[tuple[str, ...]]) -> None:
-    """`lead` ends with the first row of data."""
-    is_pair = len(columns) == 2 and all(
-        cell.lstrip("-").isdecimal() for each in columns for cell in each if cell
-    )
-    if is_pair and len(lead) > 1 and len(lead[-2]) == 1:
+def _kind(column: Column, position: int, names: list[str] | None) -> Kind:
+    """Return what a column holds. Leading columns that a header leaves unnamed are an index."""
+    name = names[position] if names else ""
+    if names and len(names) > 1:
+        is_pandas_index = re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)
+        if is_pandas_index or not any(names[: position + 1]):
+            return "index"
+    # A delimiter at the end of each line leaves a column without a name or a value.
+    if holds_numbers(column) and (any(column) or name):
+        return "number"
+    return "other"
+
+
+def _check_split_at_commas(label: str, lead: list[Row], columns: list[Column]) -> None:
+    """Refuse two columns of integers under a lone cell, which may be one column with decimal commas.
+
+    `lead` holds the file's rows up to and including the first row of data.
+    """
+    if len(columns) != 2:
+        return
+    cells = [cell for cell in (*columns[0], *columns[1]) if cell]
+    are_integers = all(cell.lstrip("-").isdecimal() for cell in cells)
+    if are_integers and len(lead) > 1 and len(lead[-2]) == 1:
         raise InputError(
             f"{label} may be one column with decimal commas, or two without a header. "
             "Pass --decimal , or --no-header."
         )
 
 
-def _columns(rows: list[Row], width: int) -> list[tuple[str, ...]]:
-    return list(zip(*(row for row in rows if len(row) == width), strict=True)) or [()] * width
+def _columns(rows: list[Row], width: int) -> list[Column]:
+    """Return the columns of those rows that have `width` cells."""
+    full_rows = [row for row in rows if len(row) == width]
+    if not full_rows:
+        return [()] * width
+    return list(zip(*full_rows, strict=True))
 
 
-def _find_header(
-    label: str, rows: list[Row], width: int, numeric: list[int], read_options: ReadOptions
-) -> tuple[int | None, int]:
-    """Its row, if any, and the first row of data. Only above a header may a row with numbers be skipped."""
-    header = read_options.header
-    if header is not None and read_options.skip_rows is not None:  # which leaves nothing to find
-        top = next(at for at, row in enumerate(rows) if any(row))
-        return (top, top + 1) if header else (None, top)
-
-    def count(row: Row) -> tuple[int, int]:
-        """Its numbers and its words."""
-        cells = [cell for cell in ([row[at] for at in numeric] if len(row) == width else row) if cell]
-        return (values := sum(map(_is_value, cells))), len(cells) - values
-
-    def is_data(row: Row) -> bool:
-        values, words = count(row)
-        return 2 * values >= len(numeric) and values > words and (len(row) == width or values > 1)
-
-    def could_name(row: Row) -> bool:
-        has_width = (len(row) >= width and not any(row[width:])) or len(row) == width - 1 > 1
-        return has_width and count(row)[1] > count(row)[0] and (2 * sum(map(bool, row)) > width or not row[0])
-
-    first = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
-    above = [at for at in range(first) if could_name(rows[at])]
-    if not numeric:
-        above = [at for at, row in enumerate(rows) if len(row) == width and any(row)][:1]
-        first = above[0] + 1
-    if above and header is False:
-        return None, above[0]
-    found = max(above, key=lambda at: (sum(map(bool, rows[at])), '"' not in "".join(rows[at])), default=None)
-    rest = range(0 if found is None else found + 1, first)
-    start = next((at for at in rest if count(rows[at])[0] and (above or len(rows[at]) == width)), first)
-    # More lines of text under the header are data with bad cells, which reading will name.
-    most_units = MOST_UNIT_ROWS if start < len(rows) else 1
-    if found is not None and sum(map(any, rows[found + 1 : start])) > most_units:
-        start = found + 1
-    if found is None and header is not False and start < len(rows):
-        has_corner = bool(numeric) and _has_corner(rows[start], numeric[0])
-        data = _numbers_in(rows[start:], numeric)
-        if header or (data and is_header(data, has_corner)):
-            found, start = start, start + 1
-        elif not read_options.is_quiet:
-            check_first_row(label, data)
-    if found is not None and not read_options.is_quiet:
-        check_below_header(label, _numbers_in(rows[start:], numeric))
-    # Under a header, a row of empty cells is a row with no value.
-    while found is not None and not any(rows[start - 1]):
-        start -= 1
-    return found, start
+def _with_missing_marked(row: Row, missing_words: tuple[str, ...]) -> Row:
+    return ["NA" if cell in missing_words else cell for cell in row]
 
 
-def _has_corner(row: Row, first_number: int) -> bool:
-    """Whether the row starts as a table's corner does: empty, or with a word above numbers."""
-    return not row[0] or (first_number < len(row) and not _is_value(row[first_number]))
-
-
-def _numbers_in(rows: list[Row], numeric: list[int]) -> list[Row]:
-    """Return the cells of the numeric columns, without the empty rows."""
-    return [[row[at] if at < len(row) else "" for at in numeric] for row in rows if any(row)]
-
-
-def _is_flag(cell: str) -> bool:
-    return cell.lower() in ("true", "false")
-
-
-def _is_value(cell: str) -> bool:
-    if NUMBER.fullmatch(cell) or cell in MISSING_WORDS or _is_flag(cell):
-        return True
-    return bool(DRESSED_NUMBER.fullmatch(cell)) and not DATE_OR_ADDRESS.fullmatch(cell)
-
-
-def _holds_numbers(cells: tuple[str, ...]) -> bool:
-    """Mostly, so that a stray word is an error and not a reason to drop the column."""
-    given = [cell for cell in cells if cell not in MISSING_WORDS]
-    words = [cell for cell in given if not _is_value(cell)]
-    # One word that stands for "missing" may fill most of a column.
-    return 2 * len(words) <= len(given) or (len(set(words)) == 1 and len(set(given)) > 2)
-
-
-def _is_grouped(cell: str, mark: str) -> bool:
-    """Whether `mark` may part thousands in it, as in 1,234 or 1.234,5."""
-    other = "," if mark == "." else r"\."
-    return bool(re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+({other}\d*)?", cell))
-
-
-def _check_marks(columns: list[tuple[str, ...]], decimal: str) -> tuple[str, str | None]:
-    """With the mark for thousands, if the numbers have one and use it for nothing else."""
-    mark = "," if decimal == "." else "."
-    marked = [cell for cells in columns for cell in cells if mark in cell]
-    return decimal, mark if marked and all(_is_grouped(cell, mark) for cell in marked) else None
-
-
-def _find_decimal(label: str, columns: list[tuple[str, ...]], delimiter: str) -> str:
-    commas, points = (
-        [cell for cells in columns for cell in cells if mark in cell and NUMBER.fullmatch(cell)]
-        for mark in ",."
-    )
-    mark, marked = (",", commas) if commas and len(commas) >= len(points) else (".", points)
-    # Where semicolons are used, a point parts thousands. With three decimals, every cell would have them.
-    is_mixed = any(any("." in cell for cell in cells) and any(map(str.isdecimal, cells)) for cells in columns)
-    if (
-        marked
-        and all(_is_grouped(cell, mark) for cell in marked)
-        and (mark == "," or (delimiter == ";" and is_mixed))
-    ):
-        raise InputError(
-            f"{label} has numbers such as {marked[0]}, whose mark may stand for decimals or thousands. "
-            "Pass --decimal , or --decimal ."
-        )
-    return mark
+def _count_filled(row: Row) -> int:
+    return len(row) - row.count("")

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Generator
 from datetime import UTC, datetime
-from typing import Any
+from typing import IO, Any
 
 from fsspec import AbstractFileSystem
 
@@ -11,10 +11,12 @@ Blocks = Callable[[], Generator[bytes, None, None]]  # gives all the bytes, from
 
 
 class OneFile(AbstractFileSystem):  # type: ignore[misc]
+    """A file system in which every path names the same stream of `size` bytes."""
+
     protocol = "streampca"
     cachable = False
 
-    def __init__(self, open_stream: Callable[[], Any], size: int) -> None:
+    def __init__(self, open_stream: Callable[[], IO[bytes]], size: int) -> None:
         super().__init__()
         self._open_stream = open_stream
         self._size = size
@@ -25,17 +27,17 @@ class OneFile(AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: str) -> datetime:
         return datetime.now(UTC)
 
-    def _open(self, path: str, mode: str = "rb", *arguments: Any, **options: Any) -> Any:
+    def _open(self, path: str, mode: str = "rb", *arguments: Any, **options: Any) -> IO[bytes]:
         return self._open_stream()
 
 
 class Generated(io.RawIOBase):
-    """Bytes that are made as they are read. To seek backward, it starts again."""
+    """A stream whose bytes are made as they are read. To seek backward, it starts again."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self._start = blocks
+        self._make_blocks = blocks
         self._blocks = blocks()
-        self._rest = memoryview(b"")
+        self._rest = memoryview(b"")  # the unread part of the current block
         self._position = 0
 
     def readable(self) -> bool:
@@ -52,14 +54,16 @@ class Generated(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_END:
             raise io.UnsupportedOperation("its end is not known")
-        target = offset + (self._position if whence == io.SEEK_CUR else 0)
+        target = self._position + offset if whence == io.SEEK_CUR else offset
         if target < self._position:
             self._blocks.close()
-            self._blocks = self._start()
+            self._blocks = self._make_blocks()
             self._rest = memoryview(b"")
             self._position = 0
-        while self._position < target and self._take(target - self._position):
-            pass
+        while self._position < target:
+            skipped = self._take(target - self._position)
+            if not skipped:
+                break
         return self._position
 
     def close(self) -> None:
@@ -67,6 +71,7 @@ class Generated(io.RawIOBase):
         super().close()
 
     def _take(self, most: int) -> memoryview:
+        """Consume and return up to `most` bytes. The result is empty at the end of the stream."""
         if not self._rest:
             self._rest = memoryview(next(filter(None, self._blocks), b""))
         piece = self._rest[:most]

@@ -1,11 +1,11 @@
-"""CSV and TSV files, gzipped too, through DuckDB."""
+"""Reading CSV and TSV files, gzipped too, through DuckDB."""
 
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,31 +15,39 @@ from streampca.core.tiles import Array
 from streampca.core.units import MIB
 from streampca.dataset.coordinates import TEXT
 from streampca.dataset.stored_array import StoredArray
-from streampca.readers.csv.file import CsvFile, Top, as_sql, duckdb, not_text
-from streampca.readers.csv.head import MISSING_WORDS, Head
+from streampca.readers.csv.cells import MISSING_WORDS
+from streampca.readers.csv.file import CsvFile, as_sql, duckdb
+from streampca.readers.csv.head import Head
+from streampca.readers.csv.messages import describe_bad_cell, explain
 from streampca.readers.csv.scan import Scan
-from streampca.readers.csv.text import LONGEST_LINE, Row
+from streampca.readers.csv.text import JUDGED_LINES, LONGEST_LINE, MINUS, Row
+from streampca.readers.csv.top import Top
 from streampca.readers.csv.totals import check_no_totals
 from streampca.readers.formats import is_gzip
 from streampca.readers.options import ReadOptions
-from streampca.readers.tables.batches import BatchedArray, as_matrix
-from streampca.readers.tables.columns import COUNTED_ROWS, choose_columns
+from streampca.readers.tables.arrow import as_matrix
+from streampca.readers.tables.batches import BatchedArray
+from streampca.readers.tables.columns import COUNTED_ROWS, ChosenColumns, choose_columns
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyRelation
 
 BUFFER_BYTES = 8 * MIB
 VECTOR_ROWS = 2048  # DuckDB's unit of work
 MOST_THREADS = 4
 PARSING_BOUND_FEATURES = 1000  # with more, the arithmetic takes longer than the parsing
-NOT_A_NUMBER = (
-    "which is not a number. Correct it, pass it to --na if it stands for a missing value, "
-    "or leave the column out with --exclude."
-)
+LONG_DIGITS = 16  # float64 may round an integer that has this many
+MOST_STUBS = 100  # spellings of a blank cell that DuckDB is told to read as missing
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CsvArray(BatchedArray):
+    """The chosen columns of a CSV file. DuckDB knows the file's columns by the keys c0, c1, …"""
+
     file: CsvFile
-    settings: dict[str, Any]  # of read_csv, whose columns are c0, c1, …
-    titles: tuple[str, ...]  # of all the columns
+    settings: dict[str, Any]  # the arguments of DuckDB's read_csv
+    titles: tuple[str, ...]  # of all the columns, as the user knows them
     threads: int
 
     library_bytes = 112 * MIB
@@ -49,41 +57,62 @@ class CsvArray(BatchedArray):
         return self.threads > 1 and self.shape[1] < PARSING_BOUND_FEATURES
 
     def reader_bytes(self, is_staging: bool) -> int:
-        vector = 8 * VECTOR_ROWS * len(self.titles)
-        return self.threads * (4 * BUFFER_BYTES + 3 * vector) + 32 * self.batch_rows * self.shape[1]
+        vector_bytes = 8 * VECTOR_ROWS * len(self.titles)
+        thread_bytes = 4 * BUFFER_BYTES + 3 * vector_bytes
+        batch_bytes = 8 * self.batch_rows * self.shape[1]
+        return self.threads * thread_bytes + 4 * batch_bytes
 
     def part_start(self, axis: int, row: int) -> int:
+        """Return 0, since a row can be found only by parsing all those above it."""
         return 0
 
-    def batches(self, columns: tuple[str, ...], start: int) -> Generator[Any, None, None]:
+    def batches(self, columns: tuple[str, ...], start: int) -> Generator["pa.RecordBatch", None, None]:
         is_labels = self.settings["columns"][columns[0]] == "VARCHAR"
         array = self._as_text() if is_labels else self
-        with array._query(", ".join(columns), f" OFFSET {start}" * bool(start)) as result:
+        offset = f" OFFSET {start}" if start else ""
+        with array._query(", ".join(columns), offset) as result:
             yield from result.to_arrow_reader(self.batch_rows)
 
     def all_values(self) -> Iterator[Array]:
+        """Yield the features of all rows, a batch at a time."""
         with closing(self.batches(self.columns, 0)) as batches:
             for batch in batches:
                 yield as_matrix(batch, self.dtype)
 
     def count_rows(self) -> int:
+        """Return the number of rows, which takes a parse of the whole file."""
         with self._query("count(*)") as result:
             return result.fetchall()[0][0]
 
     def check_cells(self, found: Scan) -> None:
-        """For what DuckDB would misread without a word. It takes a parse, so it waits for a sign."""
-        types, delimiter = self.settings["columns"], self.settings["delim"]
-        as_text = self._as_text()
-        numbers, texts = ([key for key in types if types[key] == kind] for kind in ("DOUBLE", "VARCHAR"))
-        if found.has_joined_digits and (cell := as_text._find_cell(numbers, "_")):
-            raise InputError(f"{self.label}: column {cell[0]!r} holds {cell[1][:40]!r}, {NOT_A_NUMBER}")
+        """Refuse cells that DuckDB would misread without a word.
+
+        Each check takes a parse of the file, so it runs only if the scan `found` a sign of such cells.
+        """
+        if found.has_joined_digits:
+            self._check_no_joined_digits()
+        if found.has_lone_quotes:
+            self._check_no_ditto_marks()
+
+    def _check_no_joined_digits(self) -> None:
+        """Refuse a cell such as 1_2 among the numbers, which DuckDB would read as 12."""
+        if match := self._find_cell("DOUBLE", "_"):
+            title, cell = match
+            raise InputError(f"{self.label}: {describe_bad_cell(title, cell)}")
+
+    def _check_no_ditto_marks(self) -> None:
+        """Refuse lone quotes that stand for "as above", since the rows between two would become one cell."""
+        delimiter = self.settings["delim"]
         # From one ditto mark to the next, a cell holds the end of a line and the start of another.
         edge = re.escape(delimiter)
-        rows = rf"(?s)^({edge}.*)?\r?\n(.*[{edge}\n])?$"
-        cell = as_text._find_cell(texts, rows) if found.has_lone_quotes else None
-        if cell and cell[1].count(delimiter) == cell[1].count("\n") * (len(types) - 1):
+        match = self._find_cell("VARCHAR", rf"(?s)^({edge}.*)?\r?\n(.*[{edge}\n])?$")
+        if match is None:
+            return
+        title, cell = match
+        delimiters_per_row = len(self.settings["columns"]) - 1
+        if cell.count(delimiter) == cell.count("\n") * delimiters_per_row:
             raise InputError(
-                f'{self.label}: column {cell[0]!r} has cells that are a lone ", which CSV takes for quotes '
+                f'{self.label}: column {title!r} has cells that are a lone ", which CSV takes for quotes '
                 "around several rows. Replace these ditto marks with the text that they stand for."
             )
 
@@ -93,51 +122,36 @@ class CsvArray(BatchedArray):
         blanks = [word for word in self.settings["nullstr"] if not word.strip()]
         return replace(self, settings=self.settings | {"columns": types, "nullstr": blanks})
 
-    def _find_cell(self, columns: list[str], pattern: str) -> tuple[str, str] | None:
-        """The title and text of the first that matches."""
-        if not columns:
+    def _find_cell(self, sql_type: str, pattern: str) -> tuple[str, str] | None:
+        """Return the title and the text of the first cell that matches, among the columns of `sql_type`."""
+        keys = [key for key, column_type in self.settings["columns"].items() if column_type == sql_type]
+        if not keys:
             return None
-        cells = f"[{', '.join(columns)}]"
-        place = f"list_position([regexp_matches(cell, {as_sql(pattern)}) for cell in {cells}], true)"
-        with self._query(f"{place} AS place, {cells}[place]", " WHERE place > 0 LIMIT 1") as result:
-            return next(
-                ((self.titles[int(columns[at - 1][1:])], text) for at, text in result.fetchall()), None
-            )
+        cells = f"[{', '.join(keys)}]"
+        first_match = f"list_position([regexp_matches(cell, {as_sql(pattern)}) for cell in {cells}], true)"
+        selected = f"{first_match} AS place, {cells}[place]"
+        with self._as_text()._query(selected, " WHERE place > 0 LIMIT 1") as result:
+            matches = result.fetchall()
+        if not matches:
+            return None
+        place, cell = matches[0]
+        return self.titles[_position_of(keys[place - 1])], cell  # SQL counts from 1
 
     @contextmanager
-    def _query(self, selected: str, rest: str = "") -> Iterator[Any]:
+    def _query(self, selected: str, clauses: str = "") -> Iterator["DuckDBPyRelation"]:
+        """Yield the result of a SELECT from the file. DuckDB's errors in using it become InputErrors."""
         settings = ", ".join(f"{name} = {as_sql(value)}" for name, value in self.settings.items())
-        with self.file.connect(self.threads) as (connection, file):
+        with self.file.connect(self.threads) as (connection, file_arguments):
             try:
-                yield connection.sql(f"SELECT {selected} FROM read_csv({file}, {settings}){rest}")
+                yield connection.sql(
+                    f"SELECT {selected} FROM read_csv({file_arguments}, {settings}){clauses}"
+                )
             except (duckdb.Error, OSError) as error:  # Arrow wraps those that arise midway
-                raise self._explain(str(error)) from None
-
-    def _explain(self, message: str) -> InputError:
-        line = re.search(r"Error on Line: (\d+)", message)
-        place = f"{self.label}: line {int(line[1]) + self.file.hidden_lines}" if line else self.label
-        if cell := re.search(r'column "c(\d+)"\. Could not convert string "(.*)" to', message):
-            title = self.titles[int(cell[1])]
-            return InputError(
-                f"{place}, column {title!r} holds {cell[2][:40]!r}, {NOT_A_NUMBER}"
-                + " If its mark parts thousands, pass --decimal." * bool(re.search(r"\d[.,]\d{3}", cell[2]))
-                + " If that line is a header, pass --header." * (self.titles[0] == "0")
-            )
-        if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
-            amount = counts[2] if int(counts[2]) < int(counts[1]) else "more"
-            return InputError(
-                f"{place} has {amount} cells, but the table has {counts[1]} columns. "
-                "Correct or remove that line. If lines above the table are the cause, pass --skip-rows."
-            )
-        if "invalid state" in message:
-            return InputError(f"{place} has a stray quote. Correct it, or save the file again.")
-        if "unicode" in message.lower():
-            return not_text(place)
-        cause = [each for each in message.splitlines() if not each.startswith("Original Line")][bool(line)]
-        return InputError(f"{place} can't be read as CSV: {cause[:200].rstrip('.')}.")
+                raise explain(str(error), self.label, self.titles, self.file.hidden_lines) from None
 
 
 def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
+    """Describe the chosen columns of a CSV file, and refuse a file that could be misread."""
     label = str(path)
     file = CsvFile(path.absolute(), is_gzip(path))
     top = Top.of(file, read_options)
@@ -145,65 +159,106 @@ def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
     if head is None:
         return StoredArray(label=label, shape=(0, 0), dtype=np.dtype(np.float64), paths=(file.place,))
     top.check_skipped(label, head.skipped, len(head.kinds))
-    titles = [name or str(at) for at, name in enumerate(head.names or [""] * len(head.kinds))]
-    if head.names and not head.names[0] and "index" not in titles:
-        titles[0] = "index"
-    rows = [row for row in top.rows[head.skipped :] if any(row) and len(row) == len(titles)]
+
+    titles = _titles(head)
+    first_rows = [row for row in top.rows[head.skipped :] if any(row) and len(row) == len(titles)]
     kinds = list(zip(titles, head.kinds, strict=True))
-    chosen = choose_columns(label, kinds, read_options, partial(_first_values, rows, titles))
-    if others := sum(map(any, top.rows[: head.skipped])) - bool(head.names):
-        chosen = replace(
-            chosen, description=f"{chosen.description}. Skipping {others} lines of text above the data"
-        )
-    keys = {title: f"c{at}" for at, title in enumerate(titles)}
-    numbers = {*chosen.features, chosen.weights_column}
-    types = {
-        f"c{at}": "VARCHAR" if title not in numbers else "BOOLEAN" if head.flags[at] else "DOUBLE"
-        for at, title in enumerate(titles)
-    }
-    file, found = file.from_row(top, head.skipped, len(titles))
+    chosen = choose_columns(label, kinds, read_options, partial(_first_values, first_rows, titles))
+    chosen = _with_skipped_lines_noted(chosen, top, head)
+    keys = {title: _key_of(position) for position, title in enumerate(titles)}
+    positions = [_position_of(keys[name]) for name in chosen.features]
+
+    file, found = top.locate_data(file, head.skipped, len(titles))
     array = CsvArray(
         **chosen.fields(label, is_named=head.names is not None),
-        shape=(0, len(chosen.features)),
+        shape=(0, len(chosen.features)),  # the rows are counted below
         dtype=np.dtype(np.float64),
         paths=(file.place,),
         file=file,
         columns=tuple(keys[name] for name in chosen.features),
-        settings=_settings(file, top, head, found, types, read_options),
-        long_columns=_long_columns(rows, [int(keys[name][1:]) for name in chosen.features]),
+        settings=_settings(file, top, head, found, _sql_types(titles, head, chosen), read_options),
+        long_columns=_long_columns(first_rows, positions),
         titles=tuple(titles),
         threads=min(read_options.threads, MOST_THREADS),
     )
     array.check_cells(found)
-    is_first_named = chosen.id_column == titles[0] and (read_options.id_column or read_options.usual_id)
-    if found.is_plain and 0 < 2 * found.n_hashed < found.lines and not is_first_named:
-        raise InputError(
-            f"{label} has lines among its data that start with #, which may be comments or samples. "
-            f"Remove them, or pass --id-column {titles[0]} if they are samples."
-        )
-    n_rows = found.lines if found.is_plain and not found.stubs else array.count_rows()
+    starts_with_ids = chosen.id_column == titles[0] and (read_options.id_column or read_options.usual_id)
+    if not starts_with_ids:
+        _check_no_comments(label, found, titles[0])
+
+    n_rows = found.n_lines if found.is_plain and not found.stubs else array.count_rows()
     array = replace(array, shape=(n_rows, array.shape[1]), chunks=(array.batch_rows, array.shape[1]))
-    last_rows = top.dialect.split([line.decode(errors="replace") for line in found.last_lines])[0]
-    positions = [int(key[1:]) for key in array.columns]
-    check_no_totals(label, rows, last_rows, head, positions, array.all_values)
+    last_rows, _ = top.dialect.split([line.decode(errors="replace") for line in found.last_lines])
+    check_no_totals(label, first_rows, last_rows, head, positions=positions, all_values=array.all_values)
     return array.with_labels(chosen, TEXT, keys)
 
 
+def _key_of(position: int) -> str:
+    """Return DuckDB's name for the column at `position`."""
+    return f"c{position}"
+
+
+def _position_of(key: str) -> int:
+    return int(key.removeprefix("c"))
+
+
+def _titles(head: Head) -> list[str]:
+    """Return each column's name, or else its position. A first column without a name is the "index"."""
+    names = head.names or [""] * len(head.kinds)
+    titles = [name or str(position) for position, name in enumerate(names)]
+    if head.names and not head.names[0] and "index" not in titles:
+        titles[0] = "index"
+    return titles
+
+
+def _with_skipped_lines_noted(chosen: ChosenColumns, top: Top, head: Head) -> ChosenColumns:
+    """Add to the description how many lines of text, besides the header, lie above the data."""
+    rows_above = [row for row in top.rows[: head.skipped] if any(row)]
+    n_skipped = len(rows_above) - 1 if head.names else len(rows_above)
+    if not n_skipped:
+        return chosen
+    description = f"{chosen.description}. Skipping {n_skipped} lines of text above the data"
+    return replace(chosen, description=description)
+
+
+def _check_no_comments(label: str, found: Scan, first_title: str) -> None:
+    """Refuse a file in which some lines of data, but fewer than half, start with #."""
+    if found.is_plain and 0 < 2 * found.n_hashed < found.n_lines:
+        raise InputError(
+            f"{label} has lines among its data that start with #, which may be comments or samples. "
+            f"Remove them, or pass --id-column {first_title} if they are samples."
+        )
+
+
 def _first_values(rows: list[Row], titles: list[str], title: str) -> list[int | None]:
+    """Return a column's first cells as integers, with None for any that is not one."""
     position = titles.index(title)
-    cells = (row[position] for row in rows[: COUNTED_ROWS[1]])
+    _, most_rows = COUNTED_ROWS
+    cells = (row[position] for row in rows[:most_rows])
     return [int(cell) if cell.isdecimal() else None for cell in cells]
 
 
 def _long_columns(rows: list[Row], positions: list[int]) -> tuple[int, ...]:
-    """Return which of the columns at `positions` start with a whole number of 16 digits or more."""
+    """Return which of the columns at `positions` start with an integer that float64 may round."""
 
     def is_long(position: int) -> bool:
-        cells = (row[position].strip().lstrip("+-\u2212") for row in rows)
+        cells = (row[position].strip().lstrip(f"+-{MINUS}") for row in rows)
         first = next((cell for cell in cells if cell[:1].isdecimal()), "")
-        return len(first) >= 16 and first.isdecimal()
+        return len(first) >= LONG_DIGITS and first.isdecimal()
 
-    return tuple(at for at, position in enumerate(positions) if is_long(position))
+    return tuple(feature for feature, position in enumerate(positions) if is_long(position))
+
+
+def _sql_types(titles: list[str], head: Head, chosen: ChosenColumns) -> dict[str, str]:
+    """Return DuckDB's type for each column, by its key. Only features and weights are parsed as numbers."""
+    numeric_titles = {*chosen.features, chosen.weights_column}
+    types = {}
+    for position, title in enumerate(titles):
+        if title in numeric_titles:
+            types[_key_of(position)] = "BOOLEAN" if head.is_boolean[position] else "DOUBLE"
+        else:
+            types[_key_of(position)] = "VARCHAR"
+    return types
 
 
 def _settings(
@@ -211,11 +266,13 @@ def _settings(
 ) -> dict[str, Any]:
     """Return the arguments of read_csv, which leave DuckDB nothing to guess."""
     dialect = top.dialect
-    missing = [*MISSING_WORDS, *read_options.na]
+    missing_words = [*MISSING_WORDS, *read_options.na]
     if dialect.delimiter != " ":
-        is_spaced = any(f"{dialect.delimiter} " in line for line in top.lines[-20:])
-        missing += [f" {word}" for word in missing] if is_spaced else [" "]
-    stubs = sorted(found.stubs)[:100]
+        # DuckDB keeps a space that follows the delimiter as part of the cell.
+        is_spaced = any(f"{dialect.delimiter} " in line for line in top.lines[-JUDGED_LINES:])
+        missing_words += [f" {word}" for word in missing_words] if is_spaced else [" "]
+    stubs = sorted(found.stubs)[:MOST_STUBS]
+
     settings = {
         "delim": dialect.delimiter,
         "quote": '"',
@@ -225,7 +282,7 @@ def _settings(
         "header": False,
         "skip": file.lines_above - file.hidden_lines,
         "columns": types,
-        "nullstr": [*missing, *stubs],
+        "nullstr": [*missing_words, *stubs],
         "decimal_separator": head.decimal,
         "buffer_size": BUFFER_BYTES,
         "max_line_size": LONGEST_LINE,

@@ -9,6 +9,7 @@ from streampca.core.units import MIB
 
 DELIMITERS = (",", ";", "\t", "|", " ")
 LONGEST_LINE = 2 * MIB
+JUDGED_LINES = 20  # the last of a file's first lines, which are the likeliest to be data
 MINUS = "\u2212"
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 # At the start of a number or of its exponent, but not inside a label.
@@ -20,6 +21,8 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a file parts its lines into cells."""
+
     delimiter: str
     escape: str = '"'  # of a quote within quotes
     is_aligned: bool = False  # whether any run of spaces and tabs is one delimiter
@@ -33,7 +36,7 @@ class Dialect:
         return text
 
     def split(self, lines: list[str]) -> tuple[list[Row], list[int]]:
-        """Return the rows, and the line that each starts on, then the number of lines."""
+        """Return the rows, and a list of the line that each starts on followed by the number of lines."""
         escape = None if self.escape == '"' else self.escape
         reader = csv.reader(map(self.tidy, lines), delimiter=self.delimiter, escapechar=escape)
         rows = []
@@ -41,33 +44,44 @@ class Dialect:
         for row in reader:
             # NumPy's header starts with a mark that a space parts from the first name.
             has_mark = row[:1] == ["#"] and self.delimiter == " "
-            rows.append([cell.strip() for cell in row[has_mark:]])
+            cells = row[1:] if has_mark else row
+            rows.append([cell.strip() for cell in cells])
             starts.append(reader.line_num)
         return rows, starts
 
     def with_best_delimiter(self, lines: list[str]) -> "Dialect":
-        """Choose the one that leaves the most digits in numbers: DuckDB splits 1,5;2,5 at its commas."""
+        """Return this dialect with the delimiter that leaves the most digits in numbers.
 
-        def score(dialect: Dialect) -> int:
-            rows = [row for row in dialect.split(lines[-20:])[0] if len(row) > 1]
-            return sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if NUMBER.fullmatch(cell))
-
-        # Spaces come last, since they also follow other delimiters.
-        candidates = sorted((self.delimiter, *DELIMITERS), key=lambda each: each == " ")
-        best = max((replace(self, delimiter=each) for each in candidates), key=score)
+        DuckDB's guess is not enough, since it splits 1,5;2,5 at the commas.
+        """
+        # The first wins a tie. Spaces come last, since they also follow other delimiters.
+        delimiters = sorted((self.delimiter, *DELIMITERS), key=lambda delimiter: delimiter == " ")
+        candidates = [replace(self, delimiter=delimiter) for delimiter in delimiters]
+        best = max(candidates, key=lambda dialect: dialect._count_digits(lines[-JUDGED_LINES:]))
         is_aligned = best.delimiter == " " and any(_squeeze(line) != line.rstrip("\r\n") for line in lines)
         return replace(best, is_aligned=is_aligned)
 
+    def _count_digits(self, lines: list[str]) -> int:
+        """Return the number of digits in the cells that are numbers, among the rows with several cells."""
+        rows, _ = self.split(lines)
+        n_digits = 0
+        for row in rows:
+            if len(row) > 1:
+                numbers = "".join(filter(NUMBER.fullmatch, row))
+                n_digits += len(list(filter(str.isdigit, numbers)))
+        return n_digits
+
 
 def as_number(cell: str) -> float:
-    """Return its value, with either decimal mark, or NaN."""
+    """Return the cell's value, with either decimal mark, or NaN if it is not a number."""
     return float(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else math.nan
 
 
 def _squeeze(line: str) -> str:
+    """Return the line stripped, with one space for each run of spaces and tabs outside quotes."""
     line = line.strip(" \t\r\n")
     if '"' not in line:
         return " ".join(filter(None, line.replace("\t", " ").split(" ")))
-    pieces = QUOTED.split(line)
+    pieces = QUOTED.split(line)  # the quoted ones are at the odd positions
     pieces[::2] = [re.sub(r"[ \t]+", " ", piece) for piece in pieces[::2]]
     return "".join(pieces)

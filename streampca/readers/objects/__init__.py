@@ -1,1 +1,1 @@
-"""Inputs that are Python objects."""
+"""Reading inputs that are Python objects, such as arrays, data frames and iterators."""

@@ -26,7 +26,20 @@ from streampca.readers.storage.sliced import SlicedArray
 from streampca.readers.storage.sparse import SparseArray
 
 RUN_VALUES = 2**19  # that are copied at a time
-FEW_LABELS = 16  # stay in memory, where they take less than a reference to the file
+FEW_LABELS = 16  # so few stay in memory, where they take less than a reference to the file
+ROW_OVERHEAD_VALUES = 16  # what a row's own array object takes, counted in values
+
+# The module and the name of each class that holds its values in memory.
+IN_MEMORY_CLASSES = (
+    ("numpy", "ndarray"),
+    ("pandas", "DataFrame"),
+    ("xarray", "DataArray"),
+    ("xarray", "Dataset"),
+    ("anndata", "AnnData"),
+    ("torch", "Tensor"),
+    ("pyarrow", "RecordBatch"),
+    ("pyarrow", "Table"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,15 +49,16 @@ class Batches:
     items: Iterator[Any]
 
 
-def is_row(item: Any) -> bool:
+def is_row(item: object) -> bool:
+    """Tell whether `item` is a single sample, and not a batch of them."""
     return isinstance(item, list | tuple | int | float) or getattr(item, "ndim", 2) < 2
 
 
-def is_in_memory(item: Any) -> bool:
-    """Whether this is data, and not a path or a handle that is read later."""
-    holders = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("xarray", "DataArray"), ("xarray", "Dataset"))
-    others = (("anndata", "AnnData"), ("torch", "Tensor"), ("pyarrow", "RecordBatch"), ("pyarrow", "Table"))
-    return is_row(item) or is_sparse(item) or any(is_instance(item, *kind) for kind in (*holders, *others))
+def is_in_memory(item: object) -> bool:
+    """Tell whether `item` is data, and not a path or a handle that is read later."""
+    if is_row(item) or is_sparse(item):
+        return True
+    return any(is_instance(item, module, name) for module, name in IN_MEMORY_CLASSES)
 
 
 class Spool:
@@ -61,7 +75,7 @@ class Spool:
         weakref.finalize(self, self.path.unlink, missing_ok=True)
 
     def append(self, pieces: Iterator[Array]) -> int:
-        """Write the pieces' values, and return where they start."""
+        """Write the pieces' values at the end of the file, and return the offset at which they start."""
         with writing(str(self.path)), self.path.open("ab") as file:
             offset = file.tell()
             for piece in pieces:
@@ -71,13 +85,15 @@ class Spool:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SpooledArray(RawArray):
-    spool: Spool  # keeps the file
+    """A batch's values in a scratch file."""
+
+    spool: Spool  # this reference keeps the file from being removed
 
 
 def spool(batches: Batches, label: str, read_options: ReadOptions) -> Iterator[StoredArray]:
     """Describe each batch, with its values and its samples' labels in scratch space."""
     file = Spool(read_options.scratch)
-    row = 0
+    n_frame_rows = 0
     for number, batch in enumerate(_with_rows_joined(batches.items)):
         if isinstance(batch, str | os.PathLike):
             raise InputError(f"{label} yields both arrays and paths. Pass them as a list.")
@@ -85,18 +101,19 @@ def spool(batches: Batches, label: str, read_options: ReadOptions) -> Iterator[S
             import pandas as pd
 
             # An index that only goes on counting is no label, as in the frame that these are pieces of.
-            if batch.index.equals(pd.RangeIndex(row, row + len(batch))):
+            if batch.index.equals(pd.RangeIndex(n_frame_rows, n_frame_rows + len(batch))):
                 batch = batch.reset_index(drop=True)
-            row += len(batch)
+            n_frame_rows += len(batch)
         yield _copy(wrap_object(batch, f"batch {number} of {label}", read_options), file)
 
 
 def _with_rows_joined(items: Iterator[Any]) -> Iterator[Any]:
-    rows: list[Any] = []
-    for item in chain(items, [None]):
+    """Yield the batches among `items`, and each run of single rows joined into batches."""
+    rows: list[Array] = []
+    for item in chain(items, [None]):  # the final None flushes the last rows
         if item is not None and is_row(item):
             rows.append(np.array(item))  # a copy, since the generator may fill the same buffer again
-            if len(rows) * (rows[0].size + 16) < RUN_VALUES:
+            if len(rows) * (rows[0].size + ROW_OVERHEAD_VALUES) < RUN_VALUES:
                 continue
         if rows:
             if len({row.shape for row in rows}) > 1:
@@ -108,43 +125,55 @@ def _with_rows_joined(items: Iterator[Any]) -> Iterator[Any]:
 
 
 def _copy(array: StoredArray, file: Spool) -> StoredArray:
-    coordinates = tuple(
-        replace(each, pieces=_copy_labels(each.read(), file)) if each.shape else each
-        for each in array.coordinates
-    )
-    array = replace(array, coordinates=coordinates)
+    """Return `array` with its labels, its weights and its values copied to `file`."""
+    coordinates = []
+    for coordinate in array.coordinates:
+        if coordinate.shape:
+            coordinate = replace(coordinate, pieces=_copy_labels(coordinate.read(), file))
+        coordinates.append(coordinate)
+    array = replace(array, coordinates=tuple(coordinates))
     if array.sample_weights:
         weights = np.concatenate(list(array.sample_weights(0, max(array.shape))))
         array = replace(array, sample_weights=_copy_labels(weights, file))
+
     if isinstance(array, SparseArray):
         members: dict[str, Any] = {name: _copy(member, file) for name, member in array.members.items()}
         return replace(array, **members)
     if not isinstance(array, SlicedArray) or not array.shape or array.dtype.kind not in "buif":
         return array
-    own = {each.name: getattr(array, each.name) for each in fields(StoredArray)}
-    own["chunks"] = None
-    return SpooledArray(**own, file=file.path, offset=file.append(_runs(array)), spool=file)
+
+    description = {field.name: getattr(array, field.name) for field in fields(StoredArray)}
+    description["chunks"] = None
+    offset = file.append(_runs(array))
+    return SpooledArray(**description, file=file.path, offset=offset, spool=file)
 
 
 def _runs(array: StoredArray) -> Iterator[Array]:
-    step = max(1, RUN_VALUES // max(1, math.prod(array.shape[1:])))
+    """Yield all of the array's values, in runs of rows."""
+    row_size = math.prod(array.shape[1:])
+    step = max(1, RUN_VALUES // max(1, row_size))
     with array.open() as read:
         for start in range(0, array.shape[0], step):
-            region = narrowed(whole(array.shape), 0, start, min(array.shape[0], start + step))
+            stop = min(array.shape[0], start + step)
+            region = narrowed(whole(array.shape), 0, start, stop)
             yield read(region)[0].astype(array.dtype, copy=False)
 
 
 def _copy_labels(labels: Array, file: Spool) -> Pieces:
+    """Copy labels or weights to `file` unless they are few, and return a function that reads them."""
     if labels.size <= FEW_LABELS:
         return partial(sliced, labels)
-    labels = labels.astype(str) if labels.dtype == TEXT else labels
-    return partial(_read_labels, file, file.append(iter([labels])), labels.dtype, labels.shape)
+    if labels.dtype == TEXT:
+        labels = labels.astype(str)  # of a fixed width, so that each label has a known offset
+    offset = file.append(iter([labels]))
+    return partial(_read_labels, file, offset, labels.dtype, labels.shape)
 
 
 def _read_labels(
     file: Spool, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...], start: int, stop: int
 ) -> Iterator[Array]:
+    """Read rows `start` to `stop` of the labels that begin at `offset`, and return them in pieces."""
     row_size = math.prod(shape[1:])
     offset += start * row_size * dtype.itemsize
-    labels = np.fromfile(file.path, dtype, (stop - start) * row_size, offset=offset)
+    labels = np.fromfile(file.path, dtype, count=(stop - start) * row_size, offset=offset)
     return sliced(labels.reshape(-1, *shape[1:]), 0, stop - start)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,10 +18,14 @@ from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sliced import SlicedArray
 from streampca.readers.trees.finding import open_in_tree
 
-_library = threading.Lock()  # netCDF-C is not safe for threads
+if TYPE_CHECKING:
+    import netCDF4
+
+_library_lock = threading.Lock()  # netCDF-C is not safe for threads
 
 
 def from_netcdf(item: Any, label: str, read_options: ReadOptions) -> StoredArray:
+    """Describe a netCDF4 Variable, or the chosen variable of a Dataset or Group."""
     import netCDF4
 
     if type(item) is netCDF4.Variable:
@@ -38,14 +42,19 @@ def from_netcdf(item: Any, label: str, read_options: ReadOptions) -> StoredArray
 
 @dataclass(frozen=True)
 class OpenTree:
-    group: Any
+    """An open netCDF4 group as a Tree, in which variables and their coordinates are found."""
+
+    group: "netCDF4.Dataset"
     label: str
 
     def attributes(self, key: str) -> Mapping[str, Any] | None:
         node = self._node(key)
-        return None if node is None else {name: node.getncattr(name) for name in node.ncattrs()}
+        if node is None:
+            return None
+        return {name: node.getncattr(name) for name in node.ncattrs()}
 
     def is_array(self, key: str) -> bool:
+        # Asking the class leaves out a group that has a NetCDF attribute named "shape".
         return hasattr(type(self._node(key)), "shape")
 
     def names_in(self, key: str) -> list[str]:
@@ -53,6 +62,7 @@ class OpenTree:
         return [*group.variables, *group.groups]
 
     def shapes(self, key: str = "") -> dict[str, tuple[int, ...]]:
+        """Return the shape of each variable at any depth under `key`, except those of characters."""
         shapes: dict[str, tuple[int, ...]] = {}
         for name in self.names_in(key):
             inner = f"{key}/{name}".lstrip("/")
@@ -86,6 +96,7 @@ class OpenTree:
         return partial(stored_runs, _Stored(self._node(key), array.shape, array.dtype))
 
     def _node(self, key: str) -> Any:
+        """Return the variable or the group at `key`, or None if there is none."""
         try:
             return self.group[key] if key else self.group
         except (KeyError, IndexError):
@@ -96,23 +107,30 @@ class OpenTree:
 class _Stored:
     """A variable's values as they are stored, whatever its owner has set it to decode."""
 
-    variable: Any
+    variable: "netCDF4.Variable[Any]"
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
     def __getitem__(self, region: Any) -> Array:
         variable = self.variable
-        with _library:
-            mask, scale, letters = variable.mask, variable.scale, variable.chartostring
+        with _library_lock:
+            was_masking = variable.mask
+            was_scaling = variable.scale
+            was_joining_characters = variable.chartostring
             variable.set_auto_maskandscale(False)
             variable.set_auto_chartostring(False)
             try:
-                if not any(each.isunlimited() for each in variable.get_dims()[1:]):
-                    return np.asarray(variable[region if self.shape else ...])
-                # There, netCDF-C leaves part of a read unset if it passes the last row that was written.
-                rows, *rest = np.index_exp[region]
-                return np.stack([variable[row, *rest] for row in range(rows.start, rows.stop)])
+                return self._read(region)
             finally:
-                variable.set_auto_mask(mask)
-                variable.set_auto_scale(scale)
-                variable.set_auto_chartostring(letters)
+                variable.set_auto_mask(was_masking)
+                variable.set_auto_scale(was_scaling)
+                variable.set_auto_chartostring(was_joining_characters)
+
+    def _read(self, region: Any) -> Array:
+        """Read a region, row by row if a dimension after the first is unlimited."""
+        variable = self.variable
+        if not any(dimension.isunlimited() for dimension in variable.get_dims()[1:]):
+            return np.asarray(variable[region if self.shape else ...])
+        # With such a dimension, netCDF-C leaves part of a read unset if it passes the last written row.
+        rows, *rest = np.index_exp[region]
+        return np.stack([variable[row, *rest] for row in range(rows.start, rows.stop)])

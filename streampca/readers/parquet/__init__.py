@@ -1,1 +1,1 @@
-"""Parquet files."""
+"""Reading Parquet files."""

@@ -7,30 +7,36 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING
 
 from streampca.core.errors import import_extra
 from streampca.core.files import AnyPath
 from streampca.core.units import MIB
 
-pa, parquet = (import_extra(name, "parquet", "Parquet files") for name in ("pyarrow", "pyarrow.parquet"))
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyarrow import parquet
+else:
+    pa = import_extra("pyarrow", "parquet", "Parquet files")
+    parquet = import_extra("pyarrow.parquet", "parquet", "Parquet files")
 
 COLUMN_CHUNK_BYTES = 900  # what pyarrow keeps for each column of each row group
-SMALL_FOOTER_BYTES = MIB  # when parsed; each thread may parse such a one by itself
+SMALL_FOOTER_BYTES = MIB  # when parsed; up to this size, each thread parses its own copy
 
 _lock = threading.Lock()
-_latest: dict[str, Any] = {}  # the large footer that was last parsed, under its token
+_latest: dict[str, "parquet.FileMetaData"] = {}  # the large footer that was last parsed, under its token
 
 
 @dataclass(frozen=True)
 class Footer:
-    """Names a file's metadata, which may take far more memory than a row group."""
+    """A small reference to a file's metadata, which may take far more memory than a row group."""
 
     file: AnyPath
     parsed_bytes: int
     token: str  # new each time that the file is described, so no job gets the footer of an older file
 
-    def parsed(self) -> Any:
+    def parsed(self) -> "parquet.FileMetaData":
+        """Return the metadata. Of large footers, only the latest is kept, and all threads share it."""
         if self.parsed_bytes <= SMALL_FOOTER_BYTES:
             return _parse(self.file)
         with _lock:
@@ -42,12 +48,13 @@ class Footer:
             return metadata
 
 
-def read_footer(file: AnyPath) -> tuple[Footer, Any]:
-    """Return its name and its content."""
+def read_footer(file: AnyPath) -> tuple[Footer, "parquet.FileMetaData"]:
+    """Parse a file's footer. Return a reference to it, and the metadata themselves."""
     _latest.clear()
     metadata = _parse(file)
-    chunks = metadata.num_columns * metadata.num_row_groups
-    footer = Footer(file, COLUMN_CHUNK_BYTES * chunks + metadata.serialized_size, uuid.uuid4().hex)
+    n_column_chunks = metadata.num_columns * metadata.num_row_groups
+    parsed_bytes = COLUMN_CHUNK_BYTES * n_column_chunks + metadata.serialized_size
+    footer = Footer(file, parsed_bytes, token=uuid.uuid4().hex)
     if footer.parsed_bytes > SMALL_FOOTER_BYTES:
         _latest[footer.token] = metadata
         weakref.finalize(footer, _latest.pop, footer.token, None)
@@ -55,7 +62,10 @@ def read_footer(file: AnyPath) -> tuple[Footer, Any]:
 
 
 @contextmanager
-def open_file(file: AnyPath, metadata: Any, buffer_bytes: int) -> Iterator[Any]:
+def open_file(
+    file: AnyPath, metadata: "parquet.FileMetaData", buffer_bytes: int
+) -> Iterator["parquet.ParquetFile"]:
+    """Open a file whose footer is already parsed, with a buffer of `buffer_bytes` for each column."""
     with _open_bytes(file) as source:
         yield parquet.ParquetFile(
             source,
@@ -66,10 +76,12 @@ def open_file(file: AnyPath, metadata: Any, buffer_bytes: int) -> Iterator[Any]:
         )
 
 
-def _parse(file: AnyPath) -> Any:
+def _parse(file: AnyPath) -> "parquet.FileMetaData":
     with _open_bytes(file) as source:
         return parquet.read_metadata(source)
 
 
-def _open_bytes(file: AnyPath) -> AbstractContextManager[Any]:
-    return pa.OSFile(str(file)) if isinstance(file, Path) else file.call("open", "rb", cache_type="none")
+def _open_bytes(file: AnyPath) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(file, Path):
+        return pa.OSFile(str(file))
+    return file.call("open", "rb", cache_type="none")

@@ -1,11 +1,11 @@
-"""Parquet files, through pyarrow: numeric columns, or one column of lists."""
+"""Reading Parquet files through pyarrow: numeric columns, or one column of lists."""
 
 from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,20 +17,33 @@ from streampca.dataset.coordinates import PIECE_ROWS, TEXT, Coordinate
 from streampca.dataset.digits import LONG, is_long
 from streampca.dataset.stored_array import REQUEST_BYTES, StoredArray
 from streampca.readers.options import ReadOptions
+from streampca.readers.parquet.column_types import dtype_of, element_type_of, kind_of, storage_type_of
 from streampca.readers.parquet.footer import Footer, open_file, read_footer
-from streampca.readers.tables.batches import BatchedArray, row_lengths
-from streampca.readers.tables.columns import COUNTED_ROWS, SPARK_MEMBERS, Kind, choose_columns
+from streampca.readers.tables.arrow import row_lengths
+from streampca.readers.tables.batches import BatchedArray
+from streampca.readers.tables.columns import COUNTED_ROWS, ChosenColumns, choose_columns
 
-pa = import_extra("pyarrow", "parquet", "Parquet files")
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyarrow.parquet import FileMetaData, ParquetFile
+else:
+    pa = import_extra("pyarrow", "parquet", "Parquet files")
 
 # A column that is being read holds a page and a dictionary, each about 1 MiB, compressed and not.
 MOST_COLUMN_BYTES = 4 * MIB
 CHUNK_VALUES = 2**21
-MOST_GROUPS = 32  # for one reader
+MOST_GROUPS = 32  # the most row groups that one pyarrow reader takes
+LEAST_BUFFER_BYTES = 64 * KIB  # for each column that is being read
+PROBE_ROWS = 16  # that are read at a time in search of the first list with values
+
+# pandas stores a RangeIndex not as a column, but as its "name", "start", "stop" and "step" in the metadata.
+RangeIndex = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ParquetArray(BatchedArray):
+    """The chosen columns of a Parquet file."""
+
     footer: Footer
     groups: tuple[int, ...]  # each row group's first row, then the total
     is_alone: bool  # whether the job reads no other input
@@ -41,42 +54,67 @@ class ParquetArray(BatchedArray):
 
     def reader_bytes(self, is_staging: bool) -> int:
         rows = max(self._longest_group, min(self.batch_rows, self.shape[0]))
-        count = min(len(self.columns), max(1, 4 * CHUNK_VALUES // rows)) if is_staging else len(self.columns)
-        column = MOST_COLUMN_BYTES if self.is_list else min(MOST_COLUMN_BYTES, 3 * rows * self.dtype.itemsize)
-        batch = self.batch_rows * (self.shape[1] if self.is_list else count) * (self.dtype.itemsize + 4)
+        n_columns = len(self.columns)
+        if is_staging:  # which reads a few columns at a time
+            n_columns = min(n_columns, max(1, 4 * CHUNK_VALUES // rows))
+
+        if self.is_list:
+            page_bytes = MOST_COLUMN_BYTES
+            batch_width = self.shape[1]
+        else:
+            page_bytes = min(MOST_COLUMN_BYTES, 3 * rows * self.dtype.itemsize)
+            batch_width = n_columns
+        column_bytes = page_bytes + 16 * KIB + 2 * self._buffer_bytes
+        batch_bytes = self.batch_rows * batch_width * (self.dtype.itemsize + 4)
         # Threads share one file's footer, but each may be at another file.
-        footer = 0 if self.is_alone else self.footer.parsed_bytes
-        return count * (column + 16 * KIB) + 4 * batch + 2 * self._buffer_bytes * count + footer
+        footer_bytes = 0 if self.is_alone else self.footer.parsed_bytes
+        return n_columns * column_bytes + 4 * batch_bytes + footer_bytes
 
     def with_width(self, width: int) -> "ParquetArray":
-        unit = max(1, width) if self.is_list else 1
-        rows = min(self._longest_group, max(1, CHUNK_VALUES // unit))
-        return replace(self, shape=(self.shape[0], width), chunks=(rows, unit))
+        # A list is decoded whole, while columns of numbers are decoded one by one.
+        chunk_width = max(1, width) if self.is_list else 1
+        chunk_rows = min(self._longest_group, max(1, CHUNK_VALUES // chunk_width))
+        return replace(self, shape=(self.shape[0], width), chunks=(chunk_rows, chunk_width))
 
     def part_start(self, axis: int, row: int) -> int:
-        return self.chunk_start(axis, row) if axis else self.groups[bisect_right(self.groups, row) - 1]
+        """Return where a task may start, which along the rows is only at a row group."""
+        if axis:
+            return self.chunk_start(axis, row)
+        return self.groups[self._group_of(row)]
 
     def uneven_edges(self) -> list[list[int]]:
+        """Return the edges of the chunks, which start anew with each row group."""
         assert self.chunks is not None
-        rows = [row for start, stop in pairwise(self.groups) for row in range(start, stop, self.chunks[0])]
-        return [[*rows, self.shape[0]], list(range(0, self.shape[1] + 1, self.chunks[1]))]
+        row_edges: list[int] = []
+        for start, stop in pairwise(self.groups):
+            row_edges += range(start, stop, self.chunks[0])
+        row_edges.append(self.shape[0])
+        column_edges = list(range(0, self.shape[1] + 1, self.chunks[1]))
+        return [row_edges, column_edges]
 
-    def batches(self, columns: tuple[str, ...], start: int) -> Generator[Any, None, None]:
-        first = bisect_right(self.groups, start) - 1
-        skipped = start - self.groups[first]
+    def batches(self, columns: tuple[str, ...], start: int) -> Generator["pa.RecordBatch", None, None]:
+        first_group = self._group_of(start)
+        rows_to_skip = start - self.groups[first_group]
         with open_file(self.footer.file, self.footer.parsed(), self._buffer_bytes) as file:
-            for run in self._runs(first):
+            for run in self._runs(first_group):
                 for batch in file.iter_batches(self.batch_rows, run, list(columns), use_threads=False):
                     if batch.schema.names != list(columns):
                         batch = batch.select(columns)
-                    if skipped < len(batch):
-                        yield batch[skipped:]
-                    skipped = max(0, skipped - len(batch))
+                    if rows_to_skip < len(batch):
+                        yield batch[rows_to_skip:]
+                    rows_to_skip = max(0, rows_to_skip - len(batch))
+
+    def _group_of(self, row: int) -> int:
+        return bisect_right(self.groups, row) - 1
 
     def _runs(self, first: int) -> Iterator[list[int]]:
-        """Yield row groups to read together. A reader has a fixed cost, but keeps each group's buffers."""
-        while first < len(self.groups) - 1:
-            stop = bisect_right(self.groups, self.groups[first] + self.batch_rows) - 1
+        """Yield the row groups from `first` on, in runs of about a batch to read together.
+
+        A pyarrow reader has a fixed cost, but keeps the buffers of each group that it has read.
+        """
+        n_groups = len(self.groups) - 1
+        while first < n_groups:
+            stop = self._group_of(self.groups[first] + self.batch_rows)
             stop = min(max(stop, first + 1), first + MOST_GROUPS)
             yield list(range(first, stop))
             first = stop
@@ -87,124 +125,148 @@ class ParquetArray(BatchedArray):
 
     @property
     def _buffer_bytes(self) -> int:
-        return max(64 * KIB, (REQUEST_BYTES if self.is_remote else 0) // len(self.columns))
+        """The size of each column's buffer. Those of a remote file add up to at least one request."""
+        if self.is_remote:
+            return max(LEAST_BUFFER_BYTES, REQUEST_BYTES // len(self.columns))
+        return LEAST_BUFFER_BYTES
+
+
+class _RowGroups:
+    """What a footer's statistics say about the columns of its row groups."""
+
+    def __init__(self, file: "ParquetFile", metadata: "FileMetaData") -> None:
+        self._groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        # A nested column has no leaf under its own name, so nothing is known about it.
+        self._leaves = {file.schema.column(leaf).path: leaf for leaf in range(metadata.num_columns)}
+
+    def edges(self) -> tuple[int, ...]:
+        """Return each group's first row, followed by the number of rows."""
+        return (0, *accumulate(group.num_rows for group in self._groups))
+
+    def is_complete(self, name: str) -> bool:
+        """Tell whether a column is known to have no null."""
+        if name not in self._leaves:
+            return False
+        for group in self._groups:
+            statistics = group.column(self._leaves[name]).statistics
+            if statistics is None or not statistics.has_null_count or statistics.null_count:
+                return False
+        return True
+
+    def may_be_long(self, name: str) -> bool:
+        """Tell whether a column may have integers that float64 would round, judging by the first group."""
+        if name not in self._leaves:
+            return True
+        statistics = self._groups[0].column(self._leaves[name]).statistics
+        if statistics is None or not statistics.has_min_max:
+            return True
+        return max(statistics.max, -statistics.min) >= LONG
 
 
 def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
+    """Describe the chosen columns of a Parquet file."""
+    label = str(path)
     footer, metadata = read_footer(path.absolute())
-    with open_file(footer.file, metadata, 64 * KIB) as file:
+    with open_file(footer.file, metadata, LEAST_BUFFER_BYTES) as file:
         schema = file.schema_arrow
         if not metadata.num_rows:
-            return StoredArray(
-                label=str(path), shape=(0, 0), dtype=np.dtype(np.float32), paths=(path.absolute(),)
-            )
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        kinds = [(each.name, _kind(each.type, each.name in index)) for each in schema]
-        # pandas keeps only the ends of an index that counts.
-        counted = next((each for each in index if isinstance(each, dict) and each.get("name")), None)
-        is_asked = counted and read_options.id_column in (None, counted["name"])
-        asked = replace(read_options, id_column=None) if is_asked else read_options
-        chosen = choose_columns(str(path), kinds, asked, partial(_first_values, file))
-        groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
-        leaves = {file.schema.column(at).path: at for at in range(metadata.num_columns)}
+            return StoredArray(label=label, shape=(0, 0), dtype=np.dtype(np.float32), paths=(footer.file,))
 
-        def is_complete(name: str) -> bool:
-            found = (group.column(leaves[name]).statistics for group in groups) if name in leaves else [None]
-            return all(each is not None and each.has_null_count and not each.null_count for each in found)
-
-        types = [_storage(schema.field(name).type) for name in chosen.features]
-        dtype = np.result_type(*{_dtype(_value_type(kind) if chosen.is_list else kind) for kind in types})
-        if dtype.kind != "f" and (chosen.is_list or not all(map(is_complete, chosen.features))):
-            dtype = float_type(dtype)
-        long_columns = [
-            at
-            for at, (name, kind) in enumerate(zip(chosen.features, types, strict=True))
-            if is_long(_dtype(_value_type(kind) if chosen.is_list else kind))
-            if _may_be_long(groups[0], leaves.get(name))
-        ]
+        chosen, range_index = _choose(label, file, schema, read_options)
+        row_groups = _RowGroups(file, metadata)
+        types = [storage_type_of(schema.field(name).type) for name in chosen.features]
+        dtypes = [dtype_of(element_type_of(each) if chosen.is_list else each) for each in types]
+        dtype = _common_dtype(dtypes, chosen, row_groups)
+        long_columns = tuple(
+            position
+            for position, name in enumerate(chosen.features)
+            if is_long(dtypes[position]) and row_groups.may_be_long(name)
+        )
         width = _list_length(file, chosen.features[0], types[0]) if chosen.is_list else len(types)
-        has_numbers = chosen.id_column and pa.types.is_integer(kind := schema.field(chosen.id_column).type)
-        id_type = _dtype(kind) if has_numbers and is_complete(chosen.id_column or "") else TEXT
+        id_type = _id_type(schema, chosen.id_column, row_groups)
+
     array = ParquetArray(
-        **chosen.fields(str(path)),
+        **chosen.fields(label),
         shape=(metadata.num_rows, width),
         dtype=dtype,
-        paths=(path.absolute(),),
+        paths=(footer.file,),
         footer=footer,
         is_alone=read_options.is_alone,
         columns=chosen.features,
         is_list=chosen.is_list,
-        long_columns=tuple(range(width) if chosen.is_list and long_columns else long_columns),
-        groups=(0, *accumulate(group.num_rows for group in groups)),
+        long_columns=tuple(range(width)) if chosen.is_list and long_columns else long_columns,
+        groups=row_groups.edges(),
     )
-    if (
-        counted
-        and is_asked
-        and not chosen.id_column
-        and len(ids := range(counted["start"], counted["stop"], counted["step"])) == metadata.num_rows
-    ):
-        labels = Coordinate(str(counted["name"]), (0,), (len(ids),), np.dtype(np.int64), partial(_count, ids))
-        array = replace(array, coordinates=(*array.coordinates, labels))
+    if range_index and not chosen.id_column:
+        array = _with_range_ids(array, range_index)
     return array.with_width(width).with_labels(chosen, id_type)
 
 
+def _choose(
+    label: str, file: "ParquetFile", schema: "pa.Schema", read_options: ReadOptions
+) -> tuple[ChosenColumns, RangeIndex | None]:
+    """Choose the columns. Also return pandas' named RangeIndex, unless the user asks for other ids."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    kinds = [(field.name, kind_of(field.type, is_index=field.name in indexes)) for field in schema]
+    range_index = next((index for index in indexes if isinstance(index, dict) and index.get("name")), None)
+    if range_index and read_options.id_column in (None, range_index["name"]):
+        read_options = replace(read_options, id_column=None)  # since no column has that name
+    else:
+        range_index = None
+    chosen = choose_columns(label, kinds, read_options, partial(_first_values, file))
+    return chosen, range_index
+
+
+def _common_dtype(
+    dtypes: list[np.dtype[Any]], chosen: ChosenColumns, row_groups: _RowGroups
+) -> np.dtype[Any]:
+    """Return a dtype that holds all of the features' `dtypes`, and NaN too if any value may be null."""
+    dtype = np.result_type(*set(dtypes))
+    if dtype.kind == "f":
+        return dtype
+    may_have_nulls = chosen.is_list or not all(map(row_groups.is_complete, chosen.features))
+    return float_type(dtype) if may_have_nulls else dtype
+
+
+def _id_type(schema: "pa.Schema", id_column: str | None, row_groups: _RowGroups) -> np.dtype[Any]:
+    """Return the dtype of the ids, which are text unless they are integers without a null."""
+    if not id_column:
+        return TEXT
+    arrow_type = schema.field(id_column).type
+    if pa.types.is_integer(arrow_type) and row_groups.is_complete(id_column):
+        return dtype_of(arrow_type)
+    return TEXT
+
+
+def _with_range_ids(array: ParquetArray, range_index: RangeIndex) -> ParquetArray:
+    """Return `array` with the index as its ids, provided that it has one value for each row."""
+    ids = range(range_index["start"], range_index["stop"], range_index["step"])
+    if len(ids) != array.shape[0]:
+        return array
+    labels = Coordinate(str(range_index["name"]), (0,), (len(ids),), np.dtype(np.int64), partial(_count, ids))
+    return replace(array, coordinates=(*array.coordinates, labels))
+
+
 def _count(ids: range, start: int, stop: int) -> Iterator[Array]:
+    """Yield `ids[start:stop]` as arrays, a piece at a time."""
     for first in range(start, stop, PIECE_ROWS):
         yield ids.start + ids.step * np.arange(first, min(stop, first + PIECE_ROWS))
 
 
-def _first_values(file: Any, name: str) -> list[Any]:
+def _first_values(file: "ParquetFile", name: str) -> list[int | None]:
+    """Return the first values of a column of integers, and nothing for any other column."""
     if not pa.types.is_integer(file.schema_arrow.field(name).type):
         return []
-    batches = file.iter_batches(COUNTED_ROWS[1], columns=[name], use_threads=False)
+    _, most_rows = COUNTED_ROWS
+    batches = file.iter_batches(most_rows, columns=[name], use_threads=False)
     return next(batches).column(name).to_pylist()
 
 
-def _may_be_long(group: Any, leaf: int | None) -> bool:
-    """Whether a column of a row group may have integers that float64 would round."""
-    statistics = None if leaf is None else group.column(leaf).statistics
-    if statistics is None or not statistics.has_min_max:
-        return True
-    return max(statistics.max, -statistics.min) >= LONG
-
-
-def _storage(kind: Any) -> Any:
-    """A tensor, for one, is stored as a list."""
-    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-
-
-def _is_number(kind: Any) -> bool:
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(kind) for test in tests)
-
-
-def _value_type(kind: Any) -> Any:
-    """Return the type of the values in a list or in a Spark vector, and None for anything else."""
-    kind = _storage(kind)
-    if pa.types.is_struct(kind) and {member.name for member in kind} == SPARK_MEMBERS:
-        kind = kind.field("values").type
-    lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-    return kind.value_type if isinstance(kind, lists) else None
-
-
-def _kind(kind: Any, is_index: bool) -> Kind:
-    values = _value_type(kind)
-    if values is not None and _is_number(values):
-        return "list"
-    return "index" if is_index else "number" if _is_number(kind) else "other"
-
-
-def _dtype(kind: Any) -> np.dtype[Any]:
-    if pa.types.is_decimal(kind) or pa.types.is_boolean(kind):
-        return np.dtype(np.float64 if pa.types.is_decimal(kind) else np.uint8)
-    return np.dtype({"halffloat": "f2", "float": "f4", "double": "f8"}.get(str(kind), str(kind)))
-
-
-def _list_length(file: Any, name: str, kind: Any) -> int:
-    """Return that of the first list that has values, or 0."""
-    if pa.types.is_fixed_size_list(kind):
-        return kind.list_size
-    for batch in file.iter_batches(16, columns=[name], use_threads=False):
+def _list_length(file: "ParquetFile", name: str, arrow_type: "pa.DataType") -> int:
+    """Return the length of the column's first list that has values, or 0 if none has."""
+    if pa.types.is_fixed_size_list(arrow_type):
+        return arrow_type.list_size
+    for batch in file.iter_batches(PROBE_ROWS, columns=[name], use_threads=False):
         lengths = row_lengths(batch.column(name))
         if lengths.any():
             return int(lengths[lengths > 0][0])
