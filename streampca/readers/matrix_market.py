@@ -1,13 +1,13 @@
-"""Matrix Market files, gzipped too, and the folder that Cell Ranger writes around one."""
+"""Reading Matrix Market files, gzipped too, and the folder that Cell Ranger writes around one."""
 
 import gzip
 import io
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import IO, Any
+from typing import IO, cast
 
 import numpy as np
 
@@ -22,27 +22,31 @@ from streampca.readers.formats import CELL_RANGER_MATRICES, is_gzip
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sparse import describe_sparse, index_type
 
-RUN_LINES = 2**16
-MIRROR_SIGNS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}  # of the entries that are left out
+RUN_LINES = 2**16  # that are parsed at a time
+# A symmetric file lists one triangle. Its entries are mirrored with this sign, or not at all where it is 0.
+MIRROR_SIGNS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
+TRANSPOSED_MEMBERS = {"row": "col", "col": "row"}
 
 
 @dataclass(frozen=True)
 class MatrixFile:
-    """What the file's header says."""
+    """A Matrix Market file, and what its header says."""
 
     place: AnyPath
     shape: tuple[int, int]
     n_entries: int
-    is_dense: bool  # then it lists only values, column by column
-    is_pattern: bool  # then it lists only positions, whose values are 1
+    is_dense: bool  # whether it lists only values, column by column
+    is_pattern: bool  # whether it lists only positions, whose values are 1
     mirror_sign: int
 
     @classmethod
     def of(cls, place: AnyPath) -> "MatrixFile":
+        """Read the header. Raise InputError for a kind of matrix that can't be read."""
         with _open_text(place) as text:
             banner, sizes = _read_header(text)
         if len(banner) != 5 or banner[:2] != ["%%matrixmarket", "matrix"]:
             raise InputError(f"{place} doesn't start with a line such as %%MatrixMarket matrix coordinate …")
+
         layout, field, symmetry = banner[2:]
         is_dense = layout == "array"
         if field == "complex" or symmetry not in MIRROR_SIGNS or (is_dense and symmetry != "general"):
@@ -50,15 +54,25 @@ class MatrixFile:
                 f"{place} is a matrix of the kind '{layout} {field} {symmetry}', which streampca can't read. "
                 "Save it as 'coordinate real general'."
             )
-        n_entries = sizes[0] * sizes[1] if is_dense else sizes[2]
+
         return cls(
-            place, (sizes[0], sizes[1]), n_entries, is_dense, field == "pattern", MIRROR_SIGNS[symmetry]
+            place=place,
+            shape=(sizes[0], sizes[1]),
+            n_entries=sizes[0] * sizes[1] if is_dense else sizes[2],
+            is_dense=is_dense,
+            is_pattern=field == "pattern",
+            mirror_sign=MIRROR_SIGNS[symmetry],
         )
 
     def entries(self) -> Generator[dict[str, Array], None, None]:
         """Yield runs of entries, under the names of a COO matrix's arrays."""
-        positions = [] if self.is_dense else [("row", "i8"), ("col", "i8")]
-        record = np.dtype(positions + ([] if self.is_pattern else [("data", "f8")]))
+        fields: list[tuple[str, str]] = []
+        if not self.is_dense:
+            fields += [("row", "i8"), ("col", "i8")]
+        if not self.is_pattern:
+            fields += [("data", "f8")]
+        record = np.dtype(fields)
+
         count = 0
         with _open_text(self.place) as text:
             _read_header(text)
@@ -69,6 +83,7 @@ class MatrixFile:
                 count += len(lines)
                 if count > self.n_entries:
                     break
+
         if count != self.n_entries:
             amount = "more" if count > self.n_entries else f"only {count}"
             raise InputError(
@@ -76,20 +91,23 @@ class MatrixFile:
             )
 
     def _complete(self, records: Array, first: int) -> dict[str, Array]:
+        """Return a run's rows, columns and values, with whatever the file leaves out filled in.
+
+        `first` is the number of entries before this run.
+        """
         values = np.ones(len(records)) if self.is_pattern else records["data"]
         if self.is_dense:
             columns, rows = np.divmod(np.arange(first, first + len(records)), self.shape[0])
         else:
             rows = records["row"] - 1
             columns = records["col"] - 1
-        if (
-            min(rows.min(), columns.min()) < 0
-            or rows.max() >= self.shape[0]
-            or columns.max() >= self.shape[1]
-        ):
+
+        n_rows, n_columns = self.shape
+        if min(rows.min(), columns.min()) < 0 or rows.max() >= n_rows or columns.max() >= n_columns:
             raise InputError(
                 f"{self.place} has entries outside its shape {self.shape}. Positions must count from 1."
             )
+
         if not self.mirror_sign:
             return {"row": rows, "col": columns, "data": values}
         # The diagonal gets a 0 added, so that the header tells the number of entries.
@@ -113,6 +131,7 @@ class EntryArray(StoredArray):
         return 16 * MIB
 
     def part_start(self, axis: int, row: int) -> int:
+        """Return 0, since an entry can be found only by parsing all those before it."""
         return 0
 
     @contextmanager
@@ -121,10 +140,11 @@ class EntryArray(StoredArray):
 
         def read(region: Region) -> tuple[Array, int]:
             nonlocal position
-            assert region[0].start == position
-            position = region[0].stop
+            span = region[0]
+            assert span.start == position
+            position = span.stop
             with reading(self.label):
-                values = queue.take(position - region[0].start)
+                values = queue.take(span.stop - span.start)
                 if position == self.shape[0] and not queue.is_empty():
                     raise ValueError(f"it has more than the {self.file.n_entries} entries that it declares")
             return values.astype(self.dtype, copy=False), 0
@@ -135,76 +155,110 @@ class EntryArray(StoredArray):
 
 
 def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
+    """Describe a Matrix Market file, or the one in a folder, as a sparse array.
+
+    With Cell Ranger's lists of names beside it, the matrix is transposed, so that the cells are its rows.
+    """
+    is_folder = path.is_dir()
     matrix = path.absolute()
-    if path.is_dir():
+    if is_folder:
         matrix = _find(matrix, CELL_RANGER_MATRICES) or matrix
     file = MatrixFile.of(matrix)
-    names = None if read_options.format and not path.is_dir() else _find_names(matrix)
-    if names is None and path.is_dir():
-        raise InputError(
-            f"{path} lacks Cell Ranger's barcodes.tsv or features.tsv. "
-            f"To read the matrix alone, pass {matrix}."
-        )
-    size = file.n_entries * (2 if file.mirror_sign else 1)
-    # Cell Ranger writes genes × cells.
-    sources = {"row": "col", "col": "row"} if names else {}
+
+    # With --format, a file is read as it is.
+    name_files = _find_names(matrix) if is_folder or not read_options.format else None
+    if name_files is None:
+        if is_folder:
+            raise InputError(
+                f"{path} lacks Cell Ranger's barcodes.tsv or features.tsv. "
+                f"To read the matrix alone, pass {matrix}."
+            )
+        return replace(_describe_matrix(str(path), file, is_transposed=False), paths=(matrix,))
+
+    array = _describe_matrix(str(path), file, is_transposed=True)
+    coordinates = tuple(
+        _describe_names(name_file, axis, array.shape[axis]) for axis, name_file in enumerate(name_files)
+    )
+    paths = (path.absolute(),) if is_folder else (matrix, *name_files)
+    return replace(array, coordinates=coordinates, paths=paths)
+
+
+def _describe_matrix(label: str, file: MatrixFile, is_transposed: bool) -> StoredArray:
+    """Describe the file's entries as a COO array."""
+    n_stored = 2 * file.n_entries if file.mirror_sign else file.n_entries
 
     def open_member(name: str) -> StoredArray:
         return EntryArray(
-            label=str(path),
-            name=sources.get(name, name),
-            shape=(size,),
+            label=label,
+            name=TRANSPOSED_MEMBERS.get(name, name) if is_transposed else name,
+            shape=(n_stored,),
             dtype=np.dtype(np.float64) if name == "data" else index_type(max(file.shape)),
-            chunks=(max(1, min(size, RUN_LINES)),),
+            chunks=(max(1, min(n_stored, RUN_LINES)),),
             file=file,
         )
 
-    array = describe_sparse(str(path), "coo", file.shape[::-1] if names else file.shape, open_member)
-    if names is None:
-        return replace(array, paths=(matrix,))
-    coordinates = tuple(_describe_names(place, axis, array.shape[axis]) for axis, place in enumerate(names))
-    paths = (path.absolute(),) if path.is_dir() else (matrix, *names)
-    return replace(array, coordinates=coordinates, paths=paths)
+    shape = file.shape[::-1] if is_transposed else file.shape
+    return describe_sparse(label, "coo", shape, open_member)
 
 
 def _find_names(matrix: AnyPath) -> tuple[AnyPath, AnyPath] | None:
     """Return the lists of cells and of genes beside a matrix. In archives, all three have a prefix."""
-    prefix, found, _ = matrix.name.rpartition("matrix.mtx")
+    if "matrix.mtx" not in matrix.name:
+        return None
+    prefix, _, _ = matrix.name.rpartition("matrix.mtx")
 
-    def find(*stems: str) -> AnyPath | None:
-        return _find(matrix.parent, [f"{prefix}{stem}.tsv{end}" for stem in stems for end in (".gz", "")])
+    def find(stem: str) -> AnyPath | None:
+        return _find(matrix.parent, [f"{prefix}{stem}.tsv.gz", f"{prefix}{stem}.tsv"])
 
-    cells = find("barcodes") if found else None
-    genes = find("features", "genes") if cells else None
-    return (cells, genes) if cells and genes else None
-
-
-def _find(folder: AnyPath, names: Any) -> AnyPath | None:
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+    cells = find("barcodes")
+    if not cells:
+        return None
+    genes = find("features") or find("genes")
+    return (cells, genes) if genes else None
 
 
-def _describe_names(place: AnyPath, axis: int, size: int) -> Coordinate:
-    with _open_text(place) as text:
-        count = sum(not line.isspace() for line in text)
-    if count != size:
+def _find(folder: AnyPath, names: Iterable[str]) -> AnyPath | None:
+    """Return the first file in `folder` that has one of `names`."""
+    paths = (folder / name for name in names)
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _describe_names(path: AnyPath, axis: int, size: int) -> Coordinate:
+    """Describe the names of the cells (axis 0) or of the genes (axis 1), which must number `size`."""
+    with _open_text(path) as text:
+        n_names = sum(1 for _ in _filled_lines(text))
+    if n_names != size:
+        stored_axis = "rows" if axis else "columns"  # the file holds genes × cells
         raise InputError(
-            f"{place} has {count} names, but the matrix beside it has {size} {('columns', 'rows')[axis]}. "
+            f"{path} has {n_names} names, but the matrix beside it has {size} {stored_axis}. "
             "To read the matrix as it is and without names, pass its file with --format mtx."
         )
-    return Coordinate(None, (axis,), (size,), TEXT, partial(_read_names, place, axis))
+    return Coordinate(None, (axis,), (size,), TEXT, partial(_read_names, path, axis))
 
 
-def _read_names(place: AnyPath, column: int, start: int, stop: int) -> Iterator[Array]:
-    """A barcode is in the first column. A gene's symbol is in the second, if there is one."""
-    with reading(str(place)), _open_text(place) as text:
-        lines = islice((line for line in text if not line.isspace()), start, stop)
+def _read_names(path: AnyPath, column: int, start: int, stop: int) -> Iterator[Array]:
+    """Yield names `start` to `stop` from `column`, or from the last column if there are fewer.
+
+    A barcode is in the first column. A gene's symbol is in the second, if there is one.
+    """
+
+    def name_in(line: str) -> str:
+        cells = line.rstrip("\n").split("\t")
+        return cells[column] if column < len(cells) else cells[-1]
+
+    with reading(str(path)), _open_text(path) as text:
+        lines = islice(_filled_lines(text), start, stop)
         while run := list(islice(lines, RUN_LINES)):
-            yield np.array([line.rstrip("\n").split("\t")[: column + 1][-1] for line in run], TEXT)
+            yield np.array([name_in(line) for line in run], TEXT)
+
+
+def _filled_lines(text: IO[str]) -> Iterator[str]:
+    return (line for line in text if not line.isspace())
 
 
 def _read_header(text: IO[str]) -> tuple[list[str], list[int]]:
-    """Return the words of the first line, and the sizes."""
-    lines = (line for line in text if not line.isspace())
+    """Read up to the first entry. Return the words of the first line in lower case, and the sizes."""
+    lines = _filled_lines(text)
     banner = next(lines, "").lower().split()
     if banner[:1] != ["%%matrixmarket"]:
         return banner, []
@@ -213,7 +267,8 @@ def _read_header(text: IO[str]) -> tuple[list[str], list[int]]:
 
 
 @contextmanager
-def _open_text(place: AnyPath) -> Iterator[IO[str]]:
-    with place.open("rb") as file:
-        stream: Any = gzip.GzipFile(fileobj=file) if is_gzip(place) else file
+def _open_text(path: AnyPath) -> Iterator[IO[str]]:
+    """Open a file as text, decompressed if it is gzipped."""
+    with path.open("rb") as file:
+        stream = cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_gzip(path) else file
         yield io.TextIOWrapper(stream, "utf-8", "replace")
