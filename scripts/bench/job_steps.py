@@ -50,6 +50,39 @@ def history(folder: str, count: str) -> None:
     np.save(root / "new.npy", random.standard_normal((2**18, WIDTH), np.float32))
 
 
+def partition(folder: str, number: str, rows: str, width: str, seed: str) -> None:
+    """One day of embeddings with ids, as Parquet. Another seed corrects its values."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    n_rows, n_features = int(rows), int(width)
+    values = np.random.default_rng([int(seed), int(number)]).standard_normal((n_rows, n_features), np.float32)
+    values /= np.sqrt(np.arange(1, n_features + 1, dtype=np.float32))
+    ids = int(number) * n_rows + np.arange(n_rows)
+    table = pa.table({"id": ids, "embedding": pa.FixedSizeListArray.from_arrays(values.ravel(), n_features)})
+    pq.write_table(table, Path(folder, f"day-{number}.parquet"), use_dictionary=False)
+
+
+def lake(folder: str, count: str, rows: str, width: str) -> None:
+    Path(folder).mkdir(parents=True)
+    for number in range(int(count)):
+        partition(folder, str(number), rows, width, "0")
+
+
+def on_lake(job: str, folder: str, output: str) -> None:
+    """A fit or a mirroring update. Its time leaves out the imports."""
+    import pyarrow.parquet  # noqa: F401
+    import scipy.linalg  # noqa: F401
+
+    function = getattr(streampca, job)
+    began = time.perf_counter()
+    if job == "fit":
+        function(folder, N_COMPONENTS, output, id_column="id")
+    else:
+        function(output, folder, N_COMPONENTS, id_column="id", sync=True)
+    print(json.dumps({"work_seconds": time.perf_counter() - began}))
+
+
 def parts(folder: str, count: str) -> None:
     random = np.random.default_rng(0)
     for number in range(int(count)):
@@ -79,5 +112,8 @@ def upload(path: str, url: str) -> None:
 
 
 if __name__ == "__main__":
-    STEPS = {step.__name__: step for step in (checkpointed, history, parts, cluster, upload)}
+    STEPS = {
+        step.__name__: step
+        for step in (checkpointed, history, partition, lake, on_lake, parts, cluster, upload)
+    }
     STEPS[sys.argv[1]](*sys.argv[2:])

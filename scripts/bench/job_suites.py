@@ -1,11 +1,14 @@
 """Checkpoints, scheduled updates, clusters and object storage."""
 
 import argparse
+import itertools
 import shutil
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +18,9 @@ from bench.s3 import BUCKET, s3_server
 from bench.tall_suites import inputs
 from bench.timing import ENVIRONMENT, Entry, python
 
-HISTORIES = (1, 1000)  # shards
+HISTORIES = (1, 1000)  # files
+PARTITIONS = 100
+LAKES = {128: 2, 768: 4}  # for each width, its GiB for each of --gib
 S3_DELAY = 0.03
 
 
@@ -50,9 +55,45 @@ def updates(settings: argparse.Namespace) -> None:
         python("-m", "bench.job_steps", "history", folder, count)
         command = [STREAMPCA, "update", folder / "state", folder / "*.npy", "-k", N_COMPONENTS, "--json"]
         undo = partial(shutil.rmtree, folder / "state" / "versions" / "2", ignore_errors=True)
-        entries.append(Entry(f"after {count} shards", command, before=undo))
+        entries.append(Entry(f"after {count} files", command, before=undo))
     alternate(entries, 2 * settings.repeats - 1)
-    show("update with one new shard of 128 MiB, after 1 shard", entries)
+    show("update with one new file of 128 MiB, after 1 file", entries)
+
+
+def mirror(settings: argparse.Namespace) -> None:
+    """update --sync on Parquet embeddings with ids, against a plain fit of them. Imports are left out."""
+    print("| Input | `fit` | First `update` | Night with one corrected partition |\n|---|---|---|---|")
+    for width, share in LAKES.items():
+        gib = share * settings.gib
+        rows = int(gib * 2**30 / (4 * width * PARTITIONS))
+        folder = settings.folder.absolute() / f"lake-{width}-{gib:g}GiB"
+        data, model, state = (folder / name for name in ("data", "model", "state"))
+        if not data.exists():
+            python("-m", "bench.job_steps", "lake", data, PARTITIONS, rows, width)
+        seeds = itertools.count(1)
+
+        def correct(
+            data: Path = data, rows: int = rows, width: int = width, seeds: Iterator[int] = seeds
+        ) -> None:
+            seed = next(seeds)
+            python("-m", "bench.job_steps", "partition", data, 37 * seed % PARTITIONS, rows, width, seed)
+
+        command = [sys.executable, "-m", "bench.job_steps", "on_lake"]
+        fit = Entry("fit", [*command, "fit", data, model], before=partial(remove, model))
+        first = Entry("first update", [*command, "update", data, state], before=partial(remove, state))
+        night = Entry("night", [*command, "update", data, state], before=correct)
+        warm(data)
+        alternate([fit, first], settings.repeats)
+        replace(night, runs=[]).run()  # the first removal bundles the groups
+        alternate([night], settings.repeats)
+        whole, taking, nightly = (
+            statistics.median(run.result["work_seconds"] for run in entry.runs)
+            for entry in (fit, first, night)
+        )
+        print(
+            f"| {PARTITIONS} partitions, width {width}, {gib:g} GiB | {whole:.3g} s | "
+            f"{taking:.3g} s ({taking / whole:.2f}× as long) | {nightly:.3g} s ({whole / nightly:.1f}× as fast) |"
+        )
 
 
 def cluster(settings: argparse.Namespace) -> None:

@@ -123,7 +123,9 @@ def update(
             drift = None
             if last:
                 model, drift = modelling.follow(last.model, model, regrouped.new_rows, is_judged=not accept)
-            ledger = replace(extend_index(changes, intake.pieces), groups=regrouped.groups)
+            ledger = replace(
+                extend_index(changes, intake.pieces), groups=regrouped.groups, bundles=regrouped.bundles
+            )
 
         assert regrouped.total is not None
         number = last.number + 1 if last else 1

@@ -1,6 +1,7 @@
 """A state's rows in groups, each with a summary, so that removing an input costs only its group."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,20 +14,21 @@ from streampca.dataset.coordinates import Pieces, Queue
 from streampca.dataset.row_filter import BLOCK_ROWS, RowFilter
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
-from streampca.models.loading import load_outline, load_summary
+from streampca.models.loading import load_summary
 from streampca.models.summary import Summary, joint_mask
 from streampca.readers.opening import open_inputs
 from streampca.scheduled.changes import Addition, Changes, Intake, check_unchanged
 from streampca.scheduled.gate import Gate
 from streampca.solvers.options import FitOptions
 from streampca.solvers.summarizing import summarize_source
-from streampca.stores.ledger import Group, LedgerEntry
+from streampca.stores.ledger import Bundle, Group, LedgerEntry
 from streampca.stores.summaries import write_summary
 
-# A group is full at this many rows for each feature. Its summary then takes 1/32 of their size in float32.
-ROWS_PER_FEATURE = 64
+# A group is full at this many rows for each feature. Its summary then takes 1/8 of their size in float32.
+ROWS_PER_FEATURE = 16
 # In a large state it is full only at this share of all rows, which keeps the groups few.
 LEAST_SHARE = 1 / 128
+BUNDLED_GROUPS = 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Regrouped:
     """A state's groups after a run, and the summary of all their rows."""
 
     groups: tuple[Group, ...]
+    bundles: tuple[Bundle, ...]
     total: Summary | None
     new_rows: Summary | None  # of the additions alone
 
@@ -67,9 +70,11 @@ class Grouper:
             filler.add(summary, batch)
             new_rows = join([("the new input", new_rows), (batch[0].entry.label, summary)])
         groups = filler.finish()
+        bundles = _intact_bundles(self.changes.ledger.bundles, groups)
         if not is_reduced:
-            return Regrouped(groups, fold(self.old, new_rows), new_rows)
-        return Regrouped(groups, self._total(groups), new_rows)
+            return Regrouped(groups, bundles, fold(self.old, new_rows), new_rows)
+        bundles, total = self._merge_all(groups, bundles)
+        return Regrouped(groups, bundles, total, new_rows)
 
     @property
     def full_rows(self) -> float:
@@ -77,22 +82,37 @@ class Grouper:
         n_features = source.layout.n_features if source else 0
         return max(ROWS_PER_FEATURE * n_features, LEAST_SHARE * self.changes.n_rows)
 
-    def store(self, summary: Summary, entries: tuple[int, ...]) -> Group:
+    def store(self, summary: Summary) -> str:
+        """Write a summary as a new piece, and return its name."""
         name = f"summary-{summary.id}"
         write_summary(summary.to_record(), self.intake.pieces.create(name))
-        return Group(name, summary.n_samples, entries)
+        return name
 
-    def load(self, group: Group) -> Summary:
-        return replace(load_summary(self.intake.pieces.path(group.piece)), missing=self.fit_options.missing)
+    def load(self, piece: str) -> Summary:
+        return replace(load_summary(self.intake.pieces.path(piece)), missing=self.fit_options.missing)
 
-    def _total(self, groups: Sequence[Group]) -> Summary | None:
-        paths = [self.intake.pieces.path(group.piece) for group in groups]
+    def _merge_all(
+        self, groups: Sequence[Group], bundles: Sequence[Bundle]
+    ) -> tuple[tuple[Bundle, ...], Summary | None]:
+        """Return the bundles, with any new ones that the loose groups fill, and the summary of all groups."""
         labels = {entry.number: entry.label for entry in self.changes.ledger.entries}
-        outlines = [
-            (labels[group.entries[0]], replace(load_outline(path), missing=self.fit_options.missing))
-            for group, path in zip(groups, paths, strict=True)
-        ]
-        return _outline_of(outlines).with_rows_of(map(self.load, groups)) if groups else None
+        names = {group.piece: labels[group.entries[0]] for group in groups}
+
+        def merge(pieces: Sequence[str]) -> Summary | None:
+            return join((names[piece], self.load(piece)) for piece in pieces)
+
+        # Equal groups share one piece, so they are counted.
+        bundled = Counter(piece for bundle in bundles for piece in bundle.members)
+        loose = list((Counter(group.piece for group in groups) - bundled).elements())
+        bundles = list(bundles)
+        while len(loose) >= BUNDLED_GROUPS:
+            members = loose[:BUNDLED_GROUPS]
+            loose = loose[BUNDLED_GROUPS:]
+            summary = merge(members)
+            assert summary is not None
+            bundles.append(Bundle(self.store(summary), tuple(members)))
+        names |= {bundle.piece: names[bundle.members[0]] for bundle in bundles}
+        return tuple(bundles), merge([*(bundle.piece for bundle in bundles), *loose])
 
     def _read_again(self, entries: Sequence[LedgerEntry], filler: "_Filler") -> None:
         """Summarise the entries that shared a group with one that was removed."""
@@ -157,7 +177,7 @@ class _Filler:
         last = self._groups[-1] if self._groups and self._may_reopen else None
         self._may_reopen = False
         if last and last.entries and last.rows < self._full_rows:
-            self._open = self._grouper.load(self._groups.pop())
+            self._open = self._grouper.load(self._groups.pop().piece)
             self._entries = last.entries
         # Which features are masked depends on all groups, so each must keep its own mask.
         if self._open and not np.array_equal(self._open.mask, summary.mask):
@@ -173,7 +193,7 @@ class _Filler:
 
     def _close(self) -> None:
         if self._open:
-            self._groups.append(self._grouper.store(self._open, self._entries))
+            self._groups.append(Group(self._grouper.store(self._open), self._open.n_samples, self._entries))
         self._open = None
         self._entries = ()
 
@@ -184,12 +204,37 @@ def intact_groups(groups: Sequence[Group], changes: Changes, is_sync: bool) -> l
     return [group for group in groups if not is_sync or (group.entries and live.issuperset(group.entries))]
 
 
-def join(parts: Sequence[tuple[str, Summary | None]]) -> Summary | None:
+def join(parts: Iterable[tuple[str, Summary | None]]) -> Summary | None:
     """Return the summary of the rows of these named summaries, as one fit would see them."""
-    present = [(name, part) for name, part in parts if part]
-    if len(present) < 2:
-        return present[0][1] if present else None
-    return _outline_of(present).with_rows_of(part for _, part in present)
+    total = None
+    total_name = ""
+    for name, part in parts:
+        if part is None:
+            continue
+        if total is None:
+            total = part
+            total_name = name
+            continue
+        outline = replace(
+            total,
+            present=joint_mask([(total_name, total), (name, part)]),
+            tolerance=max(total.tolerance, part.tolerance),
+            absent_chunks=total.absent_chunks + part.absent_chunks,
+        )
+        total = outline.with_rows_of([total, part])
+    return total
+
+
+def _intact_bundles(bundles: Sequence[Bundle], groups: Sequence[Group]) -> tuple[Bundle, ...]:
+    """Return the bundles whose members are all among `groups`. No group serves two."""
+    free = Counter(group.piece for group in groups)
+    intact = []
+    for bundle in bundles:
+        members = Counter(bundle.members)
+        if members <= free:
+            free -= members
+            intact.append(bundle)
+    return tuple(intact)
 
 
 def fold(old: Summary | None, new: Summary | None) -> Summary | None:
@@ -200,15 +245,6 @@ def fold(old: Summary | None, new: Summary | None) -> Summary | None:
             f"its {old.n_samples} rows would count. Mask those features, or start a new state."
         )
     return join([("the state", old), ("the new input", new)])
-
-
-def _outline_of(parts: Sequence[tuple[str, Summary]]) -> Summary:
-    return replace(
-        parts[0][1],
-        present=joint_mask(parts),
-        tolerance=max(part.tolerance for _, part in parts),
-        absent_chunks=sum(part.absent_chunks for _, part in parts),
-    )
 
 
 def _weighed(addition: Addition) -> StoredArray:

@@ -71,6 +71,14 @@ class Group:
     entries: tuple[int, ...]  # the rows that format 2 took in are one group without a piece or entries
 
 
+@dataclass(frozen=True)
+class Bundle:
+    """Some groups with one more summary of them all, which spares merging them on each removal."""
+
+    piece: str
+    members: tuple[str, ...]  # the pieces of its groups
+
+
 @dataclass(frozen=True, kw_only=True)
 class Ledger:
     """All that a store remembers of its rows."""
@@ -81,12 +89,17 @@ class Ledger:
     unindexed: tuple[Segment, ...] = ()  # taken in by format 2 or a plain encode, and not read again since
     index: tuple[str, ...] = ()  # the names of the row index's runs among the pieces, oldest first
     groups: tuple[Group, ...] = ()
+    bundles: tuple[Bundle, ...] = ()
     next_number: int = 0
 
     @property
     def pieces(self) -> set[str]:
         """The names of the pieces that it needs."""
-        return {*self.index, *(group.piece for group in self.groups if group.piece)}
+        return {
+            *self.index,
+            *(group.piece for group in self.groups if group.piece),
+            *(bundle.piece for bundle in self.bundles),
+        }
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -96,6 +109,7 @@ class Ledger:
             "shards": [segment.to_json() for segment in self.unindexed],
             "index": self.index,
             "groups": [vars(group) for group in self.groups],
+            "bundles": [vars(bundle) for bundle in self.bundles],
             "next_number": self.next_number,
         }
 
@@ -112,6 +126,9 @@ class Ledger:
             groups=tuple(
                 Group(each["piece"], each["rows"], tuple(each["entries"]))
                 for each in content.get("groups", ())
+            ),
+            bundles=tuple(
+                Bundle(each["piece"], tuple(each["members"])) for each in content.get("bundles", ())
             ),
             next_number=content.get("next_number", 0),
         )

@@ -231,7 +231,7 @@ def test_many_small_files_share_few_summaries(lake, tmp_path):
     for number, rows in enumerate(np.split(DATA, 300)):
         write_npy(lake, rows, f"{number}.npy")
     streampca.update(tmp_path / "state", lake / "*.npy", 3)
-    assert len(list((tmp_path / "state" / "pieces").glob("summary-*"))) == 3
+    assert len(list((tmp_path / "state" / "pieces").glob("summary-*"))) == 10
     (lake / "7.npy").unlink()
     assert streampca.update(tmp_path / "state", lake / "*.npy", 3, sync=True).removed_rows == 3
     assert_promise(streampca.load(tmp_path / "state"), np.delete(DATA, np.s_[21:24], axis=0))

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -110,18 +109,25 @@ def spool(batches: Batches, label: str, read_options: ReadOptions) -> Iterator[S
 def _with_rows_joined(items: Iterator[Any]) -> Iterator[Any]:
     """Yield the batches among `items`, and each run of single rows joined into batches."""
     rows: list[Array] = []
-    for item in chain(items, [None]):  # the final None flushes the last rows
-        if item is not None and is_row(item):
+    for item in items:
+        if item is None:
+            raise InputError("The iterator yields None among its batches. Leave that out.")
+        if is_row(item):
             rows.append(np.array(item))  # a copy, since the generator may fill the same buffer again
-            if len(rows) * (rows[0].size + ROW_OVERHEAD_VALUES) < RUN_VALUES:
-                continue
-        if rows:
-            if len({row.shape for row in rows}) > 1:
-                raise InputError("The rows that the iterator yields differ in length.")
-            yield np.array(rows)
+        is_full = bool(rows) and len(rows) * (rows[0].size + ROW_OVERHEAD_VALUES) >= RUN_VALUES
+        if is_full or (rows and not is_row(item)):
+            yield _joined(rows)
             rows = []
-        if item is not None and not is_row(item):
+        if not is_row(item):
             yield item
+    if rows:
+        yield _joined(rows)
+
+
+def _joined(rows: list[Array]) -> Array:
+    if len({row.shape for row in rows}) > 1:
+        raise InputError("The rows that the iterator yields differ in length.")
+    return np.array(rows)
 
 
 def _copy(array: StoredArray, file: Spool) -> StoredArray:

@@ -228,6 +228,7 @@ def _from_annotated_group(group: Any, label: str, read_options: ReadOptions) -> 
         from streampca.readers.hdf5.reader import Hdf5Tree, can_reopen
 
         if can_reopen(group.file):
+            group.file.flush()
             return open_in_tree(Hdf5Tree(group, label, ()), read_options)
     elif root := getattr(group.store, "root", None):
         from streampca.readers.zarr.reader import open_array
