@@ -60,7 +60,7 @@ def assert_reads(array, expected, random, rtol=0.0):
         for region in (whole(array.shape), part):
             values = as_dense(read(region)[0])
             assert_allclose(
-                array.coding.decode(values) if array.coding else values, expected[region], rtol=rtol
+                array.packing.decode(values) if array.packing else values, expected[region], rtol=rtol
             )
 
 

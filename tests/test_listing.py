@@ -203,6 +203,11 @@ def test_batches_keep_their_labels_and_weights(tmp_path):
     assert list(read(tmp_path / "codes", "key")) == list(frame["key"])
 
 
+def test_a_generator_that_yields_none():
+    with pytest.raises(InputError, match="yields None"):
+        streampca.fit(iter([np.eye(3), None, np.eye(3)]), 1)
+
+
 def test_a_generator_that_was_read_already():
     with pytest.raises(InputError, match="read already"):
         streampca.PCA(2).fit_transform(refilled(20))

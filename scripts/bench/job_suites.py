@@ -92,7 +92,8 @@ def mirror(settings: argparse.Namespace) -> None:
         )
         print(
             f"| {PARTITIONS} partitions, width {width}, {gib:g} GiB | {whole:.3g} s | "
-            f"{taking:.3g} s ({taking / whole:.2f}× as long) | {nightly:.3g} s ({whole / nightly:.1f}× as fast) |"
+            f"{taking:.3g} s ({taking / whole:.2f}× as long) | "
+            f"{nightly:.3g} s ({whole / nightly:.1f}× as fast) |"
         )
 
 
