@@ -1,4 +1,48 @@
-"""PCA on data larger than memory."""
+"""PCA on data larger than memory.
+
+The functions stream Zarr, NetCDF, HDF5, Parquet, CSV, NumPy and AnnData files, or arrays in Python, within a
+bound on memory. Start with `fit`:
+
+>>> import numpy as np
+>>> import streampca
+>>> np.save("data.npy", np.random.default_rng(0).normal(size=(100, 5)))
+>>> model = streampca.fit("data.npy", 2, "model.zarr")
+>>> streampca.encode(model, "data.npy", "codes.zarr").shape
+(100, 2)
+>>> streampca.decode("codes.zarr", "restored.zarr").shape
+(100, 5)
+
+Fit a model
+    fit             Find the principal components, as a `Model`.
+    plan            Tell how a fit would run, and what it would need.
+    load            Read a stored model.
+    PCA             Do the same through a scikit-learn estimator.
+    autoencoder     Train a nonlinear `Autoencoder`, to compare with.
+
+Apply it
+    encode          Store the scores of some data. For an array in memory, use `Model.transform`.
+    decode          Store the data that scores stand for.
+    evaluate        Measure the reconstruction error.
+    report          Write an HTML page of figures. The module `plots` draws them one by one.
+
+Split a fit over tasks, or keep it up to date
+    summarize       Reduce some rows to a small `Summary`.
+    merge           Fit a model on summaries.
+    update          Take unseen rows into a state, as a new version of its model.
+    rollback        Go back to an earlier version.
+    prune           Remove old versions.
+
+Compress within a bound on the error
+    compress        Write an archive.
+    decompress      Restore it as a plain array.
+    open            Read an archive or codes as a Dask array.
+
+Inspect a store
+    info            Return its facts.
+    verify          Check that it is whole.
+
+`demo` runs a whole job on handwritten digits. Every expected error is a `StreamPCAError`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -40,7 +84,7 @@ if TYPE_CHECKING:
     from streampca.models.summary import Summary as Summary
 
 # Names load on first use, so that `streampca --help` imports no numerical library.
-_HOMES = {
+_MODULES = {
     "AccuracyError": "core.errors",
     "Autoencoder": "models.autoencoder",
     "BudgetError": "core.errors",
@@ -73,16 +117,16 @@ _HOMES = {
     "update": "jobs.update",
     "verify": "jobs.verify",
 }
-__all__ = [name for name in _HOMES if name != "open"]  # `import *` must not replace the built-in
+__all__ = [name for name in _MODULES if name != "open"]  # `import *` must not replace the built-in
 
 
 def __getattr__(name: str) -> Any:
     if name == "plots":
         return import_module("streampca.plots")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'streampca' has no attribute {name!r}")
-    return getattr(import_module(f"streampca.{_HOMES[name]}"), name)
+    return getattr(import_module(f"streampca.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return list(_HOMES)
+    return list(_MODULES)

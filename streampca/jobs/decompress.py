@@ -5,6 +5,7 @@ from typing import Unpack
 from streampca.archiving.opening import open_archive_source
 from streampca.core.files import Location
 from streampca.dataset.archive_labels import all_coordinates, cell_bounds
+from streampca.jobs.docstrings import RUNNING, other_parameters
 from streampca.jobs.options import parse_run_options
 from streampca.jobs.run import Job, run_job
 from streampca.passes.options import RunKeywords
@@ -16,21 +17,64 @@ from streampca.writers.rows import write_rows
 from streampca.writers.written import Written
 
 
+@other_parameters(RUNNING)
 def decompress(
     archive: Location, output: Location, *, overwrite: bool = False, **options: Unpack[RunKeywords]
 ) -> Written:
-    """Store an archive's values as a plain array, in their original dtype."""
+    """Store an archive's values as a plain Zarr array, in their original shape and dtype.
+
+    Parameters
+    ----------
+    archive : path or URL
+        A store that `compress` wrote.
+    output : path or URL
+        The Zarr store to write the values to.
+    overwrite : bool, default False
+        Replace a store that streampca wrote at `output`. Nothing else is ever replaced.
+    **options
+        The keywords under "Other Parameters".
+
+    Returns
+    -------
+    Written
+        The store's `path`, the name of its `array`, and that array's `shape` and `dtype`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import streampca
+    >>> data = np.random.default_rng(0).normal(size=(100, 5))
+    >>> _ = streampca.compress(data, "archive.zarr", max_error=0.01)
+    >>> streampca.decompress("archive.zarr", "restored.zarr").shape
+    (100, 5)
+    """
     run_options = parse_run_options(options)
     source = open_archive_source(archive)
-    layout, name = source.layout, array_name(source.layout)
-    with run_job(Job("decompress", source, ReadOptions(), run_options, (), output, overwrite)) as run:
+    layout = source.layout
+    name = array_name(layout)
+
+    job = Job("decompress", source, ReadOptions(), run_options, output=output, overwrite=overwrite)
+    with run_job(job) as run:
         if not run.is_published:
-            arrangement = (layout.feature_shape, source.dtype, layout.dimension_names(), layout.sample_axis)
-            target = OutputArray.of(run.store / name, source.n_samples, *arrangement)
+            array = OutputArray.of(
+                run.store / name,
+                n_rows=source.n_samples,
+                row_shape=layout.feature_shape,
+                dtype=source.dtype,
+                dimensions=layout.dimension_names(),
+                axis=layout.sample_axis,
+            )
             with run.passes() as passes:
-                write_rows(passes, "Decompressing", Cost(per_row=0), target)
+                write_rows(passes, "Decompressing", Cost(per_row=0), array)
             coordinates = all_coordinates(source)
-            finish_decoded(target, layout, source.annotations, coordinates, cell_bounds(source, coordinates))
+            finish_decoded(array, layout, source.annotations, coordinates, cell_bounds(source, coordinates))
+
     return Written(
-        run.final, name, layout.shape(source.n_samples), source.dtype.name, None, 0, source.n_samples
+        path=run.final,
+        array=name,
+        shape=layout.shape(source.n_samples),
+        dtype=source.dtype.name,
+        model_id=None,
+        absent_chunks=0,
+        rows=source.n_samples,
     )

@@ -9,9 +9,11 @@ from streampca.core.errors import InputError
 from streampca.core.files import Location
 from streampca.core.tiles import float_type
 from streampca.dataset.source import Source
+from streampca.jobs.docstrings import INTAKE, READING, RUNNING, other_parameters
 from streampca.jobs.encode_changes import update_codes
 from streampca.jobs.options import JobKeywords, parse_options
-from streampca.jobs.run import Job, run_job
+from streampca.jobs.run import Job, Run, run_job
+from streampca.models.base import BaseModel
 from streampca.models.inputs import open_source_for
 from streampca.models.loading import ModelLike, open_model
 from streampca.readers.defaults import with_defaults_from
@@ -23,6 +25,7 @@ from streampca.writers.codes import describe_input, describe_scores, encode_rows
 from streampca.writers.written import Written
 
 
+@other_parameters(INTAKE, READING, RUNNING)
 def encode(
     model: ModelLike,
     inputs: Any,
@@ -36,43 +39,99 @@ def encode(
     overwrite: bool = False,
     **options: Unpack[JobKeywords],
 ) -> Written:
-    """Store the scores of `inputs`, with a copy of the model. The sample axis defaults to the model's.
+    """Store the scores of some data, together with a copy of the model.
 
-    With `append`, only the rows that `output` doesn't hold yet are added to it.
+    Such a store is called codes. `decode` and `open` turn it back into data.
+
+    Parameters
+    ----------
+    model : Model, Autoencoder or path
+        The model, or a store that holds one: its own, codes or a state.
+    inputs : path, URL, glob, array or list of them
+        The data: Zarr, NetCDF, HDF5, Parquet, CSV, NumPy, AnnData or Matrix Market files, or arrays and data
+        frames in Python. Several inputs are stacked along their samples.
+    output : path or URL
+        The Zarr store to write. Its array "scores" has a row for each sample.
+    append : bool, default False
+        Add only the rows that `output` doesn't hold yet, so that a rerun changes nothing. `key` and `accept`
+        need this or `sync`. Give at most one of `append`, `sync` and `overwrite`.
+    overwrite : bool, default False
+        Replace a store that streampca wrote at `output`. Nothing else is ever replaced.
+    **options
+        The keywords under "Other Parameters".
+
+    Returns
+    -------
+    Written
+        The store's `path`, the name of its `array`, and that array's `shape` and `dtype`.
+        `rows` counts the rows that this run added.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import streampca
+    >>> data = np.random.default_rng(0).normal(size=(100, 5))
+    >>> model = streampca.fit(data, 2)
+    >>> streampca.encode(model, data[:60], "codes.zarr", append=True).shape
+    (60, 2)
+    >>> result = streampca.encode(model, data[60:], "codes.zarr", append=True)
+    >>> result.shape, result.rows
+    ((100, 2), 40)
     """
-    model, paths = open_model(model)
+    model, model_paths = open_model(model)
     read_options, run_options = parse_options(options)
     read_options = with_defaults_from(model, read_options)
-    if sum(map(bool, (append, sync, overwrite))) > 1:
+
+    modes = [mode for mode in (append, sync, overwrite) if mode]
+    if len(modes) > 1:
         raise InputError("--append, --sync and --overwrite contradict each other. Pass one of them.")
     intake_options = IntakeOptions.parse(sync, key, accept, max_shrink)
     if append or sync:
         return update_codes(model, inputs, output, intake_options, read_options, run_options)
     if key is not None or accept:
         raise InputError("--key and --accept tell which rows are new. Add --append or --sync.")
+
     source = open_source_for(model, inputs, read_options)
-    job = Job("encode", source, read_options, run_options, (model.id,), output, overwrite, paths)
-    absent = 0
+    job = Job(
+        "encode",
+        source,
+        read_options,
+        run_options,
+        settings=(model.id,),
+        output=output,
+        overwrite=overwrite,
+        protected=model_paths,
+    )
+    absent_chunks = 0
     with run_job(job) as run:
         if not run.is_published:
-            hashers = partial(Cuts.of(source).hasher, LEAD_ROWS)
-            runs = zip(source.arrays, source.rows, strict=True)
-            origins = [describe_input(array.label, rows.start, len(rows)) for array, rows in runs]
-            with run.passes() as passes:
-                codes, leads = encode_rows(passes, run.store, model, origins, hashers)
-            codes.finish(
-                Ledger(unindexed=_without_digests(source, run.stamps, read_options.describe(), leads))
-            )
-            absent = passes.absent_chunks
+            absent_chunks = _write_codes(run, model, source)
     dtype = float_type(source.dtype)
-    return describe_scores(run.final, model, source.n_samples, dtype, source.n_samples, absent)
+    return describe_scores(run.final, model, source.n_samples, dtype, source.n_samples, absent_chunks)
 
 
-def _without_digests(
+def _write_codes(run: Run, model: BaseModel, source: Source) -> int:
+    """Encode all of `source` into the run's store, and return the number of its absent chunks."""
+    # Hashing every row would take as long as encoding it, so only each input's first rows are hashed.
+    start_hasher = partial(Cuts.of(source).hasher, LEAD_ROWS)
+    origins = [
+        describe_input(array.label, rows.start, len(rows))
+        for array, rows in zip(source.arrays, source.rows, strict=True)
+    ]
+    with run.passes() as passes:
+        codes, leads = encode_rows(passes, run.store, model, origins, start_hasher)
+
+    segments = _segments_without_digests(source, run.stamps, run.job.read_options.describe(), leads)
+    codes.finish(Ledger(unindexed=segments))
+    return passes.absent_chunks
+
+
+def _segments_without_digests(
     source: Source, stamps: Sequence[str | None], asked: str, leads: Digests
 ) -> tuple[Segment, ...]:
-    """Hashing every row would take as long as encoding it."""
-    segments = zip(describe_segments(source, stamps, leads), source.starts, strict=False)
+    """Return the source's segments for a ledger, given only `leads`, the digests of their first rows."""
+    segments = describe_segments(source, stamps, leads)
     return tuple(
-        replace(segment, is_blank=False, digest=None, position=row, asked=asked) for segment, row in segments
+        replace(segment, is_blank=False, digest=None, position=first_row, asked=asked)
+        for segment, first_row in zip(segments, source.starts, strict=False)
     )

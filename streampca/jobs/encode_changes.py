@@ -39,28 +39,27 @@ def update_codes(
     read_options: ReadOptions,
     run_options: RunOptions,
 ) -> Written:
+    """Bring the codes at `output` up to date with `inputs`, or create them if there are none."""
     items = list_inputs(inputs)
     with amend(output, "codes", items) as workspace:
         path = workspace.final
         old = open_for_adding(path, model, options.sync)
         ledger = options.usable(old.ledger, old.layout) if old and old.ledger else Ledger()
-        intake = Intake.of(
-            workspace, options, read_options, run_options, partial(stack_for, model, read_options)
-        )
+
+        # Find what has changed.
+        stack_inputs = partial(stack_for, model, read_options)
+        intake = Intake.of(workspace, options, read_options, run_options, stack_inputs)
         if old:
             intake = replace(intake, recognise=partial(recognise, old, model, intake.work_dirs, run_options))
         changes = find_changes(items, ledger, intake)
         if options.sync and is_ours(path):
-            options.check_shrink((old or read_codes(path)).n_samples, changes.n_rows)
+            replaced = old or read_codes(path)  # codes of another model are replaced as a whole
+            options.check_shrink(replaced.n_samples, changes.n_rows)
 
+        # Change the store.
         settings = (model.id, old.n_samples if old else 0, changes.ledger.next_number)
-        step = _Step(
-            Job("append", changes.source, read_options, run_options, settings),
-            workspace,
-            model,
-            changes,
-            intake,
-        )
+        job = Job("append", changes.source, read_options, run_options, settings)
+        step = _Step(job, workspace, model, changes, intake)
         if old is None:
             codes = step.create()
         elif options.sync and not only_appends(old, changes):
@@ -69,6 +68,7 @@ def update_codes(
             codes = step.append(old)
         remove_other_pieces(path, codes.ledger.pieces if codes.ledger else ())
         dtype = open_path(path, "scores").dtype
+
     rows = sum(addition.entry.counted for addition in changes.additions)
     return describe_scores(path, model, codes.n_samples, dtype, rows, step.absent_chunks)
 
@@ -85,15 +85,18 @@ class _Step:
     absent_chunks: int = 0
 
     def create(self) -> Codes:
+        """Write a new store that holds only the new rows."""
         new = NewRows.of(self.changes)
         if new is None:
             raise InputError("The inputs have 0 rows to encode.")
         with self._run() as run:
-            ledger = self._placed(extend_index(self.changes, self.intake.pieces, in_one_run=True), 0)
+            ledger = extend_index(self.changes, self.intake.pieces, in_one_run=True)
+            ledger = self._placed(ledger, first_row=0)
             codes = self._encode(run, new, run.store).finish(ledger)
         return self._publish(codes, ledger)
 
     def append(self, old: Codes) -> Codes:
+        """Add the scores of the new rows to the end of the store, in place."""
         new = NewRows.of(self.changes)
         tail = Tail.of(old, new, bool(self.changes.ledger.unindexed)) if new else None
         with self._run() as run:
@@ -101,9 +104,11 @@ class _Step:
                 with run.passes() as passes:
                     tail.write_scores(passes, self.model)
                 self.absent_chunks = passes.absent_chunks
-            ledger = self._placed(extend_index(self.changes, self.intake.pieces), old.n_samples)
+            ledger = extend_index(self.changes, self.intake.pieces)
+            ledger = self._placed(ledger, first_row=old.n_samples)
         if ledger == old.ledger:
             return old
+
         self.workspace.check_lock()
         mark_as_current(old.path)
         self.intake.pieces.install(ledger.pieces, old.path)
@@ -114,32 +119,40 @@ class _Step:
         return codes
 
     def rewrite(self, old: Codes) -> Codes:
-        """Copy the scores that stay, with those of the new rows between them."""
+        """Write a new store with a copy of the scores that stay, and those of the new rows between them."""
         new = NewRows.of(self.changes)
         entries = in_listed_order(self.changes)
         if len(entries) == len(self.changes.additions):
-            return self.create()
+            return self.create()  # no old row stays
+
         with self._run() as run:
             added = None
             if new:
                 check_scalars(old, new.source)
-                own = Ledger(entries=tuple(addition.entry for addition in self.changes.additions))
-                added = self._encode(run, new, run.store.parent / "added").finish(self._placed(own, 0))
+                new_entries = tuple(addition.entry for addition in self.changes.additions)
+                unfinished = self._encode(run, new, run.store.parent / "added")
+                added = unfinished.finish(self._placed(Ledger(entries=new_entries), first_row=0))
+
             splice = Splice.of(entries, old, added)
             with open_passes(splice.source, run.work_dirs, self.job.run_options) as passes:
                 spliced = splice.write(passes, run.store, self.model, old)
+
             ledger = extend_index(self.changes, self.intake.pieces, in_one_run=True)
             ledger = with_positions(ledger, splice.entries, 0)
             codes = spliced.finish(ledger)
         return self._publish(codes, ledger)
 
     def _run(self) -> AbstractContextManager[Run]:
+        """Begin the job under the lock that is already held."""
         return run_job(self.job, self.changes.watch, self.workspace)
 
-    def _placed(self, ledger: Ledger, first: int) -> Ledger:
-        return with_positions(ledger, (addition.entry for addition in self.changes.additions), first)
+    def _placed(self, ledger: Ledger, first_row: int) -> Ledger:
+        """Return `ledger` with the new entries placed one after another, from the row `first_row`."""
+        entries = (addition.entry for addition in self.changes.additions)
+        return with_positions(ledger, entries, first_row)
 
     def _encode(self, run: Run, new: NewRows, store: AnyPath) -> NewCodes:
+        """Write the scores of the new rows to `store`, as codes that are still to be finished."""
         with run.passes() as passes:
             codes, _ = encode_rows(passes, store, self.model, new.inputs, kept=new.kept)
         self.absent_chunks = passes.absent_chunks

@@ -18,7 +18,29 @@ from streampca.stores.states import newest_versions
 
 
 def info(store: Location) -> dict[str, Any]:
-    """The facts of any store that streampca wrote, as JSON values."""
+    """Return the facts of any store that streampca wrote.
+
+    Parameters
+    ----------
+    store : path or URL
+        A model, codes, decoded data, a summary, a state or an archive.
+
+    Returns
+    -------
+    dict
+        Plain JSON values. "kind", "format_version" and "bytes" are always there. The others depend on the
+        kind, such as a model's "n_components", a state's "versions" and an archive's "ratio".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import streampca
+    >>> data = np.random.default_rng(0).normal(size=(100, 5))
+    >>> _ = streampca.fit(data, 2, "model.zarr")
+    >>> facts = streampca.info("model.zarr")
+    >>> facts["kind"], facts["n_components"]
+    ('model', 2)
+    """
     path, attributes = read_group(store, *KINDS)
     kind = attributes[KIND_ATTRIBUTE]
     facts = {"kind": kind, "format_version": attributes[FORMAT_ATTRIBUTE]}
@@ -32,6 +54,7 @@ def info(store: Location) -> dict[str, Any]:
             return facts | describe_model(load(path)) | {"versions": sorted(newest_versions(path))}
         if kind in ("model", "autoencoder"):
             return facts | describe_model(load(path))
+
         array = open_path(path, attributes.get("array", "scores"))
         facts |= {"array": array.name, "shape": list(array.shape), "dtype": array.dtype.name}
         facts["model_id"] = attributes.get("model_id")
@@ -45,31 +68,39 @@ def info(store: Location) -> dict[str, Any]:
 
 
 def store_bytes(store: Location) -> int:
+    """Return the size of all the files in a store."""
     return sum(size for _, size, _ in survey(locate(store)))
 
 
 def describe_archive(store: Location) -> dict[str, Any]:
+    """Return an archive's shape, bound, errors and size, as JSON values."""
     path, attributes = read_group(store, "archive")
-    array, size = open_path(path), store_bytes(path)
+    array = open_path(path)
+    size = store_bytes(path)
+
+    settings = attributes["settings"]
     names = ("dtype", "n_samples", "n_components", "bound", "bound_kind", "max_error", "rmse")
-    facts = {name: attributes["settings"][name] for name in names}
-    source_bytes = attributes["settings"].get("source_bytes", array.nbytes)  # older archives lack it
+    facts = {name: settings[name] for name in names}
+    source_bytes = settings.get("source_bytes", array.nbytes)  # older archives lack it
     return {"shape": list(array.shape), **facts, "bytes": size, "ratio": source_bytes / size}
 
 
 def describe_summary(summary: Summary) -> dict[str, Any]:
+    """Return a summary's id, size and shards, as JSON values."""
+    shards: list[str] = []
+    for shard_set in summary.shard_sets:
+        shards.extend(f"{index}/{shard_set.count}" for index in shard_set.indices)
     return {
         "summary_id": summary.id,
         "n_samples": summary.n_samples,
         "n_features": summary.layout.n_features,
         "missing": summary.missing,
-        "shards": [
-            f"{index}/{shard_set.count}" for shard_set in summary.shard_sets for index in shard_set.indices
-        ],
+        "shards": shards,
     }
 
 
 def describe_model(model: Model | Autoencoder) -> dict[str, Any]:
+    """Return a model's id, size, options and variances, as JSON values."""
     settings = model.settings()
     del settings["layout"]
     facts = {

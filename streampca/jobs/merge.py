@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from streampca.core.files import AnyPath, Location
+from streampca.jobs.docstrings import FITTING, RUNNING, other_parameters
 from streampca.jobs.options import parse_run_options, split_fit_keywords
 from streampca.jobs.run import Job, run_job
 from streampca.models.loading import load_outline, load_summary
@@ -18,6 +19,7 @@ from streampca.steps.feature_weights import paths_of
 from streampca.stores.models import write_model
 
 
+@other_parameters(FITTING, RUNNING)
 def merge(
     parts: Any,
     n_components: int | float | None = None,
@@ -27,22 +29,57 @@ def merge(
     overwrite: bool = False,
     **options: Any,
 ) -> Model:
-    """Fit on the rows behind `parts`: Summaries, their paths or a glob. The options are those of `fit`."""
+    """Fit a model on the rows behind some summaries, without reading those rows again.
+
+    Parameters
+    ----------
+    parts : Summary, path, URL, glob or list of them
+        What `summarize` returned or wrote, in any order. Parts that are missing, repeated or incompatible
+        are an InputError.
+    n_components : int or float, optional
+        The number of components, or a share of the variance such as 0.95, which keeps the fewest that reach
+        it. The default is all of them.
+    output : path or URL, optional
+        The Zarr store to write the model to. By default it is only returned.
+    overwrite : bool, default False
+        Replace a store that streampca wrote at `output`. Nothing else is ever replaced.
+    **options
+        The keywords under "Other Parameters". Here `missing` defaults to that of the summaries and must
+        equal it, `tolerance` can't be below theirs, and `solver` is "auto" or "qr". A merge runs in this
+        process, so of the options for running only `memory` and `workers` have an effect.
+
+    Returns
+    -------
+    Model
+        The model of all the rows, as accurate as one from `fit`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import streampca
+    >>> data = np.random.default_rng(0).normal(size=(100, 5))
+    >>> parts = [streampca.summarize(data[:60]), streampca.summarize(data[60:])]
+    >>> streampca.merge(parts, 2).n_samples
+    100
+    """
     fit_keywords, run_keywords = split_fit_keywords(options)
     run_options = parse_run_options(run_keywords)
     items = list_inputs(parts)
     paths = [item.absolute() for item in items if isinstance(item, AnyPath)] + paths_of(weights)
     watch = Watch.of_paths(paths)
 
+    # Check that the parts go together before any of their matrices is loaded.
     names = [f"summary {at}" if isinstance(item, Summary) else str(item) for at, item in enumerate(items)]
     outlines = [item if isinstance(item, Summary) else load_outline(item) for item in items]
     combined = combine(list(zip(names, outlines, strict=True)))
     combined.check_complete()
+
     defaults: dict[str, Any] = {
         "missing": combined.missing,
         "tolerance": max(DEFAULT_TOLERANCE, combined.tolerance),
     }
-    fit_options = weigh(FitOptions(n_components, **defaults | fit_keywords), weights, combined)
+    fit_options = FitOptions(n_components, **(defaults | fit_keywords))
+    fit_options = weigh(fit_options, weights, combined)
     resources = run_options.local_resources()
     check_width(combined.layout.n_features, resources)
 

@@ -43,6 +43,7 @@ def split_fit_keywords(keywords: Keywords) -> tuple[dict[str, Any], dict[str, An
 
 
 def _split(keywords: Keywords, names: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the keywords that have one of these names, and the others."""
     named = {name: value for name, value in keywords.items() if name in names}
     others = {name: value for name, value in keywords.items() if name not in names}
     return named, others

@@ -61,9 +61,11 @@ class Run:
 
     @property
     def work_dirs(self) -> WorkDirs:
+        """The places for checkpoints and scratch files. Without an output there are no checkpoints."""
         return self.draft.work_dirs if self.draft else WorkDirs()
 
     def passes(self) -> AbstractContextManager[Passes]:
+        """Open the passes over the job's source."""
         assert self.job.source is not None
         return open_passes(self.job.source, self.work_dirs, self.job.run_options)
 
@@ -84,13 +86,16 @@ def run_job(job: Job, watch: Watch | None = None, held: Workspace | None = None)
 
 
 def _open_draft(job: Job, watch: Watch, held: Workspace | None) -> AbstractContextManager[Draft | None]:
+    """Return the context of the draft that the job writes to, or of None if it has no output."""
     if job.output is None and held is None:
         return nullcontext()
+
     key = None
     inputs = list(job.protected)
     if job.source is not None:
         key = job_key(job.source, watch.stamps, job.read_options, job.command, *job.settings)
         inputs += job.source.paths
+
     if held is not None:
         work_dirs = held.begin(key)
         return nullcontext(Draft(held.draft, work_dirs, held.final))

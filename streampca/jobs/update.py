@@ -7,6 +7,7 @@ from typing import Any
 
 from streampca.core.errors import InputError
 from streampca.core.files import Location
+from streampca.jobs.docstrings import FITTING, INTAKE, READING, RUNNING, SAMPLE_WEIGHTS, other_parameters
 from streampca.jobs.options import parse_options, split_fit_keywords
 from streampca.jobs.run import Job, run_job
 from streampca.models.summary import Summary
@@ -30,25 +31,62 @@ from streampca.stores.workspace import Workspace
 
 @dataclass(frozen=True)
 class Update:
-    """The state's newest version after `update`. After a dry run, it is the version that there would be."""
+    """The state's newest version after `update`. After a dry run, it is the version that there would be.
 
-    path: str  # of the version, which serves as a model
+    Attributes
+    ----------
+    path : str
+        Where the version is. It serves as a model.
+    version : int
+        Its number, counted from 1.
+    is_new : bool
+        Whether this run made it.
+    model_id : str
+        Its model's id.
+    n_components : int
+        The number of the model's components.
+    n_samples : int
+        The number of rows that the model was fitted on.
+    rows : int
+        The number of rows that this run took in.
+    drift_angle : float or None
+        The largest principal angle between the previous subspace and this one, in degrees. It is None for
+        the first version, and if no version was made.
+    missed_variance : float or None
+        The share of the new rows' sum of squares that the previous version doesn't reconstruct. It is None
+        without a previous version or without new rows.
+    removed_rows : int
+        The number of rows that this run removed.
+    taken : list of str
+        The inputs that gave new rows.
+    removed : list of str
+        The inputs whose rows were removed.
+    skipped : list of str
+        The inputs that were read, and held only known rows.
+    rejected : list of str
+        The inputs that stay out because they breached a limit.
+    is_dry_run : bool
+        Whether this was a dry run.
+    """
+
+    path: str
     version: int
     is_new: bool
     model_id: str
     n_components: int
     n_samples: int
-    rows: int  # that this run took in
-    drift_angle: float | None  # in degrees
-    missed_variance: float | None  # of the new rows, by the previous version
+    rows: int
+    drift_angle: float | None
+    missed_variance: float | None
     removed_rows: int
-    taken: list[str]  # the inputs that gave new rows
-    removed: list[str]  # those whose rows were removed
-    skipped: list[str]  # those that were read, and held only known rows
-    rejected: list[str]  # those that the gate keeps out
+    taken: list[str]
+    removed: list[str]
+    skipped: list[str]
+    rejected: list[str]
     is_dry_run: bool
 
 
+@other_parameters(INTAKE, FITTING, SAMPLE_WEIGHTS, READING, RUNNING)
 def update(
     state: Location,
     inputs: Any,
@@ -67,7 +105,69 @@ def update(
     sample_weights: str | None = None,
     **options: Any,
 ) -> Update:
-    """Take in the rows of `inputs` that `state` hasn't seen. The other options are those of `fit`."""
+    """Take the unseen rows of some inputs into a state, and publish a model of all its rows so far.
+
+    The model equals a fit on all those rows, but old inputs are not needed again, unless `sync` is given. A
+    rerun changes nothing. The state serves wherever a model does, as its newest version. Give each run all
+    its fitting options, since a run with other ones publishes a new version with those.
+
+    With any of `max_drift`, `max_shift` and `max_scale`, each new input is judged by itself against the
+    newest model. If one breaches a limit, nothing is published. Later runs go on without that input, until
+    it is corrected or passed as `accept`.
+
+    Parameters
+    ----------
+    state : path or URL
+        The Zarr store of the versions. The first run creates it.
+    inputs : path, URL, glob, array or list of them
+        The data: Zarr, NetCDF, HDF5, Parquet, CSV, NumPy, AnnData or Matrix Market files, or arrays and data
+        frames in Python. Several inputs are stacked along their samples. Known rows may be among them.
+    n_components : int or float, optional
+        The number of components, or a share of the variance such as 0.95, which keeps the fewest that reach
+        it. The default is all of them.
+    max_drift : float or str, optional
+        A number such as 10 limits the angle by which the subspace may turn, in degrees. A share such as
+        "25%" limits how much of an input's variance the previous model may miss.
+    max_shift : float, optional
+        How many standard deviations an input's mean may lie off, with an allowance for small inputs. It is
+        1 if only other limits are given.
+    max_scale : float, optional
+        How many times wider or narrower an input's rows may spread than the others. Fewer than 100 rows are
+        never too narrow. It is 3 if only other limits are given.
+    dry_run : bool, default False
+        Tell what would be taken in and removed, and leave the state as it is.
+    align : bool, default False
+        Rotate the components within their subspace to lie closest to the previous version's. The scores are
+        then correlated, and `n_components` must stay the same. Otherwise only the signs are kept.
+    **options
+        The keywords under "Other Parameters". Here `sample_weights` must name a column or variable and
+        can't change between runs, `missing` can't be "mean", and `solver` is "auto" or "qr".
+
+    Returns
+    -------
+    Update
+        The newest `version` and its `path`, the `rows` that were taken in, the `drift_angle`, and more.
+
+    Raises
+    ------
+    CheckError
+        If a limit is breached, `max_shrink` included.
+    BusyError
+        If another run is writing the state.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import streampca
+    >>> data = np.random.default_rng(0).normal(size=(100, 5))
+    >>> np.save("day-1.npy", data[:60])
+    >>> streampca.update("state.zarr", "day-*.npy", 2).version
+    1
+    >>> np.save("day-2.npy", data[60:])
+    >>> result = streampca.update("state.zarr", "day-*.npy", 2)
+    >>> result.version, result.rows, result.n_samples
+    (2, 40, 100)
+    """
     fit_keywords, others = split_fit_keywords(options)
     fit_options = FitOptions(n_components, **fit_keywords)
     read_options, run_options = parse_options(others, sample_weights)
