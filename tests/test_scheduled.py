@@ -253,7 +253,7 @@ def test_appends_of_any_length_keep_names_and_rows_together(tmp_path_factory, cu
 
 def test_append_refuses_another_model_and_another_kind_of_store(tmp_path):
     streampca.encode(MODEL, DATA[:100], tmp_path / "codes", append=True)
-    with pytest.raises(InputError, match=f"scores of model {MODEL.id}.* Pass .*codes itself"):
+    with pytest.raises(InputError, match=f"scores of model {MODEL.id}.* Pass --keep-model"):
         streampca.encode(streampca.fit(DATA[:500], 3), DATA[100:], tmp_path / "codes", append=True)
     assert streampca.encode(tmp_path / "codes", DATA[100:], tmp_path / "codes", append=True).shape == (900, 3)
     streampca.update(tmp_path / "state", DATA, 2)

@@ -60,6 +60,7 @@ def fit(**arguments: Any) -> Any:
 @options.inputs
 @options.output("CODES")
 @click.option("--append", is_flag=True, help="Add the rows that CODES doesn't hold yet.")
+@click.option("--keep-model", is_flag=True, help="If CODES exists, go on with its model, not MODEL.")
 @options.intake
 @options.running
 @job(text.written)

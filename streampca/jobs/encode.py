@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from streampca.core.errors import InputError
-from streampca.core.files import Location
+from streampca.core.files import Location, locate
 from streampca.core.tiles import float_type
 from streampca.dataset.source import Source
 from streampca.jobs.docstrings import INTAKE, READING, RUNNING, other_parameters
@@ -33,6 +33,7 @@ def encode(
     *,
     append: bool = False,
     sync: bool = False,
+    keep_model: bool = False,
     key: str | Sequence[str] | None = None,
     accept: Any = None,
     max_shrink: float | str | None = None,
@@ -55,6 +56,9 @@ def encode(
     append : bool, default False
         Add only the rows that `output` doesn't hold yet, so that a rerun changes nothing. `key` and `accept`
         need this or `sync`. Give at most one of `append`, `sync` and `overwrite`.
+    keep_model : bool, default False
+        If `output` holds codes already, go on with their model and not with `model`, so that all their scores
+        stay comparable. It needs `append` or `sync`.
     overwrite : bool, default False
         Replace a store that streampca wrote at `output`. Nothing else is ever replaced.
     **options
@@ -78,6 +82,9 @@ def encode(
     >>> result.shape, result.rows
     ((100, 2), 40)
     """
+    if keep_model:
+        with reading(str(locate(output))):
+            model = output if kind_of(locate(output)) == "codes" else model
     model, model_paths = open_model(model)
     read_options, run_options = parse_options(options)
     read_options = with_defaults_from(model, read_options)
@@ -88,8 +95,8 @@ def encode(
     intake_options = IntakeOptions.parse(sync, key, accept, max_shrink)
     if append or sync:
         return update_codes(model, inputs, output, intake_options, read_options, run_options)
-    if key is not None or accept:
-        raise InputError("--key and --accept tell which rows are new. Add --append or --sync.")
+    if key is not None or accept or keep_model:
+        raise InputError("--key, --accept and --keep-model are for codes that grow. Add --append or --sync.")
 
     source = open_source_for(model, inputs, read_options)
     job = Job(

@@ -110,7 +110,8 @@ def fit(
     # A small array in memory needs no plan and no passes.
     read_options, run_options = parse_options(options, sample_weights)
     needs_plan = any(each is not None for each in (output, weights, sample_weights))
-    if not needs_plan and options.keys() <= {"workers"}:
+    keywords = {name for name, value in options.items() if value is not None}
+    if not needs_plan and keywords <= {"workers"}:
         with blas_threads(run_options.workers) if run_options.workers else nullcontext():
             model = solve_at_once(inputs, fit_options)
         if model:

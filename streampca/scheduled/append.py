@@ -115,7 +115,7 @@ def open_for_adding(path: AnyPath, model: BaseModel, is_sync: bool) -> Codes | N
     if codes.model_id != model.id:
         raise InputError(
             f"{path} holds scores of model {codes.model_id}, which can't be compared with those of model "
-            f"{model.id}. Pass {path} itself as the model, or choose another output."
+            f"{model.id}. Pass --keep-model, or choose another output."
         )
     if codes.ledger is None:
         raise InputError(f"{path} has no record of its rows' contents. Encode it again, with --overwrite.")
