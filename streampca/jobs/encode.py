@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from streampca.core.errors import InputError
+from streampca.core.errors import InputError, reading
 from streampca.core.files import Location, locate
 from streampca.core.tiles import float_type
 from streampca.dataset.source import Source
@@ -19,6 +19,7 @@ from streampca.models.loading import ModelLike, open_model
 from streampca.readers.defaults import with_defaults_from
 from streampca.scheduled.options import IntakeOptions
 from streampca.stats.digests import Digests
+from streampca.stores.groups import kind_of
 from streampca.stores.ledger import Ledger
 from streampca.stores.segments import LEAD_ROWS, Cuts, Segment, describe_segments
 from streampca.writers.codes import describe_input, describe_scores, encode_rows
