@@ -1,4 +1,5 @@
 import uuid
+from contextlib import ExitStack
 
 import hdf5plugin  # noqa: F401 (if netCDF4 is loaded first, h5py fails to write with these filters)
 import numpy as np
@@ -9,8 +10,7 @@ from scipy.sparse import csr_array
 
 import streampca
 from streampca.core.files import locate
-from streampca.passes import planner
-from streampca.solvers import choice
+from streampca.core.tuning import tuned
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -19,28 +19,32 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def small_parts(monkeypatch):
+def tune():
+    """Changes fields of `Tuning` until the end of the test: `tune(tile_bytes=2048)`."""
+    with ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(tuned(**changes))
+
+
+@pytest.fixture
+def small_parts(tune):
     """Plan small inputs like large ones: many parts, tiles and output chunks."""
-    monkeypatch.setattr(planner, "SMALLEST_PART_BYTES", 64)
-    monkeypatch.setattr(planner, "TILE_BYTES", 2048)
-    monkeypatch.setattr("streampca.solvers.covariance.SHORTEST_TILE", 8)
-    monkeypatch.setattr("streampca.solvers.loadings.TILE_CELLS", 64)
-    monkeypatch.setattr("streampca.models.costs.TILE_ROWS", 8)
-    monkeypatch.setattr("streampca.solvers.at_once.MOST_VALUES", 0)
-    monkeypatch.setattr("streampca.readers.tables.batches.BATCH_VALUES", 100)
-    monkeypatch.setattr("streampca.readers.tables.batches.LEAST_BATCH_ROWS", 5)
-    monkeypatch.setattr("streampca.stores.arrays.CHUNK_BYTES", 700)
+    tune(
+        smallest_part_bytes=64,
+        tile_bytes=2048,
+        shortest_scatter_tile=8,
+        loadings_tile_cells=64,
+        model_tile_rows=8,
+        at_once_values=0,
+        batch_values=100,
+        least_batch_rows=5,
+        store_chunk_bytes=700,
+    )
 
 
 @pytest.fixture(params=["auto", "covariance", "qr", "gram", "krylov", "krylov over columns"])
-def solver(request, monkeypatch):
+def solver(request, tune):
     if request.param.startswith("krylov"):
-        by_columns = request.param != "krylov"
-        monkeypatch.setattr(
-            choice,
-            "_handicapped_time",
-            lambda solver, *_: getattr(solver, "by_columns", by_columns) != by_columns,
-        )
+        tune(preferred_solver=request.param.replace("krylov", "block Krylov"))
     return request.param.split()[0]
 
 

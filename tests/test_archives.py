@@ -29,11 +29,10 @@ DTYPES = ["f2", "f4", ">f4", "f8", "?", "u1", "i1", "i2", "u4", "i8", "u8"]
 
 
 @pytest.fixture
-def small_chunks(small_parts, monkeypatch):
-    monkeypatch.setattr("streampca.compression.sample.CHUNK_VALUES", 600)
-    monkeypatch.setattr("streampca.compression.sample.WIDE_CHUNK_VALUES", 600)
-    monkeypatch.setattr("streampca.compression.sample.TRIAL_VALUES", 2000)
-    monkeypatch.setattr("streampca.writers.archive.SHARD_VALUES", 1800)
+def small_chunks(small_parts, tune):
+    tune(
+        archive_chunk_values=600, wide_archive_chunk_values=600, trial_values=2000, archive_shard_values=1800
+    )
 
 
 def fields(n_samples=80, shape=(12, 10), seed=0):

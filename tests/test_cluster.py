@@ -189,8 +189,8 @@ def test_progress_is_reported_while_a_part_still_runs(cluster, small_parts):
     assert reports.count(8000) == 1
 
 
-def test_two_parts_go_to_two_workers(cluster, monkeypatch, tmp_path):
-    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 1)
+def test_two_parts_go_to_two_workers(cluster, tune, tmp_path):
+    tune(parts_per_thread=1)
     source = write_npy(tmp_path, DATA)
     with Client(cluster), get_task_stream() as stream:
         for _ in range(5):

@@ -26,7 +26,6 @@ from support import (
 
 import streampca
 from streampca.core import files
-from streampca.passes import checkpoints
 
 pytestmark = pytest.mark.usefixtures("small_parts")
 
@@ -65,12 +64,9 @@ def cells(folder, name, rows):
         "compress",
     ]
 )
-def job(request, tmp_path, monkeypatch):
+def job(request, tmp_path, tune):
     """What is there before, and the call that dies."""
-    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 3)
-    monkeypatch.setattr("streampca.solvers.covariance.tile_rows", lambda width: 16)
-    monkeypatch.setattr("streampca.compression.sample.CHUNK_VALUES", 150)
-    monkeypatch.setattr("streampca.writers.archive.SHARD_VALUES", 300)
+    tune(parts_per_thread=3, longest_scatter_tile=16, archive_chunk_values=150, archive_shard_values=300)
     old, new = cells(tmp_path, "old.h5ad", np.s_[:50]), cells(tmp_path, "new.h5ad", np.s_[50:])
     many, model = write_npy(tmp_path, np.tile(DATA, (4, 1))), streampca.fit(DATA, 1)
     codes = streampca.encode(model, DATA[:70], tmp_path / "codes.zarr").path
@@ -149,9 +145,8 @@ def source(tmp_path):
     return write_npy(tmp_path, correlated(4000, 4))
 
 
-def test_compression_carries_on_from_its_checkpoints(source, outputs, monkeypatch):
-    monkeypatch.setattr("streampca.compression.sample.CHUNK_VALUES", 400)
-    monkeypatch.setattr("streampca.writers.archive.SHARD_VALUES", 800)
+def test_compression_carries_on_from_its_checkpoints(source, outputs, tune):
+    tune(archive_chunk_values=400, archive_shard_values=800)
     interrupt(streampca.compress, source, outputs / "archive", during="Compressing", rmse=0.01)
     shares, resumed = skipped(streampca.compress, source, outputs / "archive", rmse=0.01)
     assert shares[0] == 1
@@ -279,9 +274,8 @@ def test_what_a_checkpoint_or_a_commit_vouches_for_is_flushed_first(source, tmp_
     assert not any(vouched)
 
 
-def test_checkpoints_take_bounded_space(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 30)
-    monkeypatch.setattr(checkpoints, "MOST_BELOW", 2)
+def test_checkpoints_take_bounded_space(source, tmp_path, tune):
+    tune(parts_per_thread=30, merged_checkpoints=2)
     most = []
     streampca.fit(
         source,

@@ -8,7 +8,6 @@ from support import assert_promise, command, dense_svd, write_npy, write_zarr
 import streampca
 from streampca.passes.planner import Cost
 from streampca.readers.zarr import chunks as zarr_chunks
-from streampca.solvers import choice
 
 RANKS = np.arange(1.0, 240)
 SPECTRA = {
@@ -34,8 +33,8 @@ def with_spectrum(variances, shape=(300, 240)):
 
 
 @pytest.fixture(autouse=True)
-def float32_first(monkeypatch):
-    monkeypatch.setattr("streampca.solvers.routes.SINGLE_LEAST_KRYLOV_ENTRIES", 0)
+def float32_first(tune):
+    tune(single_least_krylov_entries=0)
 
 
 @pytest.mark.parametrize("solver", ["krylov", "krylov over columns"], indirect=True)
@@ -47,8 +46,8 @@ def test_hard_spectra(fit, spectrum):
 
 @pytest.mark.parametrize("convert", [np.asarray, csr_array])
 @pytest.mark.parametrize("spectrum", ["1/j", "nearly flat", "repeated across k"])
-def test_restarts_with_the_least_memory(convert, spectrum, monkeypatch):
-    monkeypatch.setattr("streampca.solvers.krylov.search.DEPTHS", (2,))
+def test_restarts_with_the_least_memory(convert, spectrum, tune):
+    tune(krylov_depths=(2,))
     data = with_spectrum(SPECTRA[spectrum])
     assert_promise(streampca.fit(convert(data), 22, solver="krylov"), data)
 
@@ -105,21 +104,20 @@ def test_non_convergence_is_an_error_with_a_remedy(tmp_path):
     assert list(tmp_path.iterdir()) == [source]
 
 
-def test_auto_hands_a_slow_search_to_an_exact_solver(monkeypatch):
-    monkeypatch.setattr(choice, "_handicapped_time", lambda solver, *_: solver.name != "krylov")
-    monkeypatch.setattr("streampca.solvers.timing.EIGENVECTORS", 0)
+def test_auto_hands_a_slow_search_to_an_exact_solver(tune):
+    tune(preferred_solver="block Krylov", eigenvector_time=0)
     data = np.random.default_rng(0).random((500, 400))
     assert streampca.plan(data, 5).solver == "krylov"
     assert_promise(model := streampca.fit(data, 5), data)
     assert model.solver == "covariance"
 
 
-def test_chunks_are_decoded_once_where_memory_allows(small_parts, tmp_path, monkeypatch):
+def test_chunks_are_decoded_once_where_memory_allows(small_parts, tmp_path, monkeypatch, tune):
     data = with_spectrum(SPECTRA["1/j"])
     source, decoded, decode = write_zarr(tmp_path, data, chunks=(50, 240)), [], zarr_chunks.Encoding.decode
     monkeypatch.setattr(zarr_chunks.Encoding, "decode", lambda *both: decoded.append(1) or decode(*both))
     kept = streampca.fit(source, 3, solver="krylov")
     assert len(decoded) == 6
-    monkeypatch.setattr("streampca.passes.planner.KEPT_GROWTH", 10**12)
+    tune(kept_growth=10**12)
     assert streampca.fit(source, 3, solver="krylov").id == kept.id
     assert len(decoded) == 6 * (1 + kept.passes)

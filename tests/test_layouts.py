@@ -17,16 +17,10 @@ from zarr.codecs import TransposeCodec
 
 import streampca
 from streampca.core.regions import boxes, grow
-from streampca.passes import planner
+from streampca.core.tuning import tuned
 from streampca.readers.storage import raw
 
-
-def always_stage(patch):
-    routes = planner._routes
-    patch.setattr(
-        planner, "_routes", lambda *given: [each for each in routes(*given) if each[0]] or routes(*given)
-    )
-    patch.setattr("streampca.passes.staging.BOX_BYTES", 500)
+STAGING = {"prefers_staging": True, "box_bytes": 500}
 
 
 @settings(max_examples=60)
@@ -47,9 +41,7 @@ def test_any_two_grids(small_parts, tmp_path_factory, sides, axis, route, second
         sources.append(write_hdf5(folder, halves[1], chunks=tuple(map(min, grids[1], shape))))
     else:
         sources.append(da.from_array(halves[1], chunks=[(1, size - 2, 1) for size in shape]))
-    with pytest.MonkeyPatch.context() as patch:
-        if staged:
-            always_stage(patch)
+    with tuned(**(STAGING if staged else {})):
         plan = streampca.plan(sources, 2, solver=route, sample_axis=axis)
         model = streampca.fit(sources, 2, solver=route, sample_axis=axis, scratch=folder)
         streampca.encode(model, sources, folder / "codes.zarr")
@@ -75,9 +67,8 @@ def test_grown_boxes_cover_each_cell_once_and_cut_no_unit(sides, cells):
 
 @pytest.mark.parametrize("route", ["covariance", "gram"])
 @pytest.mark.parametrize("form", ["hdf5", "zarr 2", "zarr 3 transposed", "zarr 3 sharded"])
-def test_large_uncompressed_chunks_are_read_in_pieces(small_parts, form, route, tmp_path, monkeypatch):
-    for reader in ("hdf5", "zarr"):
-        monkeypatch.setattr(f"streampca.readers.{reader}.reader.LARGE_CHUNK_BYTES", 100)
+def test_large_uncompressed_chunks_are_read_in_pieces(small_parts, form, route, tmp_path, monkeypatch, tune):
+    tune(large_chunk_bytes=100)
     monkeypatch.setattr("streampca.readers.zarr.chunks.ChunkFiles.decode", None)
     data, chunks = np.random.default_rng(0).random((90, 6, 7)), (50, 4, 7)
     data[50:, 4:] = 0
@@ -121,11 +112,8 @@ def test_too_little_scratch_space_is_refused_before_any_is_used(tmp_path, monkey
         ("i2", {"scale_factor": np.float32(0.01)}),
     ],
 )
-def test_staged_values_are_unpacked_and_masked_once(
-    small_parts, tmp_path, monkeypatch, solver, dtype, attributes
-):
-    always_stage(monkeypatch)
-    monkeypatch.setattr("streampca.passes.staging.CACHED_CELLS", 7)
+def test_staged_values_are_unpacked_and_masked_once(small_parts, tmp_path, tune, solver, dtype, attributes):
+    tune(**STAGING, unpacked_cells=7)
     values = np.ma.array(np.random.default_rng(0).standard_normal((40, 5, 6)))
     values[:, 1, 2:5] = np.ma.masked
     path = tmp_path / "sea.nc"
@@ -171,9 +159,7 @@ def test_any_region_of_a_plain_array(sides, page):
     shape = tuple(map(sum, sides))
     region = tuple(slice(before, before + length) for before, length, _ in sides)
     values = np.random.default_rng(0).random(shape, "f4")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(raw, "PAGE_BYTES", page)
-        patch.setattr(raw, "STRETCH_BYTES", 500)
+    with tuned(page_bytes=page, stretch_bytes=500):
         assert_array_equal(read_region(values, region)[0], values[region])
 
 

@@ -22,9 +22,8 @@ CELLS = [f"CELL-{at}" for at in range(30)]
 
 
 @pytest.fixture(autouse=True)
-def _short_runs(monkeypatch):
-    monkeypatch.setattr("streampca.readers.matrix_market.RUN_LINES", 17)
-    monkeypatch.setattr("streampca.passes.staging.BOX_BYTES", 256)
+def _short_runs(tune):
+    tune(matrix_market_lines=17, box_bytes=256)
 
 
 @pytest.mark.parametrize(

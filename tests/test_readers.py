@@ -107,8 +107,8 @@ def test_a_truncated_file_is_named(form, tmp_path):
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
-def test_large_npz_members(save, order, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.readers.npz.SMALL_MEMBER_BYTES", 100)
+def test_large_npz_members(save, order, tmp_path, tune):
+    tune(small_member_bytes=100)
     data = np.asarray(correlated(300, 5), order=order)
     assert_allclose(round_trip(write_npz(tmp_path, data, save), tmp_path)[1], data)
     assert {path.name for path in tmp_path.iterdir()} == {"data.npz", "codes.zarr", "restored.zarr"}

@@ -33,7 +33,6 @@ from support import (
 import streampca
 from streampca import InputError
 from streampca.core import files
-from streampca.stores import locks
 from streampca.stores.publishing import publish
 
 pytestmark = [pytest.mark.usefixtures("small_parts"), pytest.mark.filterwarnings("ignore:Numcodecs codecs")]
@@ -42,8 +41,8 @@ DATA = correlated(120, 12).reshape(120, 3, 4)
 
 
 @pytest.mark.parametrize("form", [form for form in FILES if form != "hdf5 virtual"])
-def test_every_format_reads_from_a_bucket(form, bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.readers.storage.raw.REQUEST_BYTES", 3000)
+def test_every_format_reads_from_a_bucket(form, bucket, tmp_path, tune):
+    tune(request_bytes=3000)
     data = DATA.reshape(fitting(form, DATA.shape))
     source = upload(FILES[form](tmp_path, data), bucket)
     assert_promise(streampca.fit(str(source), 3, solver="gram" if len(form) % 2 else "auto", workers=2), data)
@@ -102,7 +101,9 @@ def test_outputs_are_as_safe_as_on_disk(bucket, tmp_path):
     assert files_in(bucket) == before
 
 
-def test_failed_requests_are_tried_again_and_never_taken_for_absent_chunks(bucket, tmp_path, monkeypatch):
+def test_failed_requests_are_tried_again_and_never_taken_for_absent_chunks(
+    bucket, tmp_path, monkeypatch, tune
+):
     source, count, request = (
         upload(write_zarr(tmp_path, DATA), bucket),
         itertools.count(),
@@ -115,7 +116,7 @@ def test_failed_requests_are_tried_again_and_never_taken_for_absent_chunks(bucke
             raise ConnectionResetError("reset")
         return await request(self, path, *arguments, **options)
 
-    monkeypatch.setattr("streampca.core.remote.RETRY_SECONDS", (0,) * 9)
+    tune(retry_seconds=(0,) * 9)
     monkeypatch.setattr(
         source.system,
         "cat_file",
@@ -127,9 +128,8 @@ def test_failed_requests_are_tried_again_and_never_taken_for_absent_chunks(bucke
         streampca.fit(source, 3)
 
 
-def test_reads_overlap_with_each_other_and_with_arithmetic(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.passes.tiling.REQUEST_BYTES", 1)
-    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 1)
+def test_reads_overlap_with_each_other_and_with_arithmetic(bucket, tmp_path, monkeypatch, tune):
+    tune(request_bytes=1, parts_per_thread=1)
     source = upload(write_zarr(tmp_path, np.tile(DATA, (4, 1, 1)), chunks=(120, 3, 4)), bucket)
     together, computed, fetch = threading.Barrier(3, timeout=30), threading.Event(), files.fetch
 
@@ -194,18 +194,18 @@ def leased(outputs, monkeypatch):
     return outputs
 
 
-def test_another_machines_lease_holds_until_it_is_old(leased, monkeypatch):
+def test_another_machines_lease_holds_until_it_is_old(leased, tune):
     files.make_folder(workshop := leased / ".model.streampca-partial")
     files.put(workshop / "lock.1", json.dumps(["token", "another machine", os.getpid()]).encode())
     with pytest.raises(streampca.BusyError):
         streampca.fit(DATA, 2, leased / "model")
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 0)
+    tune(lease_seconds=0)
     streampca.fit(DATA, 2, leased / "model")
     assert files.names_in(leased) == ["model"]
 
 
-def test_a_lease_is_renewed_and_a_run_that_lost_it_publishes_nothing(leased, monkeypatch):
-    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.05)
+def test_a_lease_is_renewed_and_a_run_that_lost_it_publishes_nothing(leased, tune):
+    tune(renew_seconds=0.05)
     lease = leased / ".model.streampca-partial" / "lock.1"
     with pytest.raises(streampca.BusyError), publish(leased / "model", overwrite=False) as draft:  # noqa: PT012
         first, deadline = files.modified(lease), time.monotonic() + 30

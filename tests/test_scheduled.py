@@ -33,6 +33,7 @@ from support import (
 
 import streampca
 from streampca import InputError
+from streampca.core.tuning import tuned
 from streampca.readers import npy
 from streampca.readers.zarr import chunks as zarr_chunks
 
@@ -239,8 +240,7 @@ def test_a_shard_that_is_still_being_written(tmp_path):
 def test_appends_of_any_length_keep_names_and_rows_together(tmp_path_factory, cuts, is_first_plain):
     folder, cells = tmp_path_factory.mktemp("codes"), anndata.AnnData(DATA[:200])
     cells.obs_names = [f"cell {row}" for row in range(200)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("streampca.stores.labels.CHUNK_LABELS", 32)
+    with tuned(chunk_labels=32):
         for at, rows in enumerate(np.split(np.arange(200), sorted(cuts))):
             streampca.encode(MODEL, cells[rows].copy(), folder / "codes", append=at > 0 or not is_first_plain)
     scores = xr.open_zarr(folder / "codes", consolidated=False)["scores"]

@@ -57,8 +57,8 @@ KINDS = [
 
 
 @pytest.fixture(autouse=True)
-def _every_job_is_large(monkeypatch):
-    monkeypatch.setattr("streampca.solvers.routes.SINGLE_LEAST_PRODUCTS", 0)
+def _every_job_is_large(tune):
+    tune(single_least_products=0)
 
 
 def in_float32(data, tile_rows=2000):
@@ -104,8 +104,8 @@ def test_coarse_values_take_one_pass(kind):
     assert streampca.fit(awkward(kind), 8, workers=2).passes == 1
 
 
-def test_a_misleading_start_costs_a_pass_not_accuracy(monkeypatch):
-    monkeypatch.setattr("streampca.passes.planner.PARTS_PER_THREAD", 1)
+def test_a_misleading_start_costs_a_pass_not_accuracy(tune):
+    tune(parts_per_thread=1)
     data = correlated(*SHAPE)
     data += np.maximum(0, np.linspace(-10, 30, SHAPE[0]))[:, None] * np.cos(np.arange(SHAPE[0]))[:, None]
     data = data.astype("f4")

@@ -98,11 +98,8 @@ FORMS = {
 
 
 @pytest.fixture(autouse=True)
-def treat_as_large(monkeypatch):
-    monkeypatch.setattr("streampca.readers.storage.sparse.SMALL_MATRIX_BYTES", 0)
-    monkeypatch.setattr("streampca.readers.npz.SMALL_MEMBER_BYTES", 1000)
-    monkeypatch.setattr("streampca.readers.storage.regrouped.MOST_ENTRIES", 300)
-    monkeypatch.setattr("streampca.readers.storage.regrouped.GRANULES", 40)
+def treat_as_large(tune):
+    tune(small_sparse_bytes=0, small_member_bytes=1000, regrouped_entries=300, granules=40)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -158,8 +155,8 @@ def test_a_matrix_too_large_to_be_dense(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["h5ad csr", "zarr 2 csr", "zarr 3 csc", "AnnData"])
-def test_names_travel_to_every_store(form, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.stores.labels.CHUNK_LABELS", 32)
+def test_names_travel_to_every_store(form, tmp_path, tune):
+    tune(chunk_labels=32)
     source, expected = FORMS[form](tmp_path, counts()), annotate(counts())
     model, codes, restored = (tmp_path / f"{name}.zarr" for name in ("model", "codes", "restored"))
     for _ in range(2):

@@ -86,8 +86,8 @@ def test_every_row_is_written_however_parts_cut_the_chunks(n_rows, cuts, axis):
         assert_array_equal(read(folder, "x"), np.moveaxis(DATA[:n_rows], 0, axis))
 
 
-def test_output_chunks_larger_than_parts_with_many_workers(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.stores.arrays.CHUNK_BYTES", 3000)
+def test_output_chunks_larger_than_parts_with_many_workers(model, tmp_path, tune):
+    tune(store_chunk_bytes=3000)
     streampca.encode(model, write_zarr(tmp_path, DATA, chunks=(7, 2, 3)), tmp_path / "codes.zarr", workers=16)
     assert_allclose(read(tmp_path / "codes.zarr", "scores"), model.transform(DATA))
 

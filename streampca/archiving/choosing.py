@@ -13,7 +13,6 @@ from streampca.core.units import MIB
 from streampca.dataset.source import Source
 from streampca.passes.passes import Passes
 from streampca.passes.planner import Cost
-from streampca.writers.archive import SHARD_VALUES
 from streampca.writers.rows import writing_cost
 
 LEAST_SAMPLE_VALUES, MOST_SAMPLE_VALUES = 2**16, 2**25
@@ -53,7 +52,7 @@ def _costs(source: Source, most_values: int) -> tuple[Sampling, int, Cost, Cost]
     tuning = (TUNING_BYTES * most + 40 * tried) * n_features + 40 * side**2
     surveying = Cost(per_row=2 * itemsize * n_features, shared=held, finish=max(held, tuning))
     rows = chunk_rows(n_samples, n_features, most)
-    shard = min(n_samples, max(rows, SHARD_VALUES // n_features))
+    shard = min(n_samples, max(rows, tuning().archive_shard_values // n_features))
     return (
         sampling,
         most,

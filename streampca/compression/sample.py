@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 
-CHUNK_VALUES = 2**19
-WIDE_CHUNK_VALUES = 2**21
-TRIAL_VALUES = 2**20
 # A trial of at least so many rows is split in two, since more and shorter runs see more kinds of rows.
 LONG_TRIAL_ROWS = 64
 # The basis comes from the smaller of the sample's two Gram matrices.
@@ -20,8 +18,8 @@ TRAINING_VALUES = 2**23
 
 def chunk_rows(n_samples: int, n_features: int, n_components: int = 0) -> int:
     """Return the rows of a chunk: few, so that a slice decodes little, but enough to pay for the basis."""
-    rows_for_basis = min(n_components, WIDE_CHUNK_VALUES // n_features)
-    most_rows = max(1, CHUNK_VALUES // n_features, rows_for_basis)
+    rows_for_basis = min(n_components, tuning().wide_archive_chunk_values // n_features)
+    most_rows = max(1, tuning().archive_chunk_values // n_features, rows_for_basis)
     n_chunks = math.ceil(n_samples / most_rows)
     return math.ceil(n_samples / n_chunks)
 
@@ -64,7 +62,7 @@ class Sampling:
 def _choose_trials(n_samples: int, n_features: int) -> list[tuple[int, int]]:
     """Return runs of about a chunk's length, spread evenly over the rows."""
     length = min(n_samples, max(2, chunk_rows(n_samples, n_features)))
-    n_affordable = max(1, TRIAL_VALUES // (length * n_features))
+    n_affordable = max(1, tuning().trial_values // (length * n_features))
     count = min(math.ceil(n_samples / length), n_affordable)
     if count * length < n_samples and length >= LONG_TRIAL_ROWS:
         count *= 2

@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from streampca.core.errors import InputError, redact
+from streampca.core.tuning import tuning
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 
 READ_AHEAD_BYTES = 2**18  # the least that an open file asks for at a time
-RETRY_SECONDS = (0.2, 1, 4)  # the waits between tries, on top of those of the file system's own client
 # Trying again would not change these.
 FINAL_ERRORS = (
     FileNotFoundError,
@@ -140,7 +140,7 @@ def retried(request: Callable[[], Answer]) -> Answer:
 
     Whatever the client raises on the last try becomes an OSError, without credentials.
     """
-    for seconds in (*RETRY_SECONDS, None):
+    for seconds in (*tuning().retry_seconds, None):
         try:
             return request()
         except FINAL_ERRORS:

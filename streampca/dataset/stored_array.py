@@ -13,12 +13,10 @@ from streampca.core.files import AnyPath
 from streampca.core.regions import Region, narrowed, whole
 from streampca.core.remote import RemotePath
 from streampca.core.tiles import Array, Tile
-from streampca.core.units import KIB, MIB
+from streampca.core.units import KIB
 from streampca.dataset.coordinates import PIECE_ROWS
 from streampca.dataset.description import ArrayDescription
 
-# Object stores are read in about this much at a time: in one request, or in several at once for small chunks.
-REQUEST_BYTES = 4 * MIB
 ARRAY_BYTES = 7 * KIB  # to describe one array, and as much again for its labels
 COLUMN_BYTES = 32  # to describe one column of a table
 # An array beyond either of these is taken for damaged.

@@ -10,13 +10,12 @@ from streampca.core import files
 from streampca.core.errors import writing
 from streampca.core.files import AnyPath
 from streampca.core.serialization import pack, packed_bytes, unpack
+from streampca.core.tuning import tuning
 from streampca.core.units import MIB
 
 DEFAULT_SECONDS = 2.0
 # A result is saved after the set seconds of work for each so many of its bytes.
 BYTES_PER_INTERVAL = 4 * MIB
-# So many checkpoints are replaced by one of their merge, which bounds the space that they take.
-MOST_BELOW = 8
 
 Node = tuple[int, int]  # a run of parts in the merge tree: its first part, and the one after its last
 
@@ -63,7 +62,7 @@ class Checkpoints:
         if not outcome.saved and outcome.seconds < self.seconds:
             return False
         interval = self.seconds * max(1, packed_bytes(outcome.result) / BYTES_PER_INTERVAL)
-        return outcome.seconds >= interval or len(outcome.saved) >= MOST_BELOW
+        return outcome.seconds >= interval or len(outcome.saved) >= tuning().merged_checkpoints
 
 
 @dataclass(frozen=True)

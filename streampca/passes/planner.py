@@ -12,9 +12,10 @@ from itertools import product
 from streampca.core.errors import BudgetError
 from streampca.core.resources import Resources
 from streampca.core.tiles import float_type
+from streampca.core.tuning import tuning
 from streampca.core.units import MIB, format_bytes
 from streampca.dataset.source import Source
-from streampca.dataset.stored_array import REQUEST_BYTES, StoredArray
+from streampca.dataset.stored_array import StoredArray
 
 # Python and every library that a job loads. A constant, so that a plan is the same on every run.
 INTERPRETER_BYTES = 112 * MIB
@@ -22,19 +23,12 @@ INTERPRETER_BYTES = 112 * MIB
 THREAD_BYTES = 16 * MIB
 CLIENT_BYTES = 80 * MIB  # an object store's client
 NAME_BYTES = 256  # a feature's name, while it is read and matched
-TILE_BYTES = 2 * MIB
 SMALLEST_TILE_ROWS = 128
-SMALLEST_PART_BYTES = 4 * MIB
 LARGEST_PART_BYTES = 4096 * MIB
-PARTS_PER_THREAD = 8
 MOST_PARTS = 8192
-# Staging gathers small chunks into boxes of up to this size.
-BOX_BYTES = 16 * MIB
 # A sparse tile may hold this many times its share of the entries before it is cut short.
 UNEVENNESS = 2
 READ_AHEAD = 3  # blocks that each thread fetches from an object store while it computes
-# Tiles that are kept for later passes may hold padding, or a wider dtype.
-KEPT_GROWTH = 2
 
 
 @dataclass(frozen=True)
@@ -244,7 +238,8 @@ def _candidates(
     """
     total_bytes = geometry.n_samples * geometry.row_bytes
     tile_lengths = _tile_lengths(geometry, cost, resources)
-    useful_parts = max(1, min(total_bytes // SMALLEST_PART_BYTES, geometry.n_samples // cost.tile_rows))
+    smallest_part = tuning().smallest_part_bytes
+    useful_parts = max(1, min(total_bytes // smallest_part, geometry.n_samples // cost.tile_rows))
     most_row_entries = min(geometry.n_features, UNEVENNESS * geometry.row_entries)
     may_keep = cost.repeats and resources.is_local and (geometry.chunk_bytes or geometry.density)
 
@@ -263,14 +258,14 @@ def _candidates(
                 threads, tile_rows, parts, staged, memory, tile_entries=tile_rows * most_row_entries
             )
             if may_keep:
-                yield replace(sizes, kept=True, memory=memory + KEPT_GROWTH * total_bytes)
+                yield replace(sizes, kept=True, memory=memory + tuning().kept_growth * total_bytes)
             yield sizes
 
 
 def _tile_lengths(geometry: Geometry, cost: Cost, resources: Resources) -> list[int]:
     """Return the numbers of rows that a tile may have, best first."""
     # Each tile holds the GIL for a fixed time, so more threads need larger tiles.
-    tile_bytes = TILE_BYTES * min(4, max(1, resources.threads // 2))
+    tile_bytes = tuning().tile_bytes * min(4, max(1, resources.threads // 2))
     cached_rows = tile_bytes // max(geometry.row_bytes, cost.per_row // 2)
     best = min(geometry.n_samples, max(cost.tile_rows, cached_rows))
     least = min(best, SMALLEST_TILE_ROWS if cost.tile_rows > SMALLEST_TILE_ROWS else 1)
@@ -284,7 +279,7 @@ def _part_counts(geometry: Geometry, cost: Cost, slots: int, useful_parts: int) 
     total_bytes = geometry.n_samples * geometry.row_bytes
     # Spare parts even out the threads' speeds, and bound what a lost worker repeats.
     spare_rounds = min(
-        PARTS_PER_THREAD, useful_parts // slots, geometry.n_samples // (cost.part_rows * slots)
+        tuning().parts_per_thread, useful_parts // slots, geometry.n_samples // (cost.part_rows * slots)
     )
     needed_rounds = math.ceil(total_bytes / (LARGEST_PART_BYTES * slots))
     most_parts = min(useful_parts, max(slots, MOST_PARTS))
@@ -300,10 +295,13 @@ def _routes(geometry: Geometry, resources: Resources, threads: int) -> list[tupl
         return staged
     if not geometry.chunk_bytes or (geometry.is_lazy and geometry.density is not None):
         return direct
+    if tuning().prefers_staging:
+        return staged
 
     total_bytes = geometry.n_samples * geometry.row_bytes
+    box_bytes = max(geometry.chunk_bytes, tuning().box_bytes)
     # One thread would decode most of the data alone.
-    is_one_band = geometry.band_bytes > max(total_bytes // threads, 4 * geometry.chunk_bytes, 4 * BOX_BYTES)
+    is_one_band = geometry.band_bytes > max(total_bytes // threads, 4 * box_bytes)
     if is_one_band and total_bytes <= resources.spare_disk and not geometry.is_lazy:
         return staged + direct
     return direct + staged
@@ -316,11 +314,12 @@ def _reads_source(geometry: Geometry, staged: bool) -> bool:
 
 def _staging(geometry: Geometry, cost: Cost, resources: Resources) -> tuple[int, int]:
     """Return the threads and the peak memory of the copy to scratch space."""
+    box_bytes = max(geometry.chunk_bytes, tuning().box_bytes)
     # A chunk is held both encoded and decoded.
-    per_thread = THREAD_BYTES + geometry.staging_reader_bytes + 2 * max(geometry.chunk_bytes, BOX_BYTES)
+    per_thread = THREAD_BYTES + geometry.staging_reader_bytes + 2 * box_bytes
     if geometry.is_remote:
-        per_thread += 2 * max(geometry.chunk_bytes, REQUEST_BYTES)
-    if geometry.chunk_bytes < BOX_BYTES:
+        per_thread += 2 * max(geometry.chunk_bytes, tuning().request_bytes)
+    if geometry.chunk_bytes < tuning().box_bytes:
         per_thread += geometry.chunk_bytes
 
     held = INTERPRETER_BYTES + cost.shared
@@ -363,7 +362,7 @@ def _reading_bytes(geometry: Geometry, tile_rows: int, staged: bool) -> int:
             decoding *= 3  # for the values, the indices and the pointers
     if geometry.is_remote:
         # Each request in flight holds its answer twice, and the decoded chunk.
-        request = max(block, REQUEST_BYTES) + 2 * max(geometry.chunk_bytes, REQUEST_BYTES)
+        request = max(block, tuning().request_bytes) + 2 * max(geometry.chunk_bytes, tuning().request_bytes)
         block += READ_AHEAD * request
     return decoding + block + copies
 

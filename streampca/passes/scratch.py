@@ -10,17 +10,11 @@ from pathlib import Path
 
 from streampca.core.errors import WriteError, writing
 from streampca.core.resources import Resources
+from streampca.core.tuning import tuning
 from streampca.core.units import format_bytes
 from streampca.dataset.source import Source
 from streampca.passes.graph import Pass
-from streampca.passes.planner import (
-    INTERPRETER_BYTES,
-    PARTS_PER_THREAD,
-    THREAD_BYTES,
-    Cost,
-    Geometry,
-    staging_threads,
-)
+from streampca.passes.planner import INTERPRETER_BYTES, THREAD_BYTES, Cost, Geometry, staging_threads
 from streampca.passes.staging import Staging, run_copy, scratch_bytes
 
 log = logging.getLogger("streampca")
@@ -37,7 +31,7 @@ class ScratchSpace:
         """Return `source` as it will be in scratch space, and the passes that copy it there."""
         folder = self._new_folder(staged_bytes(source, cost))
         threads = staging_threads(Geometry.of(source), cost, resources)
-        all_parts = PARTS_PER_THREAD * threads * resources.processes
+        all_parts = tuning().parts_per_thread * threads * resources.processes
         free_memory = resources.memory - INTERPRETER_BYTES - cost.shared
         staging = Staging(
             folder,

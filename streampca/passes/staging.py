@@ -12,11 +12,11 @@ import numpy as np
 
 from streampca.core.regions import Shape, boxes, grow, without_item
 from streampca.core.tiles import Array, float_type
+from streampca.core.tuning import tuning
 from streampca.dataset.packing import Packing
 from streampca.dataset.stored_array import Span, StoredArray
 from streampca.passes.checkpoints import Outcome
 from streampca.passes.graph import Report, Work
-from streampca.passes.planner import BOX_BYTES
 from streampca.readers.npz import ZippedArray
 from streampca.readers.storage.chunks import Edges, regular_edges
 from streampca.readers.storage.raw import RawArray, reserve
@@ -26,7 +26,6 @@ from streampca.readers.storage.staged import StagedArray
 
 SHORT_RUN = 16  # contiguous runs of fewer values are slow to join
 MOST_FILES = 8  # the most scratch files for one array
-CACHED_CELLS = 2**16  # this many values are unpacked at a time, so that they stay in cache
 
 Copy = Callable[[list[Span]], int]  # returns the number of absent chunks
 
@@ -96,7 +95,7 @@ class Staging:
             return RawArray(**fields, file=file, offset=array.offset, is_fortran=array.is_fortran)
 
         assert array.chunks is not None
-        box = grow(array.chunks, array.shape, BOX_BYTES // array.dtype.itemsize)
+        box = grow(array.chunks, array.shape, tuning().box_bytes // array.dtype.itemsize)
         edges = _box_edges(array, box)
         order = self._axis_order(array.shape, box, axis)
         n_boxes = math.prod(len(each) - 1 for each in edges)
@@ -198,7 +197,7 @@ def _copy_boxes(staged: StagedArray, numbers: range, packing: Packing | None, sp
 def _physical(stored: Array, packing: Packing) -> Array:
     """Return the physical values. Piece by piece, the masks take no memory to speak of."""
     values = np.empty_like(stored, packing.dtype)
-    piece_shape = grow((1,) * stored.ndim, stored.shape, CACHED_CELLS)
+    piece_shape = grow((1,) * stored.ndim, stored.shape, tuning().unpacked_cells)
     for box in boxes(stored.shape, piece_shape):
         with np.errstate(all="ignore"):  # a pass names the cell that overflowed
             values[box] = packing.decode(stored[box])

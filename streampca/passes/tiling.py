@@ -22,8 +22,9 @@ from streampca.core.regions import (
     without_item,
 )
 from streampca.core.tiles import Array, Tile, as_dense, is_sparse
+from streampca.core.tuning import tuning
 from streampca.core.units import MIB
-from streampca.dataset.stored_array import REQUEST_BYTES, Read, Span, StoredArray
+from streampca.dataset.stored_array import Read, Span, StoredArray
 from streampca.passes.planner import READ_AHEAD, Sizes
 
 MOST_OPEN_FILES = 32  # in a part of a pass over columns; any others are opened for each read
@@ -99,7 +100,7 @@ class RowTiles:
         array = span.array
         block_rows = self._tile_rows
         if array.is_remote and array.n_stored is None:
-            request_rows = REQUEST_BYTES * array.shape[self._axis] // array.nbytes
+            request_rows = tuning().request_bytes * array.shape[self._axis] // array.nbytes
             block_rows = max(block_rows, request_rows)
         # A stream's reader decodes each value once, wherever a read ends.
         is_stream = array.is_sequential and self._axis == 0

@@ -15,6 +15,7 @@ from streampca.core.errors import InputError, reading
 from streampca.core.files import AnyPath
 from streampca.core.regions import Region
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.core.units import MIB
 from streampca.dataset.coordinates import TEXT, Coordinate, Queue
 from streampca.dataset.stored_array import Read, StoredArray
@@ -22,7 +23,6 @@ from streampca.readers.formats import CELL_RANGER_MATRICES, is_gzip
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sparse import describe_sparse, index_type
 
-RUN_LINES = 2**16  # that are parsed at a time
 # A symmetric file lists one triangle. Its entries are mirrored with this sign, or not at all where it is 0.
 MIRROR_SIGNS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
 TRANSPOSED_MEMBERS = {"row": "col", "col": "row"}
@@ -76,7 +76,7 @@ class MatrixFile:
         count = 0
         with _open_text(self.place) as text:
             _read_header(text)
-            while lines := list(islice(text, RUN_LINES)):
+            while lines := list(islice(text, tuning().matrix_market_lines)):
                 lines = [line for line in lines if not line.isspace() and line[0] != "%"]
                 if lines:
                     yield self._complete(np.loadtxt(lines, record, comments=None, ndmin=1), count)
@@ -193,7 +193,7 @@ def _describe_matrix(label: str, file: MatrixFile, is_transposed: bool) -> Store
             name=TRANSPOSED_MEMBERS.get(name, name) if is_transposed else name,
             shape=(n_stored,),
             dtype=np.dtype(np.float64) if name == "data" else index_type(max(file.shape)),
-            chunks=(max(1, min(n_stored, RUN_LINES)),),
+            chunks=(max(1, min(n_stored, tuning().matrix_market_lines)),),
             file=file,
         )
 
@@ -248,7 +248,7 @@ def _read_names(path: AnyPath, column: int, start: int, stop: int) -> Iterator[A
 
     with reading(str(path)), _open_text(path) as text:
         lines = islice(_filled_lines(text), start, stop)
-        while run := list(islice(lines, RUN_LINES)):
+        while run := list(islice(lines, tuning().matrix_market_lines)):
             yield np.array([name_in(line) for line in run], TEXT)
 
 

@@ -15,6 +15,7 @@ from streampca.core.errors import reading, writing
 from streampca.core.files import AnyPath
 from streampca.core.regions import Region
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.core.units import MIB
 from streampca.dataset.coordinates import PIECE_ROWS, Coordinate, label_type, sliced
 from streampca.dataset.stacking import find_axis
@@ -25,9 +26,6 @@ from streampca.readers.options import ReadOptions
 from streampca.readers.storage.chunks import ChunkIndex, chunk_reader
 from streampca.readers.storage.raw import RawArray, open_zip, stored_offset
 from streampca.readers.storage.sparse import describe_sparse
-
-# A member up to this size is read as one chunk.
-SMALL_MEMBER_BYTES = 16 * MIB
 
 Header = dict[str, Any]  # what `read_header` returns
 
@@ -135,7 +133,7 @@ def _open_member(path: AnyPath, archive: zipfile.ZipFile, name: str, header: Hea
     entry = archive.getinfo(f"{name}.npy")
     fields: dict[str, Any] = {"label": f"{path} ({name})", "name": name, "paths": (file,), **header}
 
-    if entry.file_size <= SMALL_MEMBER_BYTES:
+    if entry.file_size <= tuning().small_member_bytes:
         return ZippedArray(chunks=tuple(max(1, size) for size in header["shape"]), **fields)
     if entry.compress_type != zipfile.ZIP_STORED:
         return ZippedArray(**fields)

@@ -10,6 +10,7 @@ import numpy as np
 from streampca.core.errors import InputError
 from streampca.core.resources import WorkDirs
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import Pieces, Queue
 from streampca.dataset.row_filter import BLOCK_ROWS, RowFilter
 from streampca.dataset.source import Source
@@ -24,11 +25,8 @@ from streampca.solvers.summarizing import summarize_source
 from streampca.stores.ledger import Bundle, Group, LedgerEntry
 from streampca.stores.summaries import write_summary
 
-# A group is full at this many rows for each feature. Its summary then takes 1/8 of their size in float32.
-ROWS_PER_FEATURE = 16
 # In a large state it is full only at this share of all rows, which keeps the groups few.
 LEAST_SHARE = 1 / 128
-BUNDLED_GROUPS = 10
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Grouper:
     def full_rows(self) -> float:
         source = self.changes.scanned or self.old
         n_features = source.layout.n_features if source else 0
-        return max(ROWS_PER_FEATURE * n_features, LEAST_SHARE * self.changes.n_rows)
+        return max(tuning().group_rows_per_feature * n_features, LEAST_SHARE * self.changes.n_rows)
 
     def store(self, summary: Summary) -> str:
         """Write a summary as a new piece, and return its name."""
@@ -105,9 +103,9 @@ class Grouper:
         bundled = Counter(piece for bundle in bundles for piece in bundle.members)
         loose = list((Counter(group.piece for group in groups) - bundled).elements())
         bundles = list(bundles)
-        while len(loose) >= BUNDLED_GROUPS:
-            members = loose[:BUNDLED_GROUPS]
-            loose = loose[BUNDLED_GROUPS:]
+        while len(loose) >= tuning().bundled_groups:
+            members = loose[: tuning().bundled_groups]
+            loose = loose[tuning().bundled_groups :]
             summary = merge(members)
             assert summary is not None
             bundles.append(Bundle(self.store(summary), tuple(members)))

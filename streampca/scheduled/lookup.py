@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.core.files import AnyPath
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.scheduled.scanning import Hashes, Scan
 from streampca.stats.digests import ZERO_ROW_HASH
 from streampca.stores.row_index import (
@@ -24,7 +25,6 @@ from streampca.stores.row_index import (
 # Records are sorted in batches. A batch is held about five times, and takes this share of the budget.
 SORTING_BYTES = 5 * 24
 SORTING_SHARE = 1 / 4
-MOST_SORTED = 2**22
 # An entry's rank says which of two equal rows came first.
 REMOVED = -1
 STORED = 0
@@ -58,7 +58,7 @@ class Overlap:
 
 def sort_arrivals(scan: Scan, arrivals: Sequence[Arrival], folder: AnyPath, memory: int) -> list[AnyPath]:
     """Write the records of these rows as sorted runs, and return their paths."""
-    most = min(MOST_SORTED, int(SORTING_SHARE * memory / SORTING_BYTES))
+    most = min(tuning().most_sorted_rows, int(SORTING_SHARE * memory / SORTING_BYTES))
     paths: list[AnyPath] = []
     batch: list[Array] = []
     count = 0

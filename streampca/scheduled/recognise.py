@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.core.resources import WorkDirs
 from streampca.core.tiles import Scratch, Tile
+from streampca.core.tuning import tuning
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
 from streampca.models.base import BaseModel
@@ -14,7 +15,6 @@ from streampca.models.costs import model_cost
 from streampca.models.projection import Encoder
 from streampca.passes.options import RunOptions, open_passes
 from streampca.readers.opening import open_path
-from streampca.stores.arrays import CHUNK_BYTES
 from streampca.stores.codes import Codes
 from streampca.stores.segments import Segment
 
@@ -34,7 +34,7 @@ def recognise(
     runs = {number: (segment.position or 0, segment.stop) for number, segment in enumerate(segments)}
     encoder, scores = model.encoder(source.dtype, source.is_sparse), open_path(codes.path, "scores")
     cost = model_cost(model, [encoder], 20 * model.n_features + 64 * model.n_components)
-    cost = replace(cost, per_thread=cost.per_thread + 4 * CHUNK_BYTES)
+    cost = replace(cost, per_thread=cost.per_thread + 4 * tuning().store_chunk_bytes)
     with open_passes(source, work_dirs, run_options) as passes:
         found = passes.reduce("Comparing", cost, partial(_Comparer, encoder, scores, runs))
     return [segments[number] for number in found.matches] if found else []

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streampca.core.tiles import Array, subtract_row
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import Annotations
 from streampca.dataset.layout import Layout
 from streampca.models.pca import Model
-from streampca.solvers.covariance import LONGEST_TILE, Covariance
+from streampca.solvers.covariance import Covariance
 from streampca.solvers.finish import Provenance, build_model
 from streampca.solvers.leading import NUMPY_FEATURES
 from streampca.solvers.one_pass import OnePass
@@ -21,10 +22,9 @@ from streampca.steps.gaps import Gaps
 if TYPE_CHECKING:
     from streampca.stats.factor import Factor
 
-MOST_VALUES = 2**22
 MOST_FEATURES = 256
 TILE_VALUES = 2**17
-# Terms of one sign and size round alike, so sums of up to LONGEST_TILE err by far more than centred ones.
+# Terms of one sign and size round alike, so sums over a whole tile err by far more than centred ones.
 ROUNDING_GROWTH = 256
 
 
@@ -34,7 +34,7 @@ def solve_at_once(data: Any, fit_options: FitOptions) -> Model | None:
     A pass is needed for other inputs, and for gaps or variances that take more care.
     """
     is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "buif"
-    if not is_matrix or data.size > MOST_VALUES:
+    if not is_matrix or data.size > tuning().at_once_values:
         return None
     choices = (fit_options.solver, fit_options.missing, fit_options.standardize)
     if choices != ("auto", "error", False):
@@ -91,7 +91,7 @@ def _scatter(data: Array) -> Scatter | None:
     n_samples, n_features = data.shape
     sums = np.zeros(n_features)
     matrix = np.zeros((n_features, n_features))
-    step = min(LONGEST_TILE, max(8 * n_features, TILE_VALUES // n_features))
+    step = min(tuning().longest_scatter_tile, max(8 * n_features, TILE_VALUES // n_features))
     for start in range(0, n_samples, step):
         tile = data[start : start + step].astype(np.float64, copy=False)
         sums += np.ones(len(tile)) @ tile

@@ -2,6 +2,7 @@
 
 from streampca.core.errors import BudgetError
 from streampca.core.resources import Resources
+from streampca.core.tuning import tuning
 from streampca.passes.planner import Geometry, largest_refusal
 from streampca.solvers.base import Solver
 from streampca.solvers.options import FitOptions
@@ -43,5 +44,7 @@ def refusal(
 
 
 def _handicapped_time(solver: Solver, fit_options: FitOptions, geometry: Geometry) -> float:
+    if preferred := tuning().preferred_solver:
+        return 0 if solver.description == preferred else 1
     time = solver.time(fit_options, geometry)
     return time if solver.passes(geometry) == 1 else QUICK + WORTHWHILE * time

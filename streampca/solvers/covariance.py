@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from streampca.core.tiles import DOUBLE_ROUNDING, Array
+from streampca.core.tuning import tuning
 from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.leading import NUMPY_FEATURES, leading_eigenpairs
 from streampca.solvers.one_pass import OnePass
@@ -20,8 +21,6 @@ from streampca.stats.scatter import Scatter, ScatterAccumulator
 DOUBLE_ERROR = 128 * DOUBLE_ROUNDING
 # Each part in float32 starts with a pilot, which takes about a twentieth of this many products.
 PILOTED_WORK = 2**32
-SHORTEST_TILE = 256
-LONGEST_TILE = 8192
 
 
 @dataclass(frozen=True)
@@ -111,4 +110,4 @@ def _scaled_matrix(scatter: Scatter, live: Array, mean_row: Array | None, factor
 
 def tile_rows(n_features: int) -> int:
     """Return enough rows that adding a tile's matrix to the sum costs little beside computing it."""
-    return min(LONGEST_TILE, max(SHORTEST_TILE, 6 * n_features))
+    return min(tuning().longest_scatter_tile, max(tuning().shortest_scatter_tile, 6 * n_features))

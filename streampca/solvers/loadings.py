@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from streampca.core.tiles import Array, orthonormalise
+from streampca.core.tuning import tuning
 from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.problem import Problem
 from streampca.stats.centring import Centring
@@ -13,17 +14,16 @@ from streampca.stats.moments import Moments
 
 # What each feature takes for its moments, weight and position, and in the model's own vectors.
 FEATURE_BYTES = 128
-TILE_CELLS = 4_000_000  # twice this, in float32, is as much as the allocator reuses
 
 
 def tile_costs(geometry: Geometry, vectors: int) -> tuple[int, int]:
     """Return the bytes for each row, and the rows in a tile, to multiply tiles by so many vectors."""
     if geometry.density is None:
-        rows = max(32, min(512, 2 * TILE_CELLS // geometry.n_features))
+        rows = max(32, min(512, 2 * tuning().loadings_tile_cells // geometry.n_features))
         return 8 * geometry.n_features + 24 * vectors, rows
 
     # Each tile's product has a value for every feature, which enough entries must pay for.
-    tile_entries = max(TILE_CELLS // 4, 64 * geometry.n_features)
+    tile_entries = max(tuning().loadings_tile_cells // 4, 64 * geometry.n_features)
     row_entries = max(vectors, geometry.row_entries)
     rows = -(-tile_entries // row_entries)  # rounded up
     return 64 * geometry.row_entries + 24 * vectors, rows

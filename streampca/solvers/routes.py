@@ -1,6 +1,7 @@
 """The routes that each --solver stands for. A route is a list of solvers, from fastest to most exact."""
 
 from streampca.core.errors import InputError
+from streampca.core.tuning import tuning
 from streampca.passes.planner import Geometry
 from streampca.solvers.base import Solver
 from streampca.solvers.covariance import Covariance
@@ -10,10 +11,8 @@ from streampca.solvers.one_pass import OnePass
 from streampca.solvers.options import FitOptions
 from streampca.solvers.qr import QR
 
-# float32 saves too little on smaller or narrower jobs to pay for its checks.
-SINGLE_LEAST_PRODUCTS = 2**33
+# float32 saves too little on narrower data to pay for its checks.
 SINGLE_LEAST_FEATURES = 24
-SINGLE_LEAST_KRYLOV_ENTRIES = 2**21
 
 Route = list[Solver]
 
@@ -44,7 +43,7 @@ def _by_samples(fit_options: FitOptions, geometry: Geometry) -> list[Route]:
 
 
 def _by_iteration(fit_options: FitOptions, geometry: Geometry) -> list[Route]:
-    single = geometry.n_samples * geometry.row_entries >= SINGLE_LEAST_KRYLOV_ENTRIES
+    single = geometry.n_samples * geometry.row_entries >= tuning().single_least_krylov_entries
     routes: list[Route] = [[Krylov(by_columns=False, single=single)]]
     if not geometry.is_reordered:
         routes.append([Krylov(by_columns=True, single=single)])
@@ -54,7 +53,7 @@ def _by_iteration(fit_options: FitOptions, geometry: Geometry) -> list[Route]:
 def _one_pass(fit_options: FitOptions, geometry: Geometry) -> list[OnePass]:
     # Narrower values pay for their conversion to float64 too, so they gain sooner.
     products = geometry.n_samples * geometry.n_features**2 * (1 if geometry.itemsize > 4 else 16)
-    is_large = geometry.n_features >= SINGLE_LEAST_FEATURES and products >= SINGLE_LEAST_PRODUCTS
+    is_large = geometry.n_features >= SINGLE_LEAST_FEATURES and products >= tuning().single_least_products
     exact: list[OnePass] = [Covariance(single=False), QR()]
     if is_large and fit_options.solver != "covariance":
         return [Covariance(single=True), *exact]

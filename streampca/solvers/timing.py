@@ -3,6 +3,7 @@
 Only the ratios matter: they decide which solver is tried first.
 """
 
+from streampca.core.tuning import tuning
 from streampca.passes.planner import Geometry
 
 # For one value of the data, and one feature or one vector of a block.
@@ -15,8 +16,6 @@ TRANSPOSE_VALUE = 5
 # For one array's share in a tile of columns, which holds about TILE_ENTRIES values.
 PIECE = 2e5
 TILE_ENTRIES = 1e6
-# For a matrix's side cubed.
-EIGENVECTORS = 0.15
 # For each coordinate, vector of a block and tracked vector.
 BASIS_UPDATE = 2
 
@@ -24,7 +23,7 @@ BASIS_UPDATE = 2
 def square_time(geometry: Geometry, side: int) -> float:
     """Return the time to read the data, sum their products in a square matrix, and solve that."""
     cells = geometry.n_samples * geometry.n_features
-    return cells * (side * SYRK_PRODUCT + READ_VALUE) + side**3 * EIGENVECTORS
+    return cells * (side * SYRK_PRODUCT + READ_VALUE) + side**3 * tuning().eigenvector_time
 
 
 def pieces_time(geometry: Geometry) -> float:

@@ -12,12 +12,11 @@ from streampca.core.files import AnyPath
 from streampca.core.marks import MARK_FILE
 from streampca.core.regions import Shape, whole, with_item
 from streampca.core.tiles import Array, copy_into
-from streampca.core.units import MIB
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import Attributes
 from streampca.readers.opening import open_path
 from streampca.stores.groups import write_document
 
-CHUNK_BYTES = 4 * MIB
 # An array that may grow has chunks of at least this share of that size, even where it starts smaller.
 LEAST_GROWING_SHARE = 1 / 32
 CACHED_CHUNKS = 16
@@ -56,7 +55,7 @@ class OutputArray:
         axis: int = 0,
         may_grow: bool = False,
     ) -> "OutputArray":
-        most = max(1, CHUNK_BYTES // (math.prod(row_shape) * dtype.itemsize))
+        most = max(1, tuning().store_chunk_bytes // (math.prod(row_shape) * dtype.itemsize))
         # Zarr pads the last chunk, so the rows are shared out evenly.
         chunk_rows = max(
             math.ceil(n_rows / math.ceil(n_rows / most)), int(may_grow * LEAST_GROWING_SHARE * most)
@@ -181,7 +180,8 @@ def _merged(left: Any, right: Any) -> Any:
 def read_array(group: AnyPath, name: str) -> Array:
     array = open_path(group / name)
     with array.open() as read:
-        if array.nbytes > CHUNK_BYTES:  # a damaged shape then fails here, before any memory is taken
+        # A damaged shape fails here, before any memory is taken.
+        if array.nbytes > tuning().store_chunk_bytes:
             read(tuple(slice(size - 1, size) for size in array.shape))
         return np.asarray(read(whole(array.shape))[0], np.float64)
 

@@ -13,12 +13,12 @@ from streampca.core import files
 from streampca.core.errors import InputError, reading
 from streampca.core.files import AnyPath
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import TEXT, Annotations, Attributes, CellBounds, Coordinate, Queue
 from streampca.dataset.layout import Layout
 from streampca.stores.arrays import LEAST_GROWING_SHARE, array_document, checksum, write_metadata
 from streampca.stores.groups import is_node_name, read_document
 
-CHUNK_LABELS = 2**16
 CHUNK_LETTERS = 2**22  # a chunk of text is held several times over while it is encoded
 RUN_LABELS = 2**8  # taken at a time, while a chunk's letters are counted
 
@@ -53,7 +53,7 @@ def write_labels(
 ) -> None:
     path = group / entry["array"]
     count = (coordinate.shape or (1,))[0]
-    most = max(1, CHUNK_LABELS // math.prod(coordinate.shape[1:]))
+    most = max(1, tuning().chunk_labels // math.prod(coordinate.shape[1:]))
     step = max(min(count, most), int(may_grow * LEAST_GROWING_SHARE * most))
     # Shorter chunks are more, so they replace all that an earlier try has written.
     while shorter := _write_chunks(path, coordinate, step):

@@ -18,9 +18,9 @@ from streampca.core import files
 from streampca.core.errors import BusyError
 from streampca.core.files import AnyPath
 from streampca.core.serialization import digest
+from streampca.core.tuning import tuning
 
 LOCK = "lock"  # every lock's file name starts so
-RENEW_SECONDS, LEASE_SECONDS = 10, 60
 
 Check = Callable[[], None]  # raises BusyError where the hold has passed to another run
 
@@ -106,7 +106,7 @@ class _Lease:
                 files.put(place, self._text)
 
     def _keep_alive(self) -> None:
-        while not self._ended.wait(RENEW_SECONDS):
+        while not self._ended.wait(tuning().renew_seconds):
             with suppress(BusyError, OSError):
                 self.renew()
 
@@ -129,7 +129,7 @@ class _Lease:
         clock = self._folder / f"{LOCK}-clock-{self._token}"
         try:
             files.put(clock, b"")
-            return files.modified(clock) - files.modified(self._place(number)) < LEASE_SECONDS
+            return files.modified(clock) - files.modified(self._place(number)) < tuning().lease_seconds
         except FileNotFoundError:  # only a live run removes them
             return True
         finally:

@@ -14,6 +14,7 @@ import numpy as np
 
 from streampca.core.files import AnyPath
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.readers.opening import open_path
 from streampca.stores.arrays import OutputArray
 
@@ -21,7 +22,6 @@ KEY = 0
 VALUES = 1
 PLACE = 2
 AMOUNT_BITS = np.uint64(40)  # the low bits of PLACE; the entry's number has the others
-CHUNK_RECORDS = 2**15
 NO_RECORDS = np.empty((0, 3), np.uint64)
 
 
@@ -50,7 +50,8 @@ def sort_records(blocks: Sequence[Array]) -> Array:
 
 def write_run(path: AnyPath, blocks: Iterable[Array]) -> None:
     """Store sorted blocks of records as a Zarr array."""
-    target = OutputArray(path, 0, (3,), np.dtype(np.uint64), ("record", "field"), 0, CHUNK_RECORDS)
+    chunk_records = tuning().index_chunk_records
+    target = OutputArray(path, 0, (3,), np.dtype(np.uint64), ("record", "field"), 0, chunk_records)
     target.create()
     waiting = NO_RECORDS
     chunks = 0

@@ -14,6 +14,7 @@ from streampca.core import files
 from streampca.core.files import AnyPath
 from streampca.core.serialization import digest
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import Attributes, CellBounds, Coordinate
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
@@ -22,8 +23,6 @@ from streampca.readers.zarr.chunks import ABSENT
 from streampca.stores.arrays import OutputArray, array_document, checksum, write_metadata
 from streampca.stores.groups import write_group
 from streampca.stores.labels import linking, write_coordinates
-
-SHARD_VALUES = 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +36,7 @@ class ZarrShards(OutputArray):
     def for_source(cls, store: AnyPath, source: Source, encoder: ChunkEncoder) -> "ZarrShards":
         n_samples, n_features = source.n_samples, source.layout.n_features
         rows = chunk_rows(n_samples, n_features, encoder.recipe.row_components)
-        count = min(math.ceil(n_samples / rows), max(1, SHARD_VALUES // (rows * n_features)))
+        count = min(math.ceil(n_samples / rows), max(1, tuning().archive_shard_values // (rows * n_features)))
         shape = (n_samples, (n_features,), encoder.recipe.dtype, ("chunk",), 0, count * rows)
         return cls(store / CHUNKS, *shape, encoder=encoder, inner_rows=rows)
 

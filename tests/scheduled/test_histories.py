@@ -180,11 +180,8 @@ class Lake(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("has_keys", [True, False])
-def test_any_history_gives_a_fresh_fit_or_a_refusal(has_keys, monkeypatch):
-    monkeypatch.setattr("streampca.scheduled.groups.ROWS_PER_FEATURE", 8)
-    monkeypatch.setattr("streampca.scheduled.groups.BUNDLED_GROUPS", 2)
-    monkeypatch.setattr("streampca.stores.row_index.CHUNK_RECORDS", 64)
-    monkeypatch.setattr("streampca.scheduled.lookup.MOST_SORTED", 50)
+def test_any_history_gives_a_fresh_fit_or_a_refusal(has_keys, tune):
+    tune(group_rows_per_feature=8, bundled_groups=2, index_chunk_records=64, most_sorted_rows=50)
     machine = type("Lake", (Lake,), {"has_keys": has_keys})
     run_state_machine_as_test(
         machine, settings=settings(max_examples=10, stateful_step_count=10, phases=[Phase.generate])

@@ -206,8 +206,8 @@ def test_rows_that_repeat_by_nature_all_count(step):
     assert step(counts[::-1][:5000], counts) == 0
 
 
-def test_a_rolling_window_reads_only_what_changed(outputs, lake, monkeypatch):
-    monkeypatch.setattr("streampca.scheduled.groups.ROWS_PER_FEATURE", 10)
+def test_a_rolling_window_reads_only_what_changed(outputs, lake, tune):
+    tune(group_rows_per_feature=10)
     read_rows = []
 
     def progress(label, done, total):
@@ -237,8 +237,8 @@ def test_many_small_files_share_few_summaries(lake, tmp_path):
     assert_promise(streampca.load(tmp_path / "state"), np.delete(DATA, np.s_[21:24], axis=0))
 
 
-def test_a_mirror_unmasks_the_features_that_only_removed_rows_had(lake, tmp_path, monkeypatch):
-    monkeypatch.setattr("streampca.scheduled.groups.ROWS_PER_FEATURE", 10)
+def test_a_mirror_unmasks_the_features_that_only_removed_rows_had(lake, tmp_path, tune):
+    tune(group_rows_per_feature=10)
     write_npy(lake, DATA[:300], "full.npy")
     write_npy(lake, np.where(np.arange(6) == 2, np.nan, DATA[300:]), "masked.npy")
     options = {"missing": "drop-rows", "sync": True}

@@ -14,8 +14,8 @@ from typing import IO, TYPE_CHECKING, cast
 from streampca.core import files
 from streampca.core.errors import InputError, import_extra
 from streampca.core.files import AnyPath
+from streampca.core.tuning import tuning
 from streampca.core.units import KIB, MIB
-from streampca.dataset.stored_array import REQUEST_BYTES
 from streampca.readers.csv.text import LONGEST_LINE, Dialect
 
 if TYPE_CHECKING:
@@ -114,7 +114,9 @@ class CsvFile:
         path = self.place
         if isinstance(path, Path):
             return OneFile(lambda: path.open("rb"), files.size(path))
-        open_remote = partial(path.call, "open", "rb", block_size=REQUEST_BYTES, cache_type="readahead")
+        open_remote = partial(
+            path.call, "open", "rb", block_size=tuning().request_bytes, cache_type="readahead"
+        )
         return OneFile(open_remote, files.size(path))
 
 

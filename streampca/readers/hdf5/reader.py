@@ -13,6 +13,7 @@ from streampca.core.errors import InputError, reading
 from streampca.core.files import AnyPath
 from streampca.core.regions import Shape, whole
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import Pieces, plain_attributes, stored_runs
 from streampca.dataset.packing import Packing
 from streampca.dataset.stored_array import StoredArray
@@ -28,7 +29,6 @@ from streampca.readers.hdf5.netcdf4 import (
 )
 from streampca.readers.hdf5.virtual import VirtualSource, count_absent, find_sources
 from streampca.readers.options import ReadOptions
-from streampca.readers.storage.chunks import LARGE_CHUNK_BYTES
 from streampca.readers.storage.raw import RawArray
 from streampca.readers.trees.finding import open_in_tree, sparse_form, sparse_shape
 
@@ -211,6 +211,6 @@ def _chunks_to_read(dataset: h5py.Dataset, sources: list[VirtualSource]) -> Shap
     chunks = tuple(map(max, zip(*grids, strict=True))) if grids else dataset.chunks
 
     is_uncompressed = dataset.chunks and not filters_of(dataset)
-    if is_uncompressed and np.prod(chunks) * dataset.dtype.itemsize > LARGE_CHUNK_BYTES:
+    if is_uncompressed and np.prod(chunks) * dataset.dtype.itemsize > tuning().large_chunk_bytes:
         return None  # HDF5 reads any region of such a chunk directly
     return chunks

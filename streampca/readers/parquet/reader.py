@@ -12,10 +12,11 @@ import numpy as np
 from streampca.core.errors import import_extra
 from streampca.core.files import AnyPath
 from streampca.core.tiles import Array, float_type
+from streampca.core.tuning import tuning
 from streampca.core.units import KIB, MIB
 from streampca.dataset.coordinates import PIECE_ROWS, TEXT, Coordinate
 from streampca.dataset.digits import LONG, is_long
-from streampca.dataset.stored_array import REQUEST_BYTES, StoredArray
+from streampca.dataset.stored_array import StoredArray
 from streampca.readers.options import ReadOptions
 from streampca.readers.parquet.column_types import dtype_of, element_type_of, kind_of, storage_type_of
 from streampca.readers.parquet.footer import Footer, open_file, read_footer
@@ -127,7 +128,7 @@ class ParquetArray(BatchedArray):
     def _buffer_bytes(self) -> int:
         """The size of each column's buffer. Those of a remote file add up to at least one request."""
         if self.is_remote:
-            return max(LEAST_BUFFER_BYTES, REQUEST_BYTES // len(self.columns))
+            return max(LEAST_BUFFER_BYTES, tuning().request_bytes // len(self.columns))
         return LEAST_BUFFER_BYTES
 
 

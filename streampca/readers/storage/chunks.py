@@ -11,11 +11,9 @@ from streampca.core.errors import reading
 from streampca.core.files import OVERLAP, overlapped
 from streampca.core.regions import Region, Shape, extent
 from streampca.core.tiles import Array
-from streampca.core.units import MIB
-from streampca.dataset.stored_array import REQUEST_BYTES, Read, StoredArray
+from streampca.core.tuning import tuning
+from streampca.dataset.stored_array import Read, StoredArray
 
-# An uncompressed chunk above this size is read in pieces.
-LARGE_CHUNK_BYTES = 16 * MIB
 BLOSC_HEADER_BYTES = 16  # the last four hold the compressed length
 
 ChunkIndex = tuple[int, ...]
@@ -93,7 +91,7 @@ def _chunks_at_once(array: StoredArray) -> int:
     """Return how many chunks to load side by side. Only small remote ones gain from that."""
     if not array.is_remote:
         return 1
-    chunks_per_request = REQUEST_BYTES // max(1, array.chunk_bytes)
+    chunks_per_request = tuning().request_bytes // max(1, array.chunk_bytes)
     return min(OVERLAP, max(1, chunks_per_request))
 
 

@@ -16,14 +16,12 @@ from streampca.core.errors import InputError, reading, writing
 from streampca.core.files import AnyPath, ReadRuns
 from streampca.core.regions import Region, Shape, boxes, extent, grow, narrowed, whole, within
 from streampca.core.tiles import Array
-from streampca.dataset.stored_array import REQUEST_BYTES, Read, StoredArray
+from streampca.core.tuning import tuning
+from streampca.dataset.stored_array import Read, StoredArray
 from streampca.readers.storage.chunks import ChunkIndex, chunk_reader, chunk_region, regular_edges
 
 # Rows that start fewer bytes apart than this are read together with the other data between them.
 SHORT_STRIDE = 256
-# Runs that start this close together are read in one go, since a read costs more than copying a page.
-PAGE_BYTES = 4096
-STRETCH_BYTES = 2**19  # the most that is read in one go for them
 ZIP_HEADER_BYTES = 30  # the fixed part of a zip member's local header
 
 
@@ -41,7 +39,7 @@ class RawArray(StoredArray):
         if self.is_remote and self.nbytes and self.shape:
             # A request has a fixed cost, so contiguous runs count as chunks, and other regions are staged.
             direction = -1 if self.is_fortran else 1
-            slab = _slab(self.shape[::direction], REQUEST_BYTES // self.dtype.itemsize)
+            slab = _slab(self.shape[::direction], tuning().request_bytes // self.dtype.itemsize)
             object.__setattr__(self, "chunks", slab[::direction])
 
     def _check_complete(self) -> None:
@@ -120,12 +118,12 @@ def read_box(
             read_runs(stretch, [offset + region[0].start * row_stride])
             return np.ndarray(out.shape, dtype, stretch, strides=tuple(strides))
         run_axis = max(1, run_axis)
-    elif run_axis and strides[run_axis - 1] <= PAGE_BYTES:
+    elif run_axis and strides[run_axis - 1] <= tuning().page_bytes:
         # The runs lie close together, so whole stretches are read and then cut down.
         run = region[run_axis]
         widened = narrowed(region, run_axis, 0, shape[run_axis])
         unit = (1,) * run_axis + shape[run_axis:]
-        stretch_shape = grow(unit, extent(widened), STRETCH_BYTES // dtype.itemsize)
+        stretch_shape = grow(unit, extent(widened), tuning().stretch_bytes // dtype.itemsize)
         for box in boxes(extent(widened), stretch_shape):
             stretch = read_box(read_runs, offset, shape, dtype, within(widened, box))
             wanted = narrowed(whole(stretch.shape), run_axis, run.start, run.stop)

@@ -11,15 +11,13 @@ from numpy.typing import DTypeLike
 
 from streampca.core.errors import writing
 from streampca.core.tiles import Array, float_type
+from streampca.core.tuning import tuning
 from streampca.dataset.stored_array import StoredArray
 from streampca.readers.storage.raw import RawArray, reserve
 from streampca.readers.storage.sparse import SparseArray, index_type
 
 # The memory that sorting takes for each entry in hand.
 ENTRY_BYTES = 96
-MOST_ENTRIES = 2**21  # in hand at once, unless the matrix is very large
-# Entries are counted for this many runs of lines, so that the count's size doesn't follow the matrix's.
-GRANULES = 2**16
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Regrouping:
         lines = flat("lines", n_stored, position_type)
 
         # The number of writes is the square of the number of buckets, so a large matrix gets larger ones.
-        entries = min(memory // ENTRY_BYTES, max(MOST_ENTRIES, n_stored // 256))
+        entries = min(memory // ENTRY_BYTES, max(tuning().regrouped_entries, n_stored // 256))
         return cls(original=original, result=result, lines=lines, entries=entries)
 
     def run(self) -> int:
@@ -70,7 +68,7 @@ class Regrouping:
     @property
     def _granule(self) -> int:
         """The number of lines whose entries are counted together."""
-        return -(-self.original.shape[self._axis] // GRANULES)
+        return -(-self.original.shape[self._axis] // tuning().granules)
 
     def _buckets(self) -> tuple[Array, Array]:
         """Return the edges of the buckets, once counted in granules and once in entries."""

@@ -10,6 +10,7 @@ import numpy as np
 from streampca.core.errors import InputError
 from streampca.core.regions import Region, extent, narrowed, whole, with_item
 from streampca.core.tiles import Array, Tile, exceeds_float64, float_type
+from streampca.core.tuning import tuning
 from streampca.core.units import MIB
 from streampca.dataset.packing import Packing
 from streampca.dataset.stored_array import Span, StoredArray
@@ -18,8 +19,6 @@ from streampca.readers.storage.sliced import SlicedArray
 
 # Each format's major axis, and its arrays of minor and of major positions.
 FORMS = {"csr": (0, "indices", "indptr"), "csc": (1, "indices", "indptr"), "coo": (None, "col", "row")}
-# A matrix up to this size is converted in memory instead of in scratch space.
-SMALL_MATRIX_BYTES = 4 * MIB
 # Rows and chunks don't end together, so neighbouring parts both decode the chunk between them.
 LARGEST_SHARED_CHUNK = 16 * MIB
 
@@ -231,7 +230,7 @@ def from_sparse(matrix: Any, label: str, form: str | None = None) -> SparseArray
     and any other becomes CSR.
     """
     is_usable = getattr(matrix, "format", None) in FORMS and hasattr(matrix, "toarray")
-    if form or not is_usable or matrix.data.nbytes <= SMALL_MATRIX_BYTES:
+    if form or not is_usable or matrix.data.nbytes <= tuning().small_sparse_bytes:
         matrix = matrix.tocsc() if form == "csc" else matrix.tocsr()
 
     def open_member(name: str) -> StoredArray:

@@ -11,6 +11,7 @@ import numpy as np
 from streampca.core.errors import InputError, reading
 from streampca.core.regions import Region, extent
 from streampca.core.tiles import Array
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import TEXT, Coordinate, Pieces, Queue, as_text
 from streampca.dataset.stored_array import Read, StoredArray
 from streampca.readers.tables.arrow import (
@@ -27,9 +28,7 @@ from streampca.readers.tables.columns import ChosenColumns
 if TYPE_CHECKING:
     import pyarrow as pa
 
-BATCH_VALUES = 2**19
 TEXT_BATCH_ROWS = 2**12  # labels may be long
-LEAST_BATCH_ROWS = 256  # for each column, a batch has a fixed cost
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,15 +37,15 @@ class BatchedArray(StoredArray):
 
     columns: tuple[str, ...]  # as the library knows them
     is_list: bool = False  # whether the one column holds a list of all the features in each row
-    most_batch_rows: int = BATCH_VALUES
+    most_batch_rows: int = 2**19
 
     is_sequential = True
 
     @property
     def batch_rows(self) -> int:
         """The number of rows to decode at a time."""
-        least_rows = 1 if self.is_list else LEAST_BATCH_ROWS
-        rows = max(least_rows, BATCH_VALUES // max(1, self.shape[1]))
+        least_rows = 1 if self.is_list else tuning().least_batch_rows
+        rows = max(least_rows, tuning().batch_values // max(1, self.shape[1]))
         return min(rows, self.most_batch_rows)
 
     def with_width(self, width: int) -> "BatchedArray":

@@ -15,12 +15,10 @@ from streampca.core.errors import InputError
 from streampca.core.files import AnyPath
 from streampca.core.marks import KIND_ATTRIBUTE, MARK_FILE, check_format
 from streampca.core.regions import Shape
+from streampca.core.tuning import tuning
 from streampca.dataset.coordinates import Pieces
 from streampca.dataset.stored_array import StoredArray
 from streampca.readers.options import ReadOptions
-from streampca.readers.storage.chunks import (
-    LARGE_CHUNK_BYTES,
-)
 from streampca.readers.storage.raw import open_zip
 from streampca.readers.trees.finding import open_in_tree, sparse_form, sparse_shape, with_labels
 from streampca.readers.trees.single_cell import axis_tables
@@ -237,7 +235,7 @@ def describe_array(
         is_complete = fetch(MARK_FILE, None) is not None
 
     # Any region of a large uncompressed chunk on disk can be read at its own cost.
-    is_large = math.prod(metadata.chunks) * metadata.dtype.itemsize > LARGE_CHUNK_BYTES
+    is_large = math.prod(metadata.chunks) * metadata.dtype.itemsize > tuning().large_chunk_bytes
     if is_large and is_folder and isinstance(store, Path):
         encoding = Encoding.of(metadata.document, metadata.dtype)
         if encoding and not encoding.steps:

@@ -7,9 +7,10 @@ import numpy as np
 
 from streampca.core.errors import AccuracyError, BudgetError
 from streampca.core.tiles import DOUBLE_ROUNDING, Array
+from streampca.core.tuning import tuning
 from streampca.solvers.krylov.convergence import Verdict, judge
 from streampca.solvers.krylov.operator import Operator
-from streampca.solvers.krylov.sizes import DEPTHS, SearchSizes, first_count
+from streampca.solvers.krylov.sizes import SearchSizes, first_count
 from streampca.solvers.loadings import loadings_cost, project
 from streampca.solvers.options import SHARE_ROUNDING
 from streampca.solvers.problem import Problem
@@ -96,7 +97,7 @@ class Search:
         geometry = passes.geometry
         least_cost = SearchSizes.leanest(count, geometry, is_wide).cost(geometry, self._by_columns)
         leanest = passes.sizes(least_cost)
-        for depth in DEPTHS:
+        for depth in tuning().krylov_depths:
             self._sizes = SearchSizes.of(count, geometry, depth, is_wide)
             self._cost = self._sizes.cost(geometry, self._by_columns)
             sizes = passes.try_sizes(self._cost)

@@ -3,14 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from streampca.core.tuning import tuning
 from streampca.passes.planner import Cost, Geometry
 from streampca.solvers.loadings import FEATURE_BYTES, column_tile_costs, tile_costs
 from streampca.solvers.options import FitOptions
 
 FIRST_GUESS = 32  # of the components that a share takes
 SPARE = 16  # vectors beyond those that are wanted
-# The blocks that the basis holds beside the tracked vectors, from most memory to least.
-DEPTHS = (16, 8, 4, 2)
 
 
 @dataclass(frozen=True)
@@ -35,14 +34,14 @@ class SearchSizes:
             width = min(width, narrow)
         width = 8 * math.ceil(width / 8)
 
-        beyond = 3 * width // 4 if depth > DEPTHS[-1] else SPARE
+        beyond = 3 * width // 4 if depth > tuning().krylov_depths[-1] else SPARE
         tracked = max(width, count + beyond)
         return cls(count, width, tracked, capacity=tracked + depth * width)
 
     @classmethod
     def leanest(cls, count: int, geometry: Geometry, is_wide: bool = False) -> "SearchSizes":
         """Return the sizes that take the least memory."""
-        return cls.of(count, geometry, DEPTHS[-1], is_wide)
+        return cls.of(count, geometry, tuning().krylov_depths[-1], is_wide)
 
     def cost(self, geometry: Geometry, by_columns: bool) -> Cost:
         """Return the memory of the search's passes, with all that it keeps between them."""
