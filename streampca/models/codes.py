@@ -21,6 +21,8 @@ SCORES = ReadOptions("scores")
 
 @dataclass(frozen=True)
 class OpenCodes:
+    """A store of codes that is ready to be decoded."""
+
     model: BaseModel
     scores: Source
     layout: Layout  # this and the rest are of the data that were encoded
@@ -30,15 +32,20 @@ class OpenCodes:
 
 
 def open_codes(location: Location) -> OpenCodes:
+    """Open the scores, the model and the labels in a store of codes, and check that they belong together."""
     # An append never touches the codes' copy of their model.
-    edition = Edition.of(read_group(location, "codes")[0], "model")
+    store, _ = read_group(location, "codes")
+    edition = Edition.of(store, "model")
+
     codes = read_codes(location)
-    path, layout = codes.path, codes.layout
-    model, source = load(path), open_source(path, SCORES)
-    if (model.id, source.layout.n_features) != (codes.model_id, model.n_components):
+    path = codes.path
+    model = load(path)
+    scores = open_source(path, SCORES)
+    if model.id != codes.model_id or scores.layout.n_features != model.n_components:
         raise InputError(f"{path} was changed after it was written. Restore it or encode again.")
-    source = source.select([(source.arrays[0], range(codes.n_samples))])  # an append may be under way
+    scores = scores.select([(scores.arrays[0], range(codes.n_samples))])  # an append may be under way
+
     annotations = read_annotations(path, codes.annotations)
-    samples = [replace(open_labels(path, entry), shape=(codes.n_samples,)) for entry in codes.labels]
-    coordinates = [*samples, *layout.names_index(model.feature_names), *annotations.coordinates]
-    return OpenCodes(model, source, layout, annotations, coordinates, edition)
+    sample_labels = [replace(open_labels(path, entry), shape=(codes.n_samples,)) for entry in codes.labels]
+    coordinates = [*sample_labels, *codes.layout.names_index(model.feature_names), *annotations.coordinates]
+    return OpenCodes(model, scores, codes.layout, annotations, coordinates, edition)

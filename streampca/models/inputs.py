@@ -13,7 +13,9 @@ from streampca.readers.options import ReadOptions
 
 
 def open_source_for(model: BaseModel, inputs: Any, read_options: ReadOptions) -> Source:
-    source = stack_for(model, read_options, open_inputs(list_inputs(inputs), read_options))
+    """Open `inputs` as one source whose features are the model's, and in which no time repeats."""
+    arrays = open_inputs(list_inputs(inputs), read_options)
+    source = stack_for(model, read_options, arrays)
     check_times_come_once(source)
     return source
 

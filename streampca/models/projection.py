@@ -1,5 +1,6 @@
 """Encoding and decoding one tile."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,15 +13,21 @@ from streampca.core.tiles import Array, Scratch, Tile, is_sparse, subtract_row, 
 from streampca.steps.gaps import Gaps
 
 TILES_PER_THREAD = 16  # the least that pays for starting one
+SPARSE_TILE_ROWS = 4096
+# A dense tile has about TILE_VALUES, or else LEAST_TILE_ROWS for as long as those fit in MOST_TILE_VALUES.
+TILE_VALUES = 2**18
+LEAST_TILE_ROWS = 256
+MOST_TILE_VALUES = 2**24
 
 Layers = tuple[tuple[Array, Array], ...]  # an autoencoder's further weights and biases
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """scores = (x − shift) @ weights − correction, in the precision of `weights`, and then any `layers`.
+    """The mapping from rows to scores: (x − shift) @ weights − correction, followed by any `layers`.
 
-    `shift` is the mean rounded to that precision, and `correction` makes up for the rounding.
+    It computes in the precision of `weights`. `shift` is the mean rounded to that precision, and
+    `correction` makes up for the rounding.
     """
 
     shift: Array
@@ -32,24 +39,31 @@ class Encoder:
 
     @property
     def width(self) -> int:
-        return len(self.layers[-1][1] if self.layers else self.correction)
+        """The number of scores for each row."""
+        if not self.layers:
+            return len(self.correction)
+        _, last_biases = self.layers[-1]
+        return len(last_biases)
 
     @cached_property
     def _shift_scores(self) -> Array:
         return self.shift @ self.weights
 
     def apply(self, first_row: int, tile: Tile, scratch: Scratch) -> Array:
+        """Return the scores of a tile, with NaN for the rows that are left out."""
         rows, positions = self.gaps.mend(first_row, tile)
         if is_sparse(rows):
             products = rows @ self.weights - self._shift_scores
         else:
             products = subtract_row(rows, self.shift, scratch.like(rows, self.weights.dtype)) @ self.weights
+
         # A NaN or an infinity reaches every product of its row, and those are the fewer to check.
-        is_finite = not self.layers or np.isfinite(products).all()
-        if not (
-            np.isfinite(scores := self.finish(products).astype(self.dtype, copy=False)).all() and is_finite
-        ):
+        # Layers may hide it from the scores, so then the products are checked too.
+        has_finite_products = not self.layers or np.isfinite(products).all()
+        scores = self.finish(products).astype(self.dtype, copy=False)
+        if not (np.isfinite(scores).all() and has_finite_products):
             raise self.gaps.locate(worst_cell(first_row, rows), first_row, positions)
+
         if len(scores) == tile.shape[0]:
             return scores
         aligned = np.full((tile.shape[0], scores.shape[1]), np.nan, self.dtype)
@@ -57,7 +71,7 @@ class Encoder:
         return aligned
 
     def finish(self, products: Array) -> Array:
-        """From (x − shift) @ weights, which it overwrites, to the scores."""
+        """Return the scores for the `products` (x − shift) @ weights, which are overwritten."""
         values = subtract_row(products, self.correction, products)
         for weights, biases in self.layers:
             values = activate(values) @ weights + biases
@@ -66,7 +80,10 @@ class Encoder:
 
 @dataclass(frozen=True)
 class Decoder:
-    """x = scores @ weights + mean, in the precision of `weights`, after any `layers`."""
+    """The mapping from scores to rows: any `layers`, followed by scores @ weights + mean.
+
+    It computes in the precision of `weights`.
+    """
 
     weights: Array
     mean: Array
@@ -75,15 +92,17 @@ class Decoder:
 
     @property
     def width(self) -> int:
+        """The number of features in each row."""
         return len(self.mean)
 
     def apply(self, first_row: int, scores: Array, scratch: Scratch) -> Array:
+        """Return the rows that `scores` stand for. They may lie in `scratch`."""
         out = scratch.take((len(scores), len(self.mean)), self.weights.dtype)
         np.matmul(self.begin(scores), self.weights, out=out)
         return subtract_row(out, -self.mean, out).astype(self.dtype, copy=False)
 
     def begin(self, scores: Array) -> Array:
-        """What `weights` multiplies."""
+        """Pass `scores` through any layers, and return what is to be multiplied by `weights`."""
         values = scores.astype(self.weights.dtype, copy=False)
         for weights, biases in self.layers:
             values = activate(values @ weights + biases)
@@ -91,15 +110,14 @@ class Decoder:
 
 
 def activate(values: Array) -> Array:
-    """ReLU, in place."""
+    """Apply the ReLU in place."""
     return np.maximum(values, 0, out=values)
 
 
 def apply_in_tiles(step: Encoder | Decoder, rows: Tile, first_row: int = 0, threads: int = 1) -> Array:
-    """`step` on rows in memory, with temporaries the size of a tile."""
+    """Encode or decode rows in memory, with temporaries the size of a tile."""
     out = np.empty((rows.shape[0], step.width), step.dtype)
-    width = max(step.weights.shape)
-    tile_rows = 4096 if is_sparse(rows) else max(min(256, 2**24 // width + 1), 2**18 // width)
+    tile_rows = SPARSE_TILE_ROWS if is_sparse(rows) else _dense_tile_rows(max(step.weights.shape))
     starts = range(0, len(out), tile_rows)
 
     def apply(starts: range) -> None:
@@ -110,10 +128,17 @@ def apply_in_tiles(step: Encoder | Decoder, rows: Tile, first_row: int = 0, thre
                 tile = tile.reshape(tile.shape[0], -1)
                 out[start : start + tile_rows] = step.apply(first_row + start, tile, scratch)
 
-    share = max(TILES_PER_THREAD, -(-len(starts) // threads))
-    if share >= len(starts):
+    per_thread = max(TILES_PER_THREAD, math.ceil(len(starts) / threads))
+    if per_thread >= len(starts):
         apply(starts)
     else:
+        shares = [starts[first : first + per_thread] for first in range(0, len(starts), per_thread)]
         with blas_threads(1), ThreadPoolExecutor(threads) as pool:
-            list(pool.map(apply, (starts[first : first + share] for first in range(0, len(starts), share))))
+            list(pool.map(apply, shares))
     return out
+
+
+def _dense_tile_rows(width: int) -> int:
+    """Return the number of rows in a dense tile that has `width` columns."""
+    least = min(LEAST_TILE_ROWS, MOST_TILE_VALUES // width + 1)
+    return max(least, TILE_VALUES // width)
