@@ -12,7 +12,7 @@ from streampca.stores.groups import METADATA, read_document
 CONSOLIDATED = "consolidated_metadata"
 
 
-def amend_group(path: AnyPath, **attributes: Any) -> None:
+def amend_group(path: AnyPath, **attributes: object) -> None:
     """Set these attributes and keep the others. Metadata that a user consolidated are brought up to date."""
     document = read_document(path)
     amended = document | {"attributes": document["attributes"] | attributes}
@@ -26,7 +26,7 @@ def amend_group(path: AnyPath, **attributes: Any) -> None:
 
 
 def _members(group: AnyPath) -> dict[str, Any]:
-    """The metadata of every array and group under `group`, by relative path."""
+    """Return the metadata of every array and group under `group`, by relative path."""
     members = {}
     for name in files.names_in(group):
         if name == METADATA or not (group / name / METADATA).exists():
@@ -34,11 +34,13 @@ def _members(group: AnyPath) -> dict[str, Any]:
         members[name] = read_document(group / name)
         if members[name]["node_type"] == "group":
             members[name][CONSOLIDATED] = _inline({})  # which tells zarr that its members are listed too
-            members |= {f"{name}/{inner}": each for inner, each in _members(group / name).items()}
+            for inner_name, document in _members(group / name).items():
+                members[f"{name}/{inner_name}"] = document
     return members
 
 
 def _inline(members: dict[str, Any]) -> dict[str, Any]:
+    """Return the consolidated metadata that list these members."""
     # zarr expects the members of one group to follow each other.
     names = sorted(members, key=lambda name: (name.count("/"), name))
     return {"kind": "inline", "must_understand": False, "metadata": {name: members[name] for name in names}}

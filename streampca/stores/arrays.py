@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import google_crc32c
@@ -20,12 +21,13 @@ from streampca.stores.groups import write_document
 CHUNK_BYTES = 4 * MIB
 # An array that may grow has chunks of at least this share of that size, even where it starts smaller.
 LEAST_GROWING_SHARE = 1 / 32
-CACHED_CHUNKS = 16
+CACHED_CHUNKS = 16  # how many of the latest chunks may stay in the page cache
+CHECKSUM_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Leftovers:
-    """What a run of parts leaves to do."""
+    """The work that remains after a run of consecutive parts has written its rows."""
 
     pieces: dict[int, Array]  # its rows of the chunks that it shares with its neighbours
     unflushed: tuple[int, ...] = ()  # the chunks that it wrote
@@ -34,14 +36,14 @@ class Leftovers:
 
 @dataclass(frozen=True)
 class OutputArray:
-    """An array that is chunked along its samples only."""
+    """A Zarr array that is being written. It is chunked along its samples only."""
 
     path: AnyPath
     n_rows: int
     row_shape: tuple[int, ...]
     dtype: np.dtype[Any]
     dimensions: tuple[str, ...]
-    axis: int
+    axis: int  # of the samples
     chunk_rows: int
     old_rows: int = 0  # that it holds already, and that readers may be using
 
@@ -56,11 +58,13 @@ class OutputArray:
         axis: int = 0,
         may_grow: bool = False,
     ) -> "OutputArray":
+        """Return an array whose chunks have at most about CHUNK_BYTES."""
         most = max(1, CHUNK_BYTES // (math.prod(row_shape) * dtype.itemsize))
         # Zarr pads the last chunk, so the rows are shared out evenly.
-        chunk_rows = max(
-            math.ceil(n_rows / math.ceil(n_rows / most)), int(may_grow * LEAST_GROWING_SHARE * most)
-        )
+        n_chunks = math.ceil(n_rows / most)
+        chunk_rows = math.ceil(n_rows / n_chunks)
+        if may_grow:
+            chunk_rows = max(chunk_rows, int(LEAST_GROWING_SHARE * most))
         return cls(path, n_rows, row_shape, dtype, dimensions, axis, chunk_rows)
 
     @property
@@ -68,31 +72,37 @@ class OutputArray:
         return math.prod(self.row_shape) * self.dtype.itemsize
 
     def rows_in(self, chunk: int) -> int:
+        """Return the number of rows in a chunk, not counting its padding."""
         return min(self.chunk_rows, self.n_rows - chunk * self.chunk_rows)
 
     def create(self) -> None:
+        """Create the folder of the chunks."""
         files.make_folder(self.path / "c", parents=True)
 
     def write_chunk(self, chunk: int, rows: Array) -> Any:
-        """It may give findings that merge."""
+        """Write all the rows of one chunk. A subclass may return findings that have a `merge` method."""
         if len(rows) < self.chunk_rows:
             rows = np.pad(rows, ((0, self.chunk_rows - len(rows)), (0, 0)))
         values = np.moveaxis(rows.reshape(-1, *self.row_shape), 0, self.axis)
         data = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        *folders, path = self._places(chunk)
+
+        *folders, path = self._chunk_paths(chunk)
         # One level at a time: a task that outlives a failed run must not bring its draft back.
         for folder in folders:
             files.make_folder(folder)
-        (files.commit if chunk * self.chunk_rows < self.old_rows else files.put)(
-            path, data.data, checksum(data)
-        )
+        is_in_use = chunk * self.chunk_rows < self.old_rows
+        write = files.commit if is_in_use else files.put
+        write(path, data.data, checksum(data))
+
         # The first request starts the write to disk, so the final flush is short. The second frees the pages.
         for earlier in (chunk, chunk - CACHED_CHUNKS):
-            files.drop_from_cache(self._places(earlier)[-1])
+            files.drop_from_cache(self._chunk_paths(earlier)[-1])
 
     def join(self, left: Leftovers, right: Leftovers) -> Leftovers:
-        """Write the chunks that become whole."""
-        pieces, written, findings = left.pieces | right.pieces, [], _merged(left.findings, right.findings)
+        """Merge the leftovers of two neighbouring runs, and write the chunks that become whole."""
+        pieces = left.pieces | right.pieces
+        findings = _merged(left.findings, right.findings)
+        written = []
         for chunk in left.pieces.keys() & right.pieces.keys():
             pieces[chunk] = np.concatenate([left.pieces[chunk], right.pieces[chunk]])
             if len(pieces[chunk]) == self.rows_in(chunk):
@@ -101,13 +111,16 @@ class OutputArray:
         return Leftovers(pieces, (*left.unflushed, *right.unflushed, *written), findings)
 
     def flush(self, leftovers: Leftovers) -> Leftovers:
+        """Make the written chunks durable, and return what else remains to do."""
         if leftovers.unflushed:
-            files.flush(place for chunk in leftovers.unflushed for place in self._places(chunk))
-            files.flush([self.path / "c", *(self.path / "c").parents[:4]])
+            files.flush(chain.from_iterable(map(self._chunk_paths, leftovers.unflushed)))
+            chunks_folder = self.path / "c"
+            # In a draft, the four folders above are the array, the store, the job's and the workspace.
+            files.flush([chunks_folder, *chunks_folder.parents[:4]])
         return replace(leftovers, unflushed=())
 
     def complete(self, leftovers: Leftovers) -> None:
-        """Take what is left of all new rows."""
+        """Take the leftovers of all new rows, and write the chunk that they share with any old rows."""
         chunk, count = divmod(self.old_rows, self.chunk_rows)
         if count:
             rows = open_path(self.path).read_run(0, self.old_rows - count, self.old_rows)
@@ -117,39 +130,46 @@ class OutputArray:
             self.flush(leftovers)
 
     def lacks_chunks(self) -> bool:
+        """Tell whether the file of any chunk with new rows is missing."""
         present = {name for name, *_ in files.survey(self.path / "c")}
-        chunks = range(self.old_rows // self.chunk_rows, math.ceil(self.n_rows / self.chunk_rows))
-        return any("/".join(place.name for place in self._places(chunk)) not in present for chunk in chunks)
+        first_chunk = self.old_rows // self.chunk_rows
+        n_chunks = math.ceil(self.n_rows / self.chunk_rows)
+        for chunk in range(first_chunk, n_chunks):
+            key = "/".join(path.name for path in self._chunk_paths(chunk))
+            if key not in present:
+                return True
+        return False
 
     def finish(self, attributes: Attributes | None = None) -> None:
         """Write the metadata. Until then no Zarr reader sees the new rows."""
-        shape, chunks = (
-            with_item(self.row_shape, self.axis, rows) for rows in (self.n_rows, self.chunk_rows)
-        )
+        shape = with_item(self.row_shape, self.axis, self.n_rows)
+        chunks = with_item(self.row_shape, self.axis, self.chunk_rows)
         document = array_document(shape, chunks, self.dtype.name, self.dimensions, attributes)
         write_metadata(self.path, document, is_in_use=self.old_rows > 0)
 
-    def _places(self, chunk: int) -> list[AnyPath]:
-        """The chunk's folders, then its file."""
-        places = [self.path / "c"]
-        for name in with_item(("0",) * len(self.row_shape), self.axis, str(chunk)):
-            places.append(places[-1] / name)
-        return places[1:]
+    def _chunk_paths(self, chunk: int) -> list[AnyPath]:
+        """Return the chunk's nested folders, followed by its file."""
+        feature_indices = ("0",) * len(self.row_shape)
+        paths = [self.path / "c"]
+        for name in with_item(feature_indices, self.axis, str(chunk)):
+            paths.append(paths[-1] / name)
+        return paths[1:]
 
 
 class RowWriter:
-    """Takes consecutive rows, and writes each chunk that they fill."""
+    """A buffer that takes consecutive rows, and writes each chunk that they fill."""
 
     def __init__(self, target: OutputArray) -> None:
         self._target = target
         self._buffer = np.empty((target.chunk_rows, math.prod(target.row_shape)), target.dtype)
-        self._chunk = self._filled = 0
+        self._chunk = 0
+        self._filled = 0  # the number of rows in the buffer
         self._pieces: dict[int, Array] = {}
         self._written: list[int] = []
         self._findings = None
 
     def write(self, first_row: int, rows: Array) -> None:
-        """`first_row` counts from the first new one."""
+        """Take the next rows. `first_row` is counted from the array's first new row."""
         first_row += self._target.old_rows
         while len(rows):
             self._chunk, position = divmod(first_row, len(self._buffer))
@@ -159,14 +179,18 @@ class RowWriter:
             self._filled += count
             if count == room:
                 self._close_chunk()
-            first_row, rows = first_row + count, rows[count:]
+            first_row += count
+            rows = rows[count:]
 
     def finish(self) -> Leftovers:
+        """Empty the buffer, and return the work that remains."""
         self._close_chunk()
         return Leftovers(self._pieces, tuple(self._written), self._findings)
 
     def _close_chunk(self) -> None:
-        rows, self._filled = self._buffer[: self._filled], 0
+        """Write the buffered rows if they are a whole chunk, and otherwise keep them as a piece."""
+        rows = self._buffer[: self._filled]
+        self._filled = 0
         if len(rows) == self._target.rows_in(self._chunk):
             self._findings = _merged(self._findings, self._target.write_chunk(self._chunk, rows))
             self._written.append(self._chunk)
@@ -175,20 +199,26 @@ class RowWriter:
 
 
 def _merged(left: Any, right: Any) -> Any:
-    return left.merge(right) if left and right else left or right
+    """Merge two findings, either of which may be None."""
+    if left and right:
+        return left.merge(right)
+    return left or right
 
 
 def read_array(group: AnyPath, name: str) -> Array:
+    """Read the whole of a group's array as float64."""
     array = open_path(group / name)
     with array.open() as read:
         if array.nbytes > CHUNK_BYTES:  # a damaged shape then fails here, before any memory is taken
             read(tuple(slice(size - 1, size) for size in array.shape))
-        return np.asarray(read(whole(array.shape))[0], np.float64)
+        values, _ = read(whole(array.shape))
+        return np.asarray(values, np.float64)
 
 
 def write_array(
     path: AnyPath, values: Array, dimensions: tuple[str, ...], attributes: Attributes | None = None
 ) -> None:
+    """Write an array that is in memory, with its metadata."""
     target = OutputArray.of(path, len(values), values.shape[1:], values.dtype, dimensions)
     target.create()
     RowWriter(target).write(0, values.reshape(len(values), -1))
@@ -196,6 +226,7 @@ def write_array(
 
 
 def write_metadata(path: AnyPath, document: dict[str, Any], is_in_use: bool = False) -> None:
+    """Write an array's metadata. A new array also gets the file that marks it as complete."""
     if not is_in_use:
         files.put(path / MARK_FILE, b"Every chunk of this array was written.\n")
     write_document(path, document, durable=is_in_use)
@@ -208,21 +239,30 @@ def array_document(
     dimensions: tuple[str, ...],
     attributes: Attributes | None = None,
 ) -> dict[str, Any]:
-    is_text = data_type == "string"
-    serialiser = ("vlen-utf8", {}) if is_text else ("bytes", {"endian": "little"})
+    """Return the metadata of an uncompressed Zarr array whose chunks have checksums."""
+    if data_type == "string":
+        serialiser = {"name": "vlen-utf8", "configuration": {}}
+    else:
+        serialiser = {"name": "bytes", "configuration": {"endian": "little"}}
     return {
         "node_type": "array",
         "shape": shape,
         "data_type": data_type,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        # Other readers show a lost chunk as NaN, not as zeros.
-        "fill_value": {"s": "", "f": "NaN", "b": False}.get(data_type[0], 0),
-        "codecs": [{"name": serialiser[0], "configuration": serialiser[1]}, {"name": "crc32c"}],
+        "fill_value": _fill_value(data_type),
+        "codecs": [serialiser, {"name": "crc32c"}],
         "dimension_names": dimensions,
         "attributes": attributes or {},
     }
 
 
-def checksum(data: Any) -> bytes:
-    return google_crc32c.value(data).to_bytes(4, "little")
+def _fill_value(data_type: str) -> str | int:
+    """Return what other readers show for a lost chunk. For floats that is NaN, since zeros look like data."""
+    by_initial: dict[str, str | int] = {"s": "", "f": "NaN", "b": False}  # string, float and bool
+    return by_initial.get(data_type[0], 0)
+
+
+def checksum(data: bytes | Array) -> bytes:
+    """Return the bytes that Zarr's crc32c codec appends to `data`."""
+    return google_crc32c.value(data).to_bytes(CHECKSUM_BYTES, "little")

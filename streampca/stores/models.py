@@ -41,6 +41,7 @@ class ModelRecord:
 
 
 def write_model(record: ModelRecord, path: AnyPath) -> None:
+    """Write a model as the group at `path`."""
     write_group(path, record.kind, **write_model_arrays(record, path))
 
 
@@ -85,6 +86,7 @@ def find_model(location: Location) -> AnyPath:
 
 
 def read_model(group: AnyPath) -> ModelRecord:
+    """Read the model in a group that `find_model` returned."""
     _, attributes = read_group(group, "model", "autoencoder")
     names = attributes["arrays"]
     arrays = overlapped(lambda name: read_array(group, name), names)
@@ -111,6 +113,7 @@ def _layer_dimensions(name: str) -> tuple[str, ...] | None:
 
 
 def _attributes_of(name: str, record: ModelRecord) -> dict[str, Any]:
+    """Return the attributes, such as units, of a model's array that has a value for each feature."""
     if name in ("mean", "fill"):
         return record.annotations.attributes
     return record.annotations.describe_derived(name.capitalize(), has_units=name == "scale")

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from streampca.core import files
 from streampca.core.errors import InputError, OutputExistsError, reading, writing
@@ -16,6 +15,7 @@ from streampca.core.resources import WorkDirs
 from streampca.stores.groups import KINDS, METADATA, foreign_entries, is_ours, kind_of
 from streampca.stores.workspace import Workspace, open_workspace, workspace_of
 
+# The suffixes of other formats, which the name of a new store may not have.
 OTHERS_SUFFIXES = (
     *(".nc", ".nc4", ".h5", ".hdf5", ".h5ad", ".loom", ".mat", ".npy", ".npz", ".mtx", ".zip", ".gz"),
     *(".parquet", ".pq", ".feather", ".arrow", ".csv", ".tsv", ".txt", ".xlsx", ".json", ".pkl"),
@@ -42,6 +42,7 @@ class Edition:
 
     @classmethod
     def of(cls, store: AnyPath, member: str) -> "Edition":
+        """Return the edition that `store` has now."""
         with reading(str(store)):
             return cls(store.absolute(), member, files.marks_of_writing(store / member / METADATA))
 
@@ -55,12 +56,16 @@ class Edition:
 def publish(
     output: Location, overwrite: bool, inputs: Iterable[AnyPath] = (), key: str | None = None
 ) -> Iterator[Draft]:
-    """Move the draft into place if the block ends without an error. A run with the same `key` resumes it."""
+    """Yield a draft, and move it into place if the block ends without an error.
+
+    A run with the same `key` resumes the draft of one that was interrupted.
+    """
     label, final = _resolve(output, inputs)
     with writing(str(label)):
         _check_name(label, final)
         if not workspace_of(final).exists():
             check_replaceable(label, final, overwrite)
+
     with open_workspace(label, final) as workspace:
         if key in workspace.published and is_ours(final):
             workspace.key = key
@@ -76,21 +81,24 @@ def publish(
 @contextmanager
 def amend(output: Location, kind: str, inputs: Iterable[object] = ()) -> Iterator[Workspace]:
     """Hold a store of this kind, or a free path, for a job that adds `inputs` to it."""
-    label, final = _resolve(output, [item.absolute() for item in inputs if isinstance(item, AnyPath)])
+    input_paths = [item.absolute() for item in inputs if isinstance(item, AnyPath)]
+    label, final = _resolve(output, input_paths)
     with writing(str(label)):
         _check_name(label, final)
     with open_workspace(label, final) as workspace:
-        if not _is_free(final) and (found := kind_of(final)) != kind:
-            holds = KINDS.get(found or "", "something that streampca did not write")
-            raise OutputExistsError(f"{label} holds {holds}, not {KINDS[kind]}. Choose another path.")
+        if not _is_free(final):
+            found = kind_of(final)
+            if found != kind:
+                holds = KINDS.get(found or "", "something that streampca did not write")
+                raise OutputExistsError(f"{label} holds {holds}, not {KINDS[kind]}. Choose another path.")
         yield workspace
 
 
 def check_page(output: Location, overwrite: bool, inputs: Iterable[AnyPath], start: bytes) -> AnyPath:
-    """Where a file may be written. It replaces only one that has this `start`."""
+    """Return the path at which to write a report. It may replace only a file that begins with `start`."""
     label, final = _resolve(output, inputs)
     with writing(str(label)):
-        if final.exists() and (final.is_dir() or bytes(files.fetch(final, slice(len(start)))) != start):  # type: ignore[arg-type]
+        if final.exists() and not _is_file_starting_with(final, start):
             raise OutputExistsError(
                 f"{label} exists and is not a report, so not even --overwrite replaces it. "
                 "Choose another path."
@@ -102,7 +110,15 @@ def check_page(output: Location, overwrite: bool, inputs: Iterable[AnyPath], sta
     return final
 
 
+def _is_file_starting_with(path: AnyPath, start: bytes) -> bool:
+    if path.is_dir():
+        return False
+    head = files.fetch(path, slice(len(start)))
+    return bytes(head) == start  # type: ignore[arg-type]
+
+
 def _resolve(output: Location, inputs: Iterable[AnyPath]) -> tuple[AnyPath, AnyPath]:
+    """Return the output's path as messages name it and as it resolves, once it is known to be safe."""
     label = locate(output)
     with writing(str(label)):
         final = label.resolve()
@@ -115,7 +131,7 @@ def _resolve(output: Location, inputs: Iterable[AnyPath]) -> tuple[AnyPath, AnyP
 
 
 def _check_name(label: AnyPath, final: AnyPath) -> None:
-    """A new store may not be named like a file of another format. One that exists keeps its name."""
+    """Refuse a new store that is named like a file of another format. One that exists keeps its name."""
     if final.name.lower().endswith(OTHERS_SUFFIXES) and _is_free(final):
         stem, _, suffix = final.name.rpartition(".")
         raise InputError(
@@ -125,16 +141,20 @@ def _check_name(label: AnyPath, final: AnyPath) -> None:
 
 
 def _is_free(path: AnyPath) -> bool:
-    return not path.exists() or (
-        path.is_dir() and all(name.endswith(NEW_SUFFIX) for name in files.names_in(path))
-    )
+    """Tell whether `path` is absent, or a folder that holds at most unfinished files."""
+    if not path.exists():
+        return True
+    return path.is_dir() and all(name.endswith(NEW_SUFFIX) for name in files.names_in(path))
 
 
 def _check_apart(label: AnyPath, final: AnyPath, inputs: Iterable[AnyPath]) -> None:
-    """By device and inode, which sees through links, bind mounts and letter case."""
+    """Refuse an output that overlaps an input, or that lies inside another store.
+
+    Local paths are compared by device and inode, which sees through links, bind mounts and letter case.
+    """
 
     @cache
-    def identity(path: AnyPath) -> Any:
+    def identity(path: AnyPath) -> RemotePath | tuple[int, int] | None:
         if isinstance(path, RemotePath):
             return path
         with suppress(OSError):
@@ -143,23 +163,28 @@ def _check_apart(label: AnyPath, final: AnyPath, inputs: Iterable[AnyPath]) -> N
         return None
 
     @cache
-    def enclosing(path: AnyPath) -> set[Any]:
+    def enclosing(path: AnyPath) -> set[object]:
+        """Return the identities of `path` and of the folders above it, with and without following links."""
         unresolved = Path(os.path.abspath(path)).parents if isinstance(path, Path) else ()
         return set(map(identity, (path, *path.resolve().parents, *unresolved)))
 
-    own, around = identity(final), set(map(identity, final.parents)) - {None}
+    own = identity(final)
+    around = set(map(identity, final.parents)) - {None}
     for path in inputs:
         if identity(path) in around:
             raise InputError(f"The output {label} is inside the input {path}. Choose a path outside it.")
         # Thousands of inputs mostly share their folder. `resolve` is slow, and only a link needs its own.
         is_plain = isinstance(path, Path) and path.name != ".." and not path.is_symlink()
-        if own and (own == identity(path) or own in enclosing(path.parent if is_plain else path)):
+        innermost = path.parent if is_plain else path
+        if own and (own == identity(path) or own in enclosing(innermost)):
             raise InputError(f"The output {label} is or contains the input {path}. Choose another path.")
+
     if outer := next(filter(is_ours, final.parents), None):
         raise InputError(f"The output {label} is inside the store {outer}. Choose a path outside it.")
 
 
 def check_replaceable(label: AnyPath, final: AnyPath, overwrite: bool) -> None:
+    """Raise OutputExistsError unless `final` is free, or is a store that `overwrite` may replace."""
     if _is_free(final):
         return
     if not is_ours(final):
@@ -174,7 +199,7 @@ def check_replaceable(label: AnyPath, final: AnyPath, overwrite: bool) -> None:
     if not overwrite:
         raise OutputExistsError(f"{label} exists. Pass --overwrite to replace it, or choose another path.")
     if stranger := next(foreign_entries(final), None):
+        name = str(stranger).removeprefix(f"{final}/")
         raise OutputExistsError(
-            f"{label} holds {str(stranger).removeprefix(f'{final}/')}, which streampca did not write. "
-            "Move that away, or choose another path."
+            f"{label} holds {name}, which streampca did not write. Move that away, or choose another path."
         )

@@ -32,7 +32,7 @@ class Segment:
     stop: int
     head: int  # the hash of its first row
     lead: int | None  # the digest of its first LEAD_ROWS, where they are there and differ
-    is_blank: bool  # all its rows are equal, as another shard's may well be, so only its name tells it
+    is_blank: bool  # all its rows are equal, as another segment's may be, so only its name tells it
     digest: int | None  # None where only the lead was hashed
     position: int | None = None  # then, its first row among the scores, which must tell it instead
     asked: str = ""  # the options that picked it from its file
@@ -43,8 +43,12 @@ class Segment:
 
     @classmethod
     def of(cls, array: StoredArray, rows: range, stamp: str | None, totals: Totals, head: int) -> "Segment":
+        """Return the segment of these `rows`, whose first row has the hash `head`."""
+
         def is_blank(count: int) -> bool:
-            return totals[rows.start + count][1] == count * head % MODULUS
+            """Tell whether the first `count` rows are all equal."""
+            sum_of_hashes = totals[rows.start + count][1]
+            return sum_of_hashes == count * head % MODULUS
 
         has_lead = rows.start + LEAD_ROWS in totals and not is_blank(LEAD_ROWS)
         return cls(
@@ -62,18 +66,26 @@ class Segment:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Segment":
-        return replace(cls(**fields), settled=fields["settled"] and tuple(fields["settled"]))
+        """Return the segment that `to_json` described."""
+        segment = cls(**fields)
+        if fields["settled"]:
+            return replace(segment, settled=tuple(fields["settled"]))
+        return segment
 
     def to_json(self) -> dict[str, Any]:
+        """Return the segment's fields as JSON values."""
         # Summaries of format 2 have no times, and their ids cover this.
         return {name: value for name, value in vars(self).items() if name != "times" or value}
 
     @property
     def location(self) -> str | None:
-        return self.file and self.file + self.member
+        """The file and the member that the rows come from, or None if they have no file."""
+        if not self.file:
+            return self.file
+        return self.file + self.member
 
     def begins(self, totals: Totals) -> bool:
-        """Whether an array with these totals starts with this shard."""
+        """Tell whether an array with these totals starts with this segment."""
         return self.stop in totals and totals[self.stop][0] == self.digest
 
 
@@ -85,38 +97,52 @@ class Cuts:
 
     @classmethod
     def of(cls, source: Source, inner: Sequence[Sequence[int]] = ()) -> "Cuts":
-        """After the first row, after the lead, at the end, and at each array's `inner` rows."""
-        lists = []
+        """Return cuts after each array's first row, after its lead, at its `inner` rows and at its end."""
+        all_cuts = []
         for position, rows in enumerate(source.rows):
-            wanted = (rows.start + 1, rows.start + LEAD_ROWS, *(inner[position] if inner else ()))
-            lists.append(sorted({rows.start, rows.stop, *(row for row in wanted if row in rows)}))
-        return cls(lists)
+            wanted = [rows.start + 1, rows.start + LEAD_ROWS]
+            if inner:
+                wanted.extend(inner[position])
+            within = [row for row in wanted if row in rows]
+            all_cuts.append(sorted({rows.start, rows.stop, *within}))
+        return cls(all_cuts)
 
     def hasher(self, most_rows: int | None = None) -> Hasher:
-        positions = np.array([row for cuts in self.rows for row in cuts[:-1]])
-        lengths = np.array([stop - start for cuts in self.rows for start, stop in pairwise(cuts)])
-        return Hasher(np.cumsum(lengths) - lengths, positions, most_rows)
+        """Return a hasher that takes a digest of each run of rows between two cuts."""
+        positions = []
+        lengths = []
+        for cuts in self.rows:
+            for start, stop in pairwise(cuts):
+                positions.append(start)
+                lengths.append(stop - start)
+        edges = np.cumsum(lengths) - np.array(lengths)
+        return Hasher(edges, np.array(positions), most_rows)
 
     def accumulate(self, found: Digests) -> list[Totals]:
-        """For each array and each cut, the digest of the rows from the first cut to it."""
-        results, run = [], 0
+        """Return, for each array and each cut, the digest of the rows from the first cut to it."""
+        results = []
+        run = 0
         for first, *others in self.rows:
-            totals = {first: (total := (0, 0))}
+            total = (0, 0)
+            totals = {first: total}
             for cut in others:
-                totals[cut] = total = add(total, found.runs.get(run, (0, 0)))
+                total = add(total, found.runs.get(run, (0, 0)))
+                totals[cut] = total
                 run += 1
             results.append(totals)
         return results
 
 
 def describe_segments(source: Source, stamps: Sequence[str | None], found: Digests) -> tuple[Segment, ...]:
-    """From a pass with `Cuts.of(source)`."""
-    runs = zip(source.arrays, source.rows, stamps, Cuts.of(source).accumulate(found), strict=True)
-    segments = [
-        Segment.of(array, rows, stamp, totals, totals[rows.start + 1][1])
-        for array, rows, stamp, totals in runs
-    ]
-    return tuple(replace(each, times=_digest_of_times(source, at)) for at, each in enumerate(segments))
+    """Return a segment for each of the source's arrays, from the digests of a pass with `Cuts.of(source)`."""
+    all_totals = Cuts.of(source).accumulate(found)
+    segments: list[Segment] = []
+    for array, rows, stamp, totals in zip(source.arrays, source.rows, stamps, all_totals, strict=True):
+        head = totals[rows.start + 1][1]
+        segment = Segment.of(array, rows, stamp, totals, head)
+        times = _digest_of_times(source, position=len(segments))
+        segments.append(replace(segment, times=times))
+    return tuple(segments)
 
 
 def _digest_of_times(source: Source, position: int) -> str | None:
@@ -131,35 +157,48 @@ def _digest_of_times(source: Source, position: int) -> str | None:
 
 
 def check_disjoint(groups: Sequence[tuple[str, Sequence[Segment]]]) -> None:
-    """Refuse named groups of shards that have rows in common, by place or by content."""
+    """Refuse named groups of segments that have rows in common, by content or by location."""
+    _check_contents_differ(groups)
+    _check_locations_differ(groups)
+
+
+def _check_contents_differ(groups: Sequence[tuple[str, Sequence[Segment]]]) -> None:
+    """Refuse equal segments in two groups, and segments of different files that start with equal rows."""
+    # Each holds the first segment that had a key, with the number of its group.
     by_content: dict[tuple[int, int, int | None, str | None], tuple[int, Segment]] = {}
     by_lead: dict[tuple[int, int | None], tuple[int, Segment]] = {}
-    by_place: dict[str, list[tuple[int, int, int]]] = {}
+    names = [name for name, _ in groups]
     for number, (name, segments) in enumerate(groups):
         for segment in segments:
-            other, twin = by_content.setdefault(
-                (
-                    segment.start,
-                    segment.stop,
-                    segment.digest,
-                    segment.times if segment.lead is None else None,
-                ),
-                (number, segment),
-            )
+            # Without a lead, the rows are few or alike, and may well come again at other times.
+            times = segment.times if segment.lead is None else None
+            content = (segment.start, segment.stop, segment.digest, times)
+            other, twin = by_content.setdefault(content, (number, segment))
             if other != number and not segment.is_blank:
                 copied = "" if twin.location == segment.location else f", which {twin.label} holds too"
-                raise _overlap(groups[other][0], name, segment.start, segment.stop, segment.label + copied)
+                raise _overlap(names[other], name, segment.start, segment.stop, segment.label + copied)
+
             other, twin = by_lead.setdefault((segment.start, segment.lead), (number, segment))
             if other != number and segment.lead is not None and twin.location != segment.location:
                 place = f"{segment.label}, which {twin.label} holds too"
-                raise _overlap(groups[other][0], name, segment.start, segment.start + LEAD_ROWS, place)
+                raise _overlap(names[other], name, segment.start, segment.start + LEAD_ROWS, place)
+
+
+def _check_locations_differ(groups: Sequence[tuple[str, Sequence[Segment]]]) -> None:
+    """Refuse segments in two groups whose rows overlap in one file."""
+    by_location: dict[str, list[tuple[int, int, int]]] = {}
+    for number, (_, segments) in enumerate(groups):
+        for segment in segments:
             if segment.location:
-                by_place.setdefault(segment.location, []).append((segment.start, segment.stop, number))
-    for location, runs in by_place.items():
-        reach, owner = 0, -1
+                by_location.setdefault(segment.location, []).append((segment.start, segment.stop, number))
+
+    names = [name for name, _ in groups]
+    for location, runs in by_location.items():
+        reach = 0  # the furthest stop so far
+        owner = -1  # the group that reaches it
         for start, stop, number in sorted(runs):
             if start < reach and number != owner:
-                raise _overlap(groups[owner][0], groups[number][0], start, min(stop, reach), location)
+                raise _overlap(names[owner], names[number], start, min(stop, reach), location)
             reach, owner = max((reach, owner), (stop, number))
 
 

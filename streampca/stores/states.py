@@ -35,18 +35,20 @@ def version_path(state: AnyPath, number: int) -> AnyPath:
 
 
 def newest_versions(state: AnyPath) -> Iterator[int]:
-    """The published ones, newest first."""
+    """Return the numbers of the published versions, newest first."""
     return (number for number in _numbers(state) if (version_path(state, number) / METADATA).exists())
 
 
 def newest_path(state: AnyPath) -> AnyPath:
-    if (number := next(newest_versions(state), None)) is None:
+    """Return the path of the newest published version."""
+    number = next(newest_versions(state), None)
+    if number is None:
         raise InputError(f"{state} has no version yet. Run update until it succeeds.")
     return version_path(state, number)
 
 
 def prepare_version(state: AnyPath, number: int, draft: AnyPath) -> AnyPath:
-    """Return an empty folder to write it in, and create the state if need be.
+    """Return an empty folder to write a version in, and create the state if need be.
 
     That is `draft` on a disk. An object store can't rename, so there it is the version's own place.
     """
@@ -58,6 +60,7 @@ def prepare_version(state: AnyPath, number: int, draft: AnyPath) -> AnyPath:
     if next(newest_versions(state), 0) >= number:
         raise _overtaken(state)
     mark_as_current(state)
+
     path = version_path(state, number)
     folder = draft if isinstance(draft, Path) else path
     for leftover in {path, folder}:  # of a killed run
@@ -97,8 +100,9 @@ def read_ledger(state: AnyPath, number: int) -> Ledger:
             return Ledger.from_json(unseal(text.tobytes()))
         if read_document(path)["attributes"][FORMAT_ATTRIBUTE] > 2:
             raise InputError(f"{path} has lost its ledger. Restore it.")
+
         summary = read_document(path / "summary")["attributes"]
-        # It kept the segments that were touched or moved later in the state's own attributes.
+        # Format 2 keeps the segments that were touched or moved later in the state's own attributes.
         seen = read_document(state)["attributes"].get("seen", {})
         ledger = Ledger.from_json(seen if seen.get("version") == number else summary["settings"])
         return replace(ledger, groups=(Group("", summary["n_samples"], ()),))
@@ -111,21 +115,30 @@ def replace_ledger(state: AnyPath, number: int, ledger: Ledger) -> None:
 
 
 def remove_versions(state: AnyPath, keep: int) -> list[int]:
-    """Gives the numbers of the published ones that it removed."""
+    """Remove all but the newest `keep` versions, and return the numbers of the published ones removed."""
     published = list(newest_versions(state))
-    for number in published[keep:]:
+    kept = published[:keep]
+    removed = published[keep:]
+    for number in removed:
         if stranger := next(foreign_entries(version_path(state, number)), None):
             raise InputError(f"streampca did not write {stranger}. Move it away, and prune again.")
-    oldest_kept = published[:keep][-1] if published else 0
-    for number in reversed([number for number in _numbers(state) if number < oldest_kept]):
+
+    oldest_kept = kept[-1] if published else 0
+    older = [number for number in _numbers(state) if number < oldest_kept]
+    for number in reversed(older):
+        # The metadata goes first, so that a half-removed version is no longer published.
         files.remove(version_path(state, number) / METADATA)
         files.remove(version_path(state, number))
-    remove_other_pieces(
-        state, {name for number in published[:keep] for name in read_ledger(state, number).pieces}
-    )
+
+    used_pieces: set[str] = set()
+    for number in kept:
+        used_pieces.update(read_ledger(state, number).pieces)
+    remove_other_pieces(state, used_pieces)
     amend_group(state)
-    return sorted(published[keep:])
+    return sorted(removed)
 
 
 def _numbers(state: AnyPath) -> list[int]:
-    return sorted((int(name) for name in files.names_in(state / VERSIONS) if name.isdecimal()), reverse=True)
+    """Return the numbers of all versions, published or not, newest first."""
+    numbers = [int(name) for name in files.names_in(state / VERSIONS) if name.isdecimal()]
+    return sorted(numbers, reverse=True)

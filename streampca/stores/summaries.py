@@ -41,6 +41,7 @@ class SummaryRecord:
 
 
 def write_summary(record: SummaryRecord, path: AnyPath) -> None:
+    """Write a summary as the group at `path`."""
     factor = record.factor
     if factor:
         write_array(path / "r", factor.upper, ("r_row", "flat_feature"))
@@ -64,6 +65,7 @@ def write_summary(record: SummaryRecord, path: AnyPath) -> None:
 
 
 def read_summary(location: Location, with_factor: bool = True) -> SummaryRecord:
+    """Read a summary's store. Its factor, which is the bulk, is read only `with_factor`."""
     path, attributes = read_group(location, "summary")
     with reading(str(path)):
         layout = Layout.from_json(attributes["settings"]["layout"])
@@ -79,6 +81,7 @@ def read_summary(location: Location, with_factor: bool = True) -> SummaryRecord:
 
 
 def _read_factor(path: AnyPath, attributes: dict[str, Any]) -> "Factor | None":
+    """Return a stored summary's factor, or None if it has no rows."""
     from streampca.stats.factor import Factor  # loads SciPy
 
     count = attributes["n_samples"]
