@@ -21,20 +21,27 @@ from streampca.passes.planner import Cost
 def compare(passes: Passes, path: AnyPath, own: Source, bound: Bound) -> dict[str, float]:
     """Return the largest and the RMS error of the archive `own`. A breach of its bound is a CheckError."""
     source = passes.source
-    shapes = [(each.n_samples, *each.layout.feature_shape) for each in (own, source)]
-    if shapes[0] != shapes[1]:
+    own_shape = (own.n_samples, *own.layout.feature_shape)
+    source_shape = (source.n_samples, *source.layout.feature_shape)
+    if own_shape != source_shape:
         raise CheckError(
-            f"{path} holds samples and features of shape {shapes[0]}, but {source.label} {shapes[1]}."
+            f"{path} holds samples and features of shape {own_shape}, but {source.label} {source_shape}."
         )
-    archive, n_features = replace(own.arrays[0], coordinates=(), cell_bounds=()), own.layout.n_features
+
+    archive = replace(own.arrays[0], coordinates=(), cell_bounds=())
+    n_features = own.layout.n_features
     cost = Cost(
-        40 * n_features, archive.reader_bytes(False) + archive.chunk_bytes, shared=archive.library_bytes
+        per_row=40 * n_features,  # five float64 copies
+        per_thread=archive.reader_bytes(is_staging=False) + archive.chunk_bytes,
+        shared=archive.library_bytes,
     )
     errors = passes.reduce("Comparing", cost, partial(_Comparer, archive, own.layout.sample_axis, bound))
     assert errors is not None
+
     found = errors.in_units(bound)
     if errors.breaches:
-        place, _ = passes.describe_cell(*divmod(errors.first_breach, n_features))
+        row, feature = divmod(errors.first_breach, n_features)
+        place, _ = passes.describe_cell(row, feature)
         raise CheckError(
             f"{errors.breaches} values of {path} are off by more than its bound of {bound.value:g}, "
             f"by up to {found['max_error']:g}. The first is {place}."
@@ -45,8 +52,13 @@ def compare(passes: Passes, path: AnyPath, own: Source, bound: Bound) -> dict[st
 
 
 class _Comparer:
+    """The accumulator that compares the tiles of one part with the same rows of the archive."""
+
     def __init__(self, archive: StoredArray, axis: int, bound: Bound) -> None:
-        self._archive, self._axis, self._bound, self._errors = archive, axis, bound, Errors()
+        self._archive = archive
+        self._axis = axis
+        self._bound = bound
+        self._errors = Errors()
         self._rows: Queue | None = None
 
     def add(self, first_row: int, tile: Array) -> None:
@@ -60,7 +72,9 @@ class _Comparer:
         return self._errors
 
     def _chunks(self, start: int) -> Iterator[Array]:
-        array, axis = self._archive, self._axis
+        """Yield the archive's flat rows from `start` on, a chunk at a time."""
+        array = self._archive
+        axis = self._axis
         assert array.chunks is not None
         with array.open() as read:
             while start < array.shape[axis]:

@@ -32,7 +32,7 @@ def check_inputs(source: Source) -> None:
 
 
 def has_own_units(source: Source) -> bool:
-    """Whether each feature may be in a unit of its own, as the named columns of a table may."""
+    """Tell whether each feature may be in a unit of its own, as the named columns of a table may."""
     names = source.feature_names
     return source.arrays[0].is_table and names is not None and not is_numbered(names)
 
@@ -51,24 +51,23 @@ def settle_bound(bound: Bound, source: Source, survey: Survey, sample: Sample) -
 
 
 def _narrowest(lows: Array, highs: Array) -> tuple[float, float]:
+    """Return the lowest and the highest value of the narrowest column that is not constant."""
     varying = np.flatnonzero(lows < highs)
     if not len(varying):
         return 0, 0
-    column = varying[np.argmin(highs[varying] / 2 - lows[varying] / 2)]
+    half_widths = highs[varying] / 2 - lows[varying] / 2  # halved so that they can't overflow
+    column = varying[np.argmin(half_widths)]
     return float(lows[column]), float(highs[column])
 
 
 def _check_extremes(source: Source, survey: Survey, sample: Sample) -> None:
-    """The sample shows what lies beside a common extreme, and the tiles' own extremes beside a rare one."""
-    inner_low, inner_high = np.inf, -np.inf
-    for values in (sample.training, *sample.trials, np.array(survey.extremes)):
-        is_inner = (sample.low < values) & (values < sample.high)
-        if is_inner.any():
-            some = values.flat[is_inner.argmax()]
-            inner_low = min(inner_low, float(values.min(where=is_inner, initial=some)))
-            inner_high = max(inner_high, float(values.max(where=is_inner, initial=some)))
-    if 0 < MOST_STRETCH * (inner_high / 2 - inner_low / 2) < sample.high / 2 - sample.low / 2:
-        outlier = sample.high if sample.high - inner_high > inner_low - sample.low else sample.low
+    """Refuse data whose range is set by one value that lies far from all the others."""
+    inner_low, inner_high = _inner_range(survey, sample)
+    inner_half_width = inner_high / 2 - inner_low / 2
+    half_width = sample.high / 2 - sample.low / 2
+    if 0 < MOST_STRETCH * inner_half_width < half_width:
+        is_high_further = sample.high - inner_high > inner_low - sample.low
+        outlier = sample.high if is_high_further else sample.low
         raise InputError(
             f"{source.label} holds the value {outlier:g}, far from the others, which lie from about "
             f"{inner_low:g} to {inner_high:g}. A share of that range would blur them. If it stands for a "
@@ -76,8 +75,27 @@ def _check_extremes(source: Source, survey: Survey, sample: Sample) -> None:
         )
 
 
+def _inner_range(survey: Survey, sample: Sample) -> tuple[float, float]:
+    """Return the range of the known values that lie strictly between the data's two extremes.
+
+    The sample shows what lies beside a common extreme, and the tiles' own extremes beside a rare one.
+    """
+    low = np.inf
+    high = -np.inf
+    for values in (sample.training, *sample.trials, np.array(survey.extremes)):
+        is_inner = (sample.low < values) & (values < sample.high)
+        if is_inner.any():
+            first_inner = values.flat[is_inner.argmax()]
+            low = min(low, float(values.min(where=is_inner, initial=first_inner)))
+            high = max(high, float(values.max(where=is_inner, initial=first_inner)))
+    return low, high
+
+
 def _check_digits(bound: Bound, source: Source, sample: Sample) -> None:
-    """64-bit integers are read as float64 beside floats and gaps, which rounds those above 2⁵³."""
+    """Refuse a bound that reading 64-bit integers as float64 could break.
+
+    They are read so beside floats and gaps, which rounds those above 2⁵³.
+    """
     largest = float(max(sample.high, -sample.low))
     if source.dtype != np.float64 or largest < DOUBLE_EXACT:
         return

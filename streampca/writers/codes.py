@@ -40,22 +40,34 @@ class NewCodes:
 
     @property
     def target(self) -> OutputArray:
+        """The array of the scores."""
         n_rows = sum(each["rows"] for each in self.inputs)
         dimensions = (self.layout.dimension_names()[self.layout.sample_axis], "component")
         shape = (self.model.n_components,)
         return OutputArray.of(self.store / "scores", n_rows, shape, self.dtype, dimensions, may_grow=True)
 
     def finish(self, ledger: Ledger) -> Codes:
+        """Write the labels, the model, the ledger and the metadata, once the scores are written."""
         model = self.model
         target = self.target
         labels = list(map(_with_room, self.labels))
         entries = write_coordinates(self.store, self.layout, labels, MEMBERS, may_grow=True)
         attributes = model.annotations.describe_derived("Scores", model.keeps_units)
         target.finish(attributes | linking(entries, target.dimensions))
+
         taken = [*MEMBERS, *(entry["array"] for entry in entries)]
         annotations = write_annotations(self.store, self.layout, self.annotations, taken)
         write_model(model.to_record(), self.store / "model")
-        codes = Codes(self.store, model.id, self.layout, entries, annotations, self.inputs, ledger)
+
+        codes = Codes(
+            path=self.store,
+            model_id=model.id,
+            layout=self.layout,
+            labels=entries,
+            annotations=annotations,
+            inputs=self.inputs,
+            ledger=ledger,
+        )
         codes.write_ledger()
         codes.write_group()
         return codes
@@ -73,23 +85,37 @@ def encode_rows(
     source = passes.source
     encoder = model.encoder(source.dtype, source.is_sparse)
     labels = [kept.labels(each) if kept else each for each in source.sample_coordinates]
-    codes = NewCodes(model, source.layout, source.annotations, labels, inputs, store, encoder.dtype)
-    return codes, write_projected(passes, "Encoding", model, encoder, codes.target, hashers, kept)
+    codes = NewCodes(
+        model=model,
+        layout=source.layout,
+        annotations=source.annotations,
+        labels=labels,
+        inputs=inputs,
+        store=store,
+        dtype=encoder.dtype,
+    )
+    digests = write_projected(passes, "Encoding", model, encoder, codes.target, hashers=hashers, kept=kept)
+    return codes, digests
 
 
 def describe_input(label: str, first_row: int, rows: int) -> dict[str, Any]:
     """Return what codes record of the input behind some of their rows."""
-    return {"input": label, "rows": rows} | ({"first_row": first_row} if first_row else {})
+    description = {"input": label, "rows": rows}
+    if first_row:
+        description["first_row"] = first_row
+    return description
 
 
 def _with_room(coordinate: Coordinate) -> Coordinate:
-    """In a dtype that holds what an append may bring: larger numbers, or times between whole units."""
+    """Return the coordinate in a dtype that holds what an append may bring.
+
+    That may be larger numbers, or times between whole units.
+    """
     if coordinate.is_text or coordinate.dtype == np.uint64:
         return coordinate
     units = str(coordinate.attributes.get("units"))
-    is_float = coordinate.dtype.kind == "f" or (
-        is_time(coordinate.attributes) and not units.startswith("nano")
-    )
+    is_coarse_time = is_time(coordinate.attributes) and not units.startswith("nano")
+    is_float = coordinate.dtype.kind == "f" or is_coarse_time
     dtype = np.dtype(np.float64 if is_float else np.int64)
     return replace(coordinate, dtype=dtype, pieces=labels_as(dtype, coordinate))
 
@@ -97,4 +123,13 @@ def _with_room(coordinate: Coordinate) -> Coordinate:
 def describe_scores(
     path: AnyPath, model: BaseModel, total: int, dtype: np.dtype[Any], rows: int, absent: int
 ) -> Written:
-    return Written(path, "scores", (total, model.n_components), dtype.name, model.id, absent, rows)
+    """Return the result of a run that added `rows` to codes that now have `total` rows."""
+    return Written(
+        path=path,
+        array="scores",
+        shape=(total, model.n_components),
+        dtype=dtype.name,
+        model_id=model.id,
+        absent_chunks=absent,
+        rows=rows,
+    )

@@ -12,9 +12,12 @@ from streampca.stores.labels import linking, write_coordinates
 
 
 def array_name(layout: Layout) -> str:
-    """The input's name, where Zarr allows it as one node's name and xarray as a variable's."""
-    name = (layout.name or "").rpartition("/")[2] if is_other_matrix(layout.name) else layout.name or ""
-    return name if is_node_name(name) and name not in layout.dimension_names() else "data"
+    """Return the input's name if both Zarr and xarray allow it for the restored array, and else `data`."""
+    name = layout.name or ""
+    if is_other_matrix(layout.name):
+        name = name.rpartition("/")[2]
+    is_allowed = is_node_name(name) and name not in layout.dimension_names()
+    return name if is_allowed else "data"
 
 
 def finish_decoded(
@@ -25,7 +28,7 @@ def finish_decoded(
     cell_bounds: Sequence[CellBounds] = (),
     **facts: Any,
 ) -> None:
-    """Once all of `target`'s chunks are written."""
+    """Write the coordinates and the metadata, with `facts`, once all of `target`'s chunks are written."""
     store = target.path.parent
     entries = write_coordinates(store, layout, coordinates, [target.path.name], cell_bounds=cell_bounds)
     target.finish(annotations.attributes | linking(entries, target.dimensions))

@@ -17,6 +17,8 @@ Hashers = Callable[[], Hasher] | None
 
 @dataclass(frozen=True)
 class Mapped:
+    """The result of writing some parts' rows, with the digests of the rows that were read."""
+
     leftovers: Leftovers
     digests: Digests
 
@@ -30,16 +32,15 @@ def write_rows(
     hashers: Hashers = None,
     kept: RowFilter | None = None,
 ) -> Mapped:
-    """Write `step` of each row, or of the `kept` ones.
+    """Write the result of `step` for each row, or for the `kept` ones. Without a step, write the rows.
 
     `cost` is that of `step` alone. The caller finishes `target`.
     """
     target.create()
+    total_cost = writing_cost(cost, target.chunk_rows, target.row_bytes)
+    start = partial(_Mapper, step, target, hashers, kept)
     while True:
-        start = partial(_Mapper, step, target, hashers, kept)
-        mapped = passes.reduce(
-            label, writing_cost(cost, target.chunk_rows, target.row_bytes), start, sink=_Sink(target)
-        )
+        mapped = passes.reduce(label, total_cost, start, sink=_Sink(target))
         assert mapped is not None
         target.complete(mapped.leftovers)
         if not (passes.checkpoints.is_resumed and target.lacks_chunks()):
@@ -48,6 +49,7 @@ def write_rows(
 
 
 def writing_cost(cost: Cost, chunk_rows: int, row_bytes: int) -> Cost:
+    """Return `cost` with the memory added that it takes to write chunks of this size."""
     chunk_bytes = chunk_rows * row_bytes
     return replace(
         cost,
@@ -60,28 +62,41 @@ def writing_cost(cost: Cost, chunk_rows: int, row_bytes: int) -> Cost:
 
 @dataclass(frozen=True)
 class _Sink:
+    """The merging of a pass's parts, which writes the chunks that neighbours share."""
+
     target: OutputArray
 
     def merge(self, left: Mapped, right: Mapped) -> Mapped:
-        return Mapped(self.target.join(left.leftovers, right.leftovers), left.digests.merge(right.digests))
+        leftovers = self.target.join(left.leftovers, right.leftovers)
+        return Mapped(leftovers, left.digests.merge(right.digests))
 
     def settle(self, result: Mapped) -> Mapped:
+        """Make the chunks of `result` durable, so that a checkpoint may vouch for them."""
         return replace(result, leftovers=self.target.flush(result.leftovers))
 
 
 class _Mapper:
+    """The accumulator that transforms, writes and hashes the tiles of one part."""
+
     def __init__(
         self, step: Step | None, target: OutputArray, hashers: Hashers, kept: RowFilter | None
     ) -> None:
         self._kept = kept
-        self._step, self._writer, self._scratch = step, RowWriter(target), Scratch()
+        self._step = step
+        self._writer = RowWriter(target)
+        self._scratch = Scratch()
         self._hasher = hashers() if hashers else None
 
     def add(self, first_row: int, tile: Tile) -> None:
         rows = self._step(first_row, tile, self._scratch) if self._step else tile
-        self._writer.write(*self._kept.apply(first_row, rows) if self._kept else (first_row, rows))
+        if self._kept:
+            self._writer.write(*self._kept.apply(first_row, rows))
+        else:
+            self._writer.write(first_row, rows)
         if self._hasher:
             self._hasher.add(first_row, tile)
 
     def finish(self) -> Mapped:
-        return Mapped(self._writer.finish(), self._hasher.finish() if self._hasher else Digests({}))
+        leftovers = self._writer.finish()
+        digests = self._hasher.finish() if self._hasher else Digests({})
+        return Mapped(leftovers, digests)
