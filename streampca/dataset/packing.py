@@ -1,6 +1,7 @@
 """From stored numbers to physical values, by the CF attributes of NetCDF and xarray.
 
-A value is missing where netCDF4 or xarray takes it for missing. `tests/test_libraries.py` holds this to both.
+A value is missing where netCDF4 or xarray takes it for missing.
+`tests/readers/test_libraries.py` holds this to both.
 """
 
 import math

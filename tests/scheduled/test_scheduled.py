@@ -344,7 +344,7 @@ def test_of_two_real_runs_one_wins_and_the_other_exits_with_75(outputs, tmp_path
 
 
 def test_the_manuals_recipes(tmp_path):
-    page = (Path(__file__).parents[1] / "docs" / "jobs.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text()
     array, merge, nightly = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     data, path = correlated(600, 12), f"{Path(COMMAND).parent}:{os.environ['PATH']}"
 

@@ -1,4 +1,4 @@
-"""Spectra that are hard for an iterative solver. tests/test_solvers.py holds the contract."""
+"""Spectra that are hard for an iterative solver. test_solvers.py holds the contract."""
 
 import numpy as np
 import pytest

@@ -288,7 +288,7 @@ def test_checkpoints_take_bounded_space(source, tmp_path, tune):
 
 
 def test_a_few_real_kills():
-    script = Path(__file__).parents[1] / "scripts" / "kill-test"
+    script = Path(__file__).parents[2] / "scripts" / "kill-test"
     done = subprocess.run(
         [sys.executable, script, "--kills", "4", "--rows", "60000"], capture_output=True, text=True
     )

@@ -117,7 +117,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_the_mnist_study(torch, tmp_path):
-    script = Path(__file__).parents[1] / "scripts" / "mnist"
+    script = Path(__file__).parents[2] / "scripts" / "mnist"
     lines = subprocess.check_output(
         [sys.executable, script, real_file("mnist.npz"), "-o", tmp_path], text=True
     )

@@ -145,7 +145,7 @@ def test_changed_metadata(codes, tmp_path, document, old, new, message):
 
 
 def test_format_1_still_opens(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "data" / "format-1.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).parents[1] / "data" / "format-1.zip", tmp_path)
     data = np.arange(24.0).reshape(2, 6, 2) ** 1.5  # fitted along axis 1, with every option on
     model = streampca.load(tmp_path / "model.zarr")
     assert_allclose(model.transform(data), read(tmp_path / "codes.zarr", "scores"), atol=1e-7)
@@ -157,7 +157,7 @@ def test_format_1_still_opens(tmp_path):
 
 
 def test_format_2_still_opens_and_grows(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "data" / "format-2.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).parents[1] / "data" / "format-2.zip", tmp_path)
     labels = {"cell": [f"c{at}" for at in range(60)], "gene": list("abc")}
     data = xr.DataArray((np.arange(180.0).reshape(60, 3) ** 2 % 97) / 8, labels)  # the stores hold 40 rows
     for store in ("model", "codes", "restored", "summary", "state"):
@@ -176,7 +176,7 @@ def test_format_2_still_opens_and_grows(tmp_path):
 
 
 def test_format_2_keeps_its_archives_masks_and_networks(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "data" / "format-2.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).parents[1] / "data" / "format-2.zip", tmp_path)
     cube = format_2_cube()
     for name, data in (("archive", cube), ("rmse archive", cube), ("exact archive", cube[:2])):
         streampca.verify(tmp_path / name, against=data)
