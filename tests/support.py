@@ -109,6 +109,12 @@ def assert_promise(model, data, **options):
     assert model.n_samples == len(data)
 
 
+def once(action):
+    """A progress function that acts when the first pass begins."""
+    pending = [action]
+    return lambda *_: pending and pending.pop()()
+
+
 def read(store, name):
     return zarr.open_array(Path(store) / name, mode="r")[...]
 

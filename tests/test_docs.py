@@ -43,8 +43,8 @@ def write_digits():
 
 
 def write_cells():
-    Path("shards").mkdir()
-    np.save("shards/part-0.npy", correlated(50, 12))
+    Path("parts").mkdir()
+    np.save("parts/part-0.npy", correlated(50, 12))
     write_hdf5(Path(), correlated(30, 12)).rename("extra.h5")
     genes = pd.DataFrame({"highly_variable": np.arange(12) % 3 > 0}, [f"gene{at}" for at in range(12)])
     anndata.AnnData(correlated(40, 12), var=genes).write_h5ad("cells.h5ad")

@@ -192,3 +192,8 @@ def test_anndata_is_an_input():
     cells = anndata.AnnData(csr_matrix(data))
     assert_allclose(PCA(3).fit_transform(cells), decomposition.PCA(3).fit_transform(data), atol=1e-9)
     assert PCA(3).fit(cells).score(cells) == pytest.approx(decomposition.PCA(3).fit(data).score(data))
+
+
+@pytest.mark.parametrize("data", [correlated(10, 30), correlated(180, 6)[:, [*range(6), 0]], np.ones((5, 3))])
+def test_the_likelihood_of_degenerate_data_is_a_number(data):
+    assert np.isfinite(streampca.PCA().fit(data).score(data))

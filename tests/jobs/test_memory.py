@@ -151,8 +151,8 @@ def test_archives_and_reports_stay_under_the_quoted_budget(shape, dtype, tmp_pat
 def test_quotes_hold_for_many_files(write, count, tmp_path):
     first = write(tmp_path, correlated(4, 200).astype("f4"))
     for number in range(count):
-        shutil.copy(first, tmp_path / f"shard-{number}")
+        shutil.copy(first, tmp_path / f"input-{number}")
     command("fit", first, "-k", 2, "-o", tmp_path / "model")
-    arguments = ("encode", tmp_path / "model", tmp_path / "shard-*", "-o", tmp_path / "codes")
+    arguments = ("encode", tmp_path / "model", tmp_path / "input-*", "-o", tmp_path / "codes")
     amount = re.search(r"--memory (\d+)MB", command(*arguments, "--memory", "120MB", status=2).stderr)[1]
     assert peak(*arguments, "--memory", f"{amount}MB") < int(amount) * 1e6

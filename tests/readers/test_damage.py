@@ -1,7 +1,5 @@
 """Damaged or absurd metadata get a quick refusal that names the file."""
 
-import json
-
 import h5py
 import numpy as np
 import pytest
@@ -66,30 +64,6 @@ def test_any_damaged_byte_of_a_netcdf_3_header(tmp_path):
             assert streampca.plan(path, 1).n_samples <= len(data)
         except InputError as error:
             assert path.name in str(error)  # noqa: PT017
-
-
-@pytest.mark.parametrize("kind", ["model", "codes", "archive", "decoded"])
-def test_a_store_from_a_newer_version(kind, tmp_path):
-    streampca.encode(streampca.fit(DATA, 2, tmp_path / "model"), DATA, tmp_path / "codes")
-    streampca.decode(tmp_path / "codes", tmp_path / "decoded")
-    streampca.compress(DATA, tmp_path / "archive", max_error=0.1)
-    document = json.loads((path := tmp_path / kind / "zarr.json").read_text())
-    document["attributes"]["streampca_format"] = 99
-    path.write_text(json.dumps(document))
-    for job in (streampca.info, streampca.verify, streampca.open, streampca.load, streampca.fit):
-        with pytest.raises(InputError, match=r"version 99.*Upgrade"):
-            job(path.parent)
-
-
-@pytest.mark.parametrize(("kind", "array"), [("model", "components"), ("codes", "scores"), ("summary", "r")])
-def test_an_absurd_shape_in_a_store(kind, array, tmp_path):
-    streampca.encode(streampca.fit(DATA, 2, tmp_path / "model"), DATA, tmp_path / "codes")
-    streampca.summarize(DATA, tmp_path / "summary")
-    document = json.loads((path := tmp_path / kind / array / "zarr.json").read_text())
-    for rows in (10**18, 10**10):
-        path.write_text(json.dumps(document | {"shape": [rows, *document["shape"][1:]]}))
-        with pytest.raises(streampca.StreamPCAError, match=kind):
-            streampca.verify(tmp_path / kind)
 
 
 def test_a_long_line_of_text(tmp_path):

@@ -283,7 +283,7 @@ def test_lists_must_be_of_one_length_and_one_column(tmp_path):
         streampca.fit(path, var="v")
 
 
-def test_a_folder_of_shards(tmp_path):
+def test_a_folder_of_files(tmp_path):
     (folder := tmp_path / "table" / "day=1").mkdir(parents=True)
     for name, rows in (
         ("p2", DATA[:20]),
@@ -334,20 +334,20 @@ def test_ids_keep_all_their_digits_whatever_their_dtypes(tmp_path):
     assert streampca.verify(tmp_path / "appended").rows == 20
 
 
-def test_shards_of_lists_must_be_one_column_and_count_once(tmp_path):
-    def shard(name, rows, column="v"):
+def test_files_of_lists_must_be_one_column_and_count_once(tmp_path):
+    def write(name, rows, column="v"):
         pq.write_table(pa.table({column: pa.array(list(rows), pa.list_(pa.float64()))}), tmp_path / name)
         return tmp_path / name
 
-    first, second, other = shard("a", DATA[:35]), shard("b", DATA[35:]), shard("other", DATA + 1, "w")
-    streampca.update(state := tmp_path / "state", [first, shard("nulls", [None, []]), second], 2)
+    first, second, other = write("a", DATA[:35]), write("b", DATA[35:]), write("other", DATA + 1, "w")
+    streampca.update(state := tmp_path / "state", [first, write("nulls", [None, []]), second], 2)
     assert_promise(streampca.load(state), DATA)
     with pytest.raises(InputError, match="different columns"):
         streampca.fit([first, other])
     with pytest.raises(InputError, match="no list column 'v'"):
         streampca.update(state, other, 2)
     with pytest.raises(InputError, match="joins shards that were taken in"):
-        streampca.update(state, shard("compacted", DATA), 2)
+        streampca.update(state, write("compacted", DATA), 2)
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
@@ -375,17 +375,17 @@ def test_labels_may_hold_joined_digits_and_quoted_delimiters(tmp_path):
 
 
 def test_appended_ids_are_never_blank_or_respelled(tmp_path):
-    def shard(number, name, ids):
+    def write(number, name, ids):
         pq.write_table(
             pa.table({name: ids, "v": list(correlated(3, 4, number))}), path := tmp_path / str(number)
         )
         return path
 
-    first = shard(0, "id", ["a", "b", "c"])
+    first = write(0, "id", ["a", "b", "c"])
     model = streampca.fit(first, 2, id_column="id")
     streampca.encode(model, first, codes := tmp_path / "texts")
     with pytest.raises(InputError, match=r"labels its rows with 'id', but .* has no such column"):
-        streampca.encode(model, shard(1, "doc", ["d", "e", "f"]), codes, append=True)
-    whole, floats = shard(2, "id", [1, 2, 3]), shard(3, "id", [4.0, 5.0, 6.0])
+        streampca.encode(model, write(1, "doc", ["d", "e", "f"]), codes, append=True)
+    whole, floats = write(2, "id", [1, 2, 3]), write(3, "id", [4.0, 5.0, 6.0])
     streampca.encode(model, [whole, floats], tmp_path / "mixed")
     assert list(read(tmp_path / "mixed", "id")) == list("123456")

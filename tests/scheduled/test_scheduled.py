@@ -91,23 +91,23 @@ def test_thirty_days_with_replays_and_overlapping_runs(outputs, tmp_path):
         assert_allclose(read(codes, "scores"), MODEL.transform(DATA), atol=1e-12)
 
 
-def test_a_rerun_changes_nothing_and_opens_no_old_shard(step, tmp_path, monkeypatch):
-    shards = [write_npy(tmp_path, rows, f"{at}.npy") for at, rows in enumerate(np.split(DATA, 3))]
-    step(shards[:2], DATA[:600])
-    step(shards[:2], DATA[:600])  # the first append after a plain encode makes the index
+def test_a_rerun_changes_nothing_and_opens_no_old_input(step, tmp_path, monkeypatch):
+    inputs = [write_npy(tmp_path, rows, f"{at}.npy") for at, rows in enumerate(np.split(DATA, 3))]
+    step(inputs[:2], DATA[:600])
+    step(inputs[:2], DATA[:600])  # the first append after a plain encode makes the index
     before = files_in(tmp_path)
-    assert step(shards[:2], DATA[:600]) == 0
+    assert step(inputs[:2], DATA[:600]) == 0
     assert files_in(tmp_path) == before
     opened, open_array = [], npy.open_array
     monkeypatch.setattr(npy, "open_array", lambda path, var: opened.append(path) or open_array(path, var))
-    assert step(shards, DATA) == 300
-    assert opened == shards[2:]
+    assert step(inputs, DATA) == 300
+    assert opened == inputs[2:]
 
 
 @pytest.mark.parametrize(
     "event", ["touched", "moved", "copied", "downloaded again", "converted", "in memory", "rotated"]
 )
-def test_a_shard_is_never_counted_twice(step, event, tmp_path):
+def test_an_input_is_never_counted_twice(step, event, tmp_path):
     first, new = DATA[:400].astype("f4"), write_npy(tmp_path, DATA[400:], "new.npy")
     old = write_npy(tmp_path, first)
     step(old, first)
@@ -130,7 +130,7 @@ def test_a_shard_is_never_counted_twice(step, event, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["one value", "one sign", "every value"])
-def test_a_changed_shard_is_named_and_nothing_is_published(step, change, tmp_path):
+def test_a_changed_input_is_named_and_nothing_is_published(step, change, tmp_path):
     data = DATA.copy()
     step(path := write_npy(tmp_path, data), DATA)
     before = files_in(tmp_path / "store")
@@ -191,16 +191,16 @@ def test_a_partial_copy_with_other_rows_is_refused(step, tmp_path):
         step(write_npy(tmp_path, np.concatenate([DATA[:100], DATA[100:] + 1]), "copy.npy"), None)
 
 
-def test_shards_that_are_blank_or_start_blank_all_count(step, tmp_path):
-    shards = [DATA[:100], np.zeros((50, 6)), np.pad(DATA[100:120], ((40, 0), (0, 0)))]
-    shards += [np.zeros((50, 6)), np.zeros((60, 6)), np.pad(DATA[120:140], ((40, 0), (0, 0)))]
-    paths = [write_npy(tmp_path, rows, f"{at}.npy") for at, rows in enumerate(shards)]
-    step(paths[:3], np.concatenate(shards[:3]))
+def test_inputs_that_are_blank_or_start_blank_all_count(step, tmp_path):
+    inputs = [DATA[:100], np.zeros((50, 6)), np.pad(DATA[100:120], ((40, 0), (0, 0)))]
+    inputs += [np.zeros((50, 6)), np.zeros((60, 6)), np.pad(DATA[120:140], ((40, 0), (0, 0)))]
+    paths = [write_npy(tmp_path, rows, f"{at}.npy") for at, rows in enumerate(inputs)]
+    step(paths[:3], np.concatenate(inputs[:3]))
     paths[1].touch()
-    assert step(paths, np.concatenate(shards)) == 170
+    assert step(paths, np.concatenate(inputs)) == 170
 
 
-def test_each_array_of_a_file_is_a_shard(tmp_path):
+def test_each_array_of_a_file_is_an_input(tmp_path):
     np.savez(path := tmp_path / "data.npz", **{"11": DATA[:450], "1": DATA[450:]})
     assert [streampca.update(tmp_path / "state", path, 3, var=var).rows for var in ("11", "1", "11")] == [
         450,
@@ -223,7 +223,7 @@ def test_prune_spares_what_others_wrote(tmp_path):
     assert streampca.info(tmp_path / "state")["versions"] == [1, 2]
 
 
-def test_a_shard_that_is_still_being_written(tmp_path):
+def test_an_input_that_is_still_being_written(tmp_path):
     path = write_npy(tmp_path, DATA)
 
     def rewrite(label, done, total):
@@ -379,7 +379,7 @@ def test_a_state_can_change_to_dropping_rows_but_not_back(tmp_path, caplog):
         streampca.update(state, DATA[:500], 3)
 
 
-def test_a_shard_without_the_mask_cannot_drop_the_states_rows(tmp_path):
+def test_an_input_without_the_mask_cannot_drop_the_states_rows(tmp_path):
     state, masked = tmp_path / "state", DATA[:500].copy()
     masked[:, 1] = np.nan
     streampca.update(state, masked, 3, missing="drop-rows")

@@ -165,9 +165,9 @@ def test_a_tie_for_the_largest_loading_goes_to_the_first_feature(fit):
         assert_allclose(model.components, [[0.5**0.5, -(0.5**0.5)]])
 
 
-def test_shards_in_reverse_give_the_same_model_null_space_included(fit, small_parts):
-    shards = np.split(correlated(200, 8, deviations=[3, 2, 1, 0, 0, 0, 0, 0]), [1, 90, 90, 199])
-    forward, backward = (fit(each) for each in (shards, shards[::-1]))
+def test_inputs_in_reverse_give_the_same_model_null_space_included(fit, small_parts):
+    inputs = np.split(correlated(200, 8, deviations=[3, 2, 1, 0, 0, 0, 0, 0]), [1, 90, 90, 199])
+    forward, backward = (fit(each) for each in (inputs, inputs[::-1]))
     assert_allclose(backward.components, forward.components, atol=1e-9)
     assert_allclose(backward.explained_variance, forward.explained_variance)
 
