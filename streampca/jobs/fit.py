@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from streampca.core.blas import blas_threads
 from streampca.core.errors import InputError
@@ -124,7 +124,7 @@ def fit(
     job = Job("fit", source, read_options, run_options, settings, output, overwrite, paths_of(weights))
     with run_job(job) as run:
         if run.is_published:
-            return load(run.final)
+            return cast(Model, load(run.final))
         with run.passes() as passes:
             model = solve(passes, fit_options)
         if output is not None:

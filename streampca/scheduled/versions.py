@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from streampca.core import files
 from streampca.core.errors import InputError
@@ -73,7 +73,9 @@ def read_version(state: AnyPath, number: int) -> Version:
     path = version_path(state, number)
     _, attributes = read_group(path, "model")
     summary = replace(load_summary(path / "summary"), segments=())
-    return Version(path, number, load(path), summary, attributes["request"], read_ledger(state, number))
+    return Version(
+        path, number, cast(Model, load(path)), summary, attributes["request"], read_ledger(state, number)
+    )
 
 
 def describe_settings(fit_options: FitOptions, align: bool, sample_weights: str | None) -> Settings:
