@@ -1,4 +1,6 @@
 import uuid
+import zlib
+from collections import defaultdict
 from contextlib import ExitStack
 
 import hdf5plugin  # noqa: F401 (if netCDF4 is loaded first, h5py fails to write with these filters)
@@ -16,6 +18,23 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    """Mark as slow what needs the S3 server, and the cases of a test beyond its `quick_cases`."""
+    cases_by_test = defaultdict(list)
+    for item in items:
+        if "s3_environment" in item.fixturenames:
+            item.add_marker("slow")
+        if item.get_closest_marker("quick_cases") and not item.get_closest_marker("slow"):
+            cases_by_test[item.path, item.originalname].append(item)
+    for cases in cases_by_test.values():
+        count = cases[0].get_closest_marker("quick_cases").args[0]
+        # A hash spreads the choice over all parameters, and is the same in every run.
+        cases.sort(key=lambda case: zlib.crc32(case.name.encode()))
+        for case in cases[count:]:
+            case.add_marker("slow")
 
 
 @pytest.fixture
@@ -78,7 +97,7 @@ def bucket(s3_environment):
     return locate(f"s3://{BUCKET}/{uuid.uuid4().hex}")
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def outputs(request, tmp_path):
     """An empty folder of either kind."""
     if request.param == "s3":

@@ -69,6 +69,7 @@ PAGES = {
 }
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("page", PAGES)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -25,6 +25,8 @@ from streampca.cli import text
 from streampca.compression import encoding
 from streampca.compression.decoding import ChunkDecoder
 
+pytestmark = pytest.mark.quick_cases(3)
+
 DTYPES = ["f2", "f4", ">f4", "f8", "?", "u1", "i1", "i2", "u4", "i8", "u8"]
 
 
@@ -361,6 +363,7 @@ def test_the_documented_decoder_gives_the_same_bits(kind, bound, tmp_path):
     assert_array_equal(decode_as_documented(tmp_path / "archive"), restored(tmp_path / "archive"))
 
 
+@pytest.mark.slow
 def test_sparse_data_and_names(tmp_path):
     frame = pd.DataFrame(correlated(50, 3), columns=list("abc")).assign(key=np.arange(50) * 3)
     streampca.compress(frame, tmp_path / "archive", max_error=0, id_column="key")
@@ -444,6 +447,7 @@ def test_cell_bounds_stay_with_their_axes(cut, tmp_path):
         xr.testing.assert_equal(found[found[name].bounds].variable, data[f"{name}_bnds"].variable)
 
 
+@pytest.mark.slow
 def test_a_real_ocean_models_cell_bounds(tmp_path):
     path = real_file("nemo_1m_20150101-20150201_grid-T.nc")
     streampca.compress(path, tmp_path / "archive", max_error=0)

@@ -25,6 +25,8 @@ from support import COMMAND, assert_promise, command, correlated, read, snapshot
 import streampca
 from streampca.cli import main
 
+pytestmark = pytest.mark.quick_cases(4)
+
 DATA = correlated(2000, 8)
 
 
@@ -110,6 +112,7 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_the_earlier_output_and_no_lock(stop, tmp_path):
     earlier = streampca.fit(DATA, 2, "model.zarr")

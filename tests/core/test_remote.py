@@ -145,6 +145,7 @@ def test_reads_overlap_with_each_other_and_with_arithmetic(bucket, tmp_path, mon
     assert model.n_samples == 480
 
 
+@pytest.mark.slow
 def test_credentials_reach_no_store_and_no_message(tmp_path):
     class Handler(http.server.SimpleHTTPRequestHandler):
         def do_GET(self):

@@ -27,7 +27,7 @@ from support import (
 import streampca
 from streampca.core import files
 
-pytestmark = pytest.mark.usefixtures("small_parts")
+pytestmark = [pytest.mark.quick_cases(2), pytest.mark.usefixtures("small_parts")]
 
 DATA = correlated(260, 4)
 RUNNING = {"workers": 1, "checkpoint_seconds": 0}
@@ -90,6 +90,7 @@ def job(request, tmp_path, tune):
     }[request.param]
 
 
+@pytest.mark.slow
 def test_a_crash_at_every_write(job, outputs):
     prepare, run = job
     is_disk, before = isinstance(outputs, Path), None
@@ -287,6 +288,7 @@ def test_checkpoints_take_bounded_space(source, tmp_path, tune):
     assert 2 <= max(most) <= 6
 
 
+@pytest.mark.slow
 def test_a_few_real_kills():
     script = Path(__file__).parents[2] / "scripts" / "kill-test"
     done = subprocess.run(

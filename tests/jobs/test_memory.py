@@ -26,7 +26,10 @@ from support import (
     write_zarr,
 )
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only"),
+]
 
 REPEATS = 100
 

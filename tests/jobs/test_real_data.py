@@ -12,6 +12,8 @@ from support import command, dense_svd, read, real_file, write_hdf5, write_npy, 
 
 import streampca
 
+pytestmark = pytest.mark.slow
+
 TEST_ERRORS = {2: 0.055669, 5: 0.044526, 15: 0.027878, 30: 0.017687, 100: 0.005616}
 WRITERS = {
     "npy": write_npy,

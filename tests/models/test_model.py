@@ -7,6 +7,8 @@ from support import assert_promise, correlated, read, write_npy
 import streampca
 from streampca import InputError
 
+pytestmark = pytest.mark.quick_cases(6)
+
 
 @pytest.mark.parametrize("center", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])

@@ -7,6 +7,8 @@ from support import assert_promise, correlated
 
 import streampca
 
+pytestmark = pytest.mark.slow
+
 DATA = correlated(180, 6)
 
 

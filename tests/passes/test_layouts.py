@@ -20,6 +20,8 @@ from streampca.core.regions import boxes, grow
 from streampca.core.tuning import tuned
 from streampca.readers.storage import raw
 
+pytestmark = pytest.mark.quick_cases(3)
+
 STAGING = {"prefers_staging": True, "box_bytes": 500}
 
 

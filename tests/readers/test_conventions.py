@@ -489,6 +489,7 @@ def test_a_dimension_may_be_named_like_a_stores_member(name, tmp_path):
     assert streampca.load(tmp_path / "model").id == model.id
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
 @pytest.mark.parametrize("short", [0, 9000])
 def test_long_ids_stay_within_the_budget(short, tmp_path):

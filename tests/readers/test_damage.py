@@ -11,6 +11,8 @@ from support import FILES, correlated
 import streampca
 from streampca import InputError
 
+pytestmark = pytest.mark.quick_cases(8)
+
 DATA = correlated(40, 4)
 
 
@@ -56,6 +58,7 @@ def test_a_truncated_header(form, length, tmp_path):
         streampca.fit(path, 2)
 
 
+@pytest.mark.slow
 def test_any_damaged_byte_of_a_netcdf_3_header(tmp_path):
     data = (path := FILES["netcdf 3"](tmp_path, DATA)).read_bytes()
     for at in range(4, 200):

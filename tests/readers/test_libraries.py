@@ -23,6 +23,7 @@ from streampca.readers.opening import open_source
 from streampca.readers.options import ReadOptions
 
 pytestmark = [
+    pytest.mark.quick_cases(8),
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.filterwarnings("ignore::xarray.SerializationWarning"),
 ]

@@ -23,7 +23,7 @@ import streampca
 from streampca import InputError
 from streampca.readers.options import ReadOptions
 
-pytestmark = pytest.mark.usefixtures("small_parts")
+pytestmark = [pytest.mark.quick_cases(8), pytest.mark.usefixtures("small_parts")]
 
 DATA = correlated(60, 4)
 FRAME = pd.DataFrame(DATA, columns=list("abcd"))
@@ -68,6 +68,7 @@ def test_members_of_one_name_in_two_archives(member, tmp_path):
     assert_promise(streampca.load(tmp_path / "state"), DATA)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_listings", [True, False])
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_zarr_folder_over_http(zarr_format, has_listings, tmp_path, monkeypatch):
@@ -229,6 +230,7 @@ print(model.n_samples, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("kind", ["generator", "Dask DataFrame"])
 def test_batches_are_not_held(kind):

@@ -13,6 +13,8 @@ from support import assert_promise, correlated
 import streampca
 from streampca import InputError
 
+pytestmark = pytest.mark.quick_cases(6)
+
 DATA = correlated(180, 6)
 
 

@@ -12,6 +12,7 @@ import streampca
 from streampca import InputError
 
 pytestmark = [
+    pytest.mark.quick_cases(6),
     pytest.mark.usefixtures("small_parts"),
     pytest.mark.filterwarnings("ignore:Consolidated metadata"),
 ]

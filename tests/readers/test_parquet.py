@@ -17,6 +17,8 @@ from streampca import InputError
 from streampca.readers.opening import open_path
 from streampca.readers.options import ReadOptions
 
+pytestmark = pytest.mark.quick_cases(12)
+
 DATA = correlated(40, 5)
 NUMBERS = ["bool", "int8", "uint8", "int16", "uint32", "int64", "float16", "float32", "float64"]
 LISTS = [pa.list_, pa.large_list, pa.list_view, pa.large_list_view, lambda kind: pa.list_(kind, 4)]

@@ -32,7 +32,11 @@ import streampca
 from streampca import InputError
 from streampca.readers.zarr import chunks as zarr_chunks
 
-pytestmark = [pytest.mark.usefixtures("small_parts"), pytest.mark.filterwarnings("ignore:Numcodecs codecs")]
+pytestmark = [
+    pytest.mark.quick_cases(20),
+    pytest.mark.usefixtures("small_parts"),
+    pytest.mark.filterwarnings("ignore:Numcodecs codecs"),
+]
 
 
 def round_trip(source, folder, **options):
@@ -71,6 +75,7 @@ def test_every_form_reads_by_columns(form, axis, shape, tmp_path):
     assert_promise(streampca.fit(source, 4, solver="gram", sample_axis=axis), np.moveaxis(data, axis, 0))
 
 
+@pytest.mark.quick_cases(len(INPUTS))
 @pytest.mark.parametrize("form", INPUTS)
 def test_nan_is_named_by_file_row_and_feature(form, tmp_path):
     data = correlated(120, 6).reshape(120, 2, 3)

@@ -15,7 +15,11 @@ from support import assert_promise, command, flip_bit, read
 import streampca
 from streampca import InputError
 
-pytestmark = [pytest.mark.usefixtures("small_parts"), pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [
+    pytest.mark.quick_cases(10),
+    pytest.mark.usefixtures("small_parts"),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
 
 
 def counts(n_samples=90, n_features=70, seed=0):

@@ -18,7 +18,7 @@ from support import assert_promise, command, correlated, read, write_csv, write_
 import streampca
 from streampca import InputError
 
-pytestmark = pytest.mark.usefixtures("small_parts")
+pytestmark = [pytest.mark.quick_cases(12), pytest.mark.usefixtures("small_parts")]
 
 DATA = correlated(60, 3).round(4)
 FRAME = pd.DataFrame(DATA, columns=["a", "b", "c"])

@@ -15,6 +15,8 @@ import streampca
 from streampca import InputError, plots
 from streampca.reporting import figures
 
+pytestmark = pytest.mark.quick_cases(1)
+
 HOSTILE = [
     '<img src="http://127.0.0.1:9/x" onerror="document.title=1">',
     "$\\frac{$",
@@ -23,6 +25,7 @@ HOSTILE = [
 ]
 
 
+@pytest.mark.slow
 def test_a_browser_shows_the_figures_and_asks_for_nothing(tmp_path):
     require(chromium := shutil.which("chromium"), "Chromium")
     frame = pd.DataFrame(correlated(200, 4), columns=HOSTILE).assign(kind=HOSTILE * 50)
@@ -58,6 +61,7 @@ def test_it_finds_the_worst_rows_however_they_are_cut(small_parts, tmp_path):
     assert pages[0] == pages[1]
 
 
+@pytest.mark.slow
 def test_its_size_does_not_follow_the_data(tmp_path):
     model = streampca.fit(data := correlated(1_000_000, 4), 2)
     sizes = [
@@ -119,6 +123,7 @@ def test_it_replaces_only_a_report(tmp_path):
         assert output.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_the_demo_writes_one(tmp_path):
     streampca.demo(tmp_path)
     assert (tmp_path / "report.html").read_text().count("<figure>") == 5

@@ -23,6 +23,8 @@ from support import Crash, correlated, dying_at, files_in
 
 import streampca
 
+pytestmark = pytest.mark.slow
+
 FEATURES = ["a", "b", "c"]
 MODEL = streampca.fit(pd.DataFrame(correlated(100, 3), columns=FEATURES), 3)
 choices = st.integers(0, 1000)

@@ -15,6 +15,8 @@ from support import assert_promise, command, correlated, files_in, flip_bit, rea
 import streampca
 from streampca import CheckError, InputError
 
+pytestmark = pytest.mark.quick_cases(2)
+
 DATA = correlated(900, 6)
 MODEL = streampca.fit(DATA, 3)
 FEATURES = [str(number) + "x" for number in range(6)]

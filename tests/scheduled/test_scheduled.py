@@ -37,7 +37,7 @@ from streampca.core.tuning import tuned
 from streampca.readers import npy
 from streampca.readers.zarr import chunks as zarr_chunks
 
-pytestmark = pytest.mark.usefixtures("small_parts")
+pytestmark = [pytest.mark.quick_cases(3), pytest.mark.usefixtures("small_parts")]
 
 DATA = correlated(900, 6)
 MODEL = streampca.fit(DATA, 3)
@@ -62,6 +62,7 @@ def step(request, tmp_path):
     return step
 
 
+@pytest.mark.slow
 def test_thirty_days_with_replays_and_overlapping_runs(outputs, tmp_path):
     days, state, codes = np.split(DATA, 30), outputs / "state", outputs / "codes"
     statuses = []
@@ -329,6 +330,7 @@ def test_the_commands(outputs, tmp_path):
     assert "is complete" in command("verify", state).stdout
 
 
+@pytest.mark.slow
 def test_of_two_real_runs_one_wins_and_the_other_exits_with_75(outputs, tmp_path):
     source = write_npy(tmp_path, DATA)
     rival = [COMMAND, "update", str(outputs / "state"), source, "-k", "3"]
@@ -343,6 +345,7 @@ def test_of_two_real_runs_one_wins_and_the_other_exits_with_75(outputs, tmp_path
     assert_array_equal(streampca.info(outputs / "state")["versions"], [1])
 
 
+@pytest.mark.slow
 def test_the_manuals_recipes(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text()
     array, merge, nightly = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)

@@ -9,6 +9,8 @@ import streampca
 from streampca.passes.planner import Cost
 from streampca.readers.zarr import chunks as zarr_chunks
 
+pytestmark = pytest.mark.quick_cases(4)
+
 RANKS = np.arange(1.0, 240)
 SPECTRA = {
     "1/j": 1 / RANKS,

@@ -10,6 +10,8 @@ from streampca.solvers.options import FitOptions
 from streampca.solvers.single import single_errors
 from streampca.stats.scatter import ScatterAccumulator
 
+pytestmark = pytest.mark.quick_cases(6)
+
 SHAPE = (40_000, 64)
 
 

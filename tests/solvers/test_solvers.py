@@ -12,6 +12,8 @@ from support import assert_promise, correlated, dense_svd, write_zarr
 import streampca
 from streampca import InputError
 
+pytestmark = pytest.mark.quick_cases(12)
+
 # The samples × samples matrix of thousands of rows takes too long to test with.
 TALL = pytest.mark.parametrize("solver", ["auto", "covariance", "qr", "krylov"], indirect=True)
 

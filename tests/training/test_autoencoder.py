@@ -32,6 +32,7 @@ def helix(n_samples=3000):
     return 1000 + np.hstack([np.cos(turn), np.sin(turn), np.cos(2 * turn), turn / 4, 0 * turn, turn * np.nan])
 
 
+@pytest.mark.slow
 def test_a_curve_takes_one_nonlinear_score(torch, tmp_path):
     source, stored, codes = write_npy(tmp_path, data := helix()), tmp_path / "model", tmp_path / "codes"
     assert (
@@ -61,6 +62,7 @@ def test_a_curve_takes_one_nonlinear_score(torch, tmp_path):
     assert_allclose(values, read(codes, "scores"), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_linear_network_finds_the_principal_subspace(torch):
     data = correlated(20_000, 12, deviations=np.r_[4, 3, 2, np.full(9, 0.5)])
     model = streampca.autoencoder(data, 3, hidden=())
@@ -89,6 +91,7 @@ def test_batches_mix_sorted_rows_and_hold_each_once(form, small_parts, tmp_path)
     assert min(map(np.std, rows)) > 0.6 * data[:, 0].std()
 
 
+@pytest.mark.slow
 def test_training_stays_under_the_budget(torch, tmp_path):
     source = write_npy(tmp_path, np.tile(correlated(10_000, 200).astype("f4"), (60, 1)))  # 480MB
     assert (
@@ -116,6 +119,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         streampca.autoencoder(helix(), 1)
 
 
+@pytest.mark.slow
 def test_the_mnist_study(torch, tmp_path):
     script = Path(__file__).parents[2] / "scripts" / "mnist"
     lines = subprocess.check_output(
