@@ -9,7 +9,7 @@ import streampca
 from streampca.passes.planner import Cost
 from streampca.readers.zarr import chunks as zarr_chunks
 
-pytestmark = pytest.mark.quick_cases(4)
+pytestmark = pytest.mark.quick_cases(2)
 
 RANKS = np.arange(1.0, 240)
 SPECTRA = {
@@ -54,6 +54,7 @@ def test_restarts_with_the_least_memory(convert, spectrum, tune):
     assert_promise(streampca.fit(convert(data), 22, solver="krylov"), data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["krylov", "krylov over columns"], indirect=True)
 @pytest.mark.parametrize(
     ("spectrum", "share"), [("1/j", 0.4), ("1/j", 0.9), ("repeated across k", 0.7), ("rank 5", 0.999)]
@@ -73,6 +74,7 @@ def test_an_outlier_that_makes_float32_drop_terms(convert):
         assert_promise(streampca.fit(convert(data), k, solver="krylov"), data)
 
 
+@pytest.mark.slow
 def test_the_model_records_passes_and_true_residuals(tmp_path):
     data, labels = with_spectrum(1 / np.arange(1, 900), (1000, 900)), set()
     streampca.fit(

@@ -10,7 +10,7 @@ from streampca.solvers.options import FitOptions
 from streampca.solvers.single import single_errors
 from streampca.stats.scatter import ScatterAccumulator
 
-pytestmark = pytest.mark.quick_cases(6)
+pytestmark = pytest.mark.quick_cases(2)
 
 SHAPE = (40_000, 64)
 
@@ -60,7 +60,7 @@ KINDS = [
 
 @pytest.fixture(autouse=True)
 def _every_job_is_large(tune):
-    tune(single_least_products=0)
+    tune(single_least_products=0, at_once_values=0)
 
 
 def in_float32(data, tile_rows=2000):

@@ -12,12 +12,13 @@ from support import assert_promise, correlated, dense_svd, write_zarr
 import streampca
 from streampca import InputError
 
-pytestmark = pytest.mark.quick_cases(12)
+pytestmark = pytest.mark.quick_cases(6)
 
 # The samples × samples matrix of thousands of rows takes too long to test with.
 TALL = pytest.mark.parametrize("solver", ["auto", "covariance", "qr", "krylov"], indirect=True)
 
 
+@pytest.mark.quick_cases(2)
 @settings(max_examples=30)
 @given(
     shape=st.tuples(st.integers(2, 200), st.integers(1, 12))

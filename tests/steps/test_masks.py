@@ -11,7 +11,7 @@ from support import correlated, dense_svd, read, write_npy, write_zarr
 import streampca
 from streampca import InputError
 
-pytestmark = [pytest.mark.quick_cases(8), pytest.mark.usefixtures("small_parts")]
+pytestmark = [pytest.mark.quick_cases(5), pytest.mark.usefixtures("small_parts")]
 
 LAND = [0, 3, 4, 17]
 
