@@ -143,6 +143,7 @@ def test_a_matrix_without_entries(solver):
     assert_array_equal(streampca.fit(sparse.csr_array((30, 40)), 2, solver=solver).explained_variance, 0)
 
 
+@pytest.mark.slow
 def test_a_matrix_too_large_to_be_dense(tmp_path, monkeypatch):
     monkeypatch.undo()
     block, size = counts(), 300_000
