@@ -27,10 +27,12 @@ class KeyLabel:
     time_attributes: Attributes = field(default_factory=dict)  # the units in which times are compared
 
     def title(self, source: Source) -> str:
-        return self.name or source.layout.dimension_names()[source.layout.sample_axis]
+        """Return the name by which the user knows this label."""
+        return self.name or _sample_dimension(source)
 
 
 Key = tuple[KeyLabel, ...]
+Labels = dict[str | None, Coordinate]  # of an array's rows, by name
 
 
 def parse_key(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
@@ -43,25 +45,45 @@ def parse_key(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
 
 def choose_key(source: Source, names: tuple[str, ...] | None, id_column: str | None) -> Key:
     """Return the labels that `names` stand for. By default those are the ids, and any times or names."""
-    wanted = {*(names or ()), *([id_column] if id_column else ())}
-    labels = _labels_of(source, 0, wanted)
-    dimension = source.layout.dimension_names()[source.layout.sample_axis]
-    if names is None:
-        remembered = source.annotations.id_column
-        ids = {id_column, None if remembered in ROW_NUMBER_NAMES else remembered} - {None}
-        ids = {None if name == dimension else name for name in ids}
-        chosen = [each for name, each in labels.items() if name in ids or (not name and _names_rows(each))]
-    else:
-        by_title = {name or dimension: each for name, each in labels.items()}
-        if absent := [name for name in names if name not in by_title]:
-            choices = f"It has {', '.join(by_title)}." if by_title else "It has no labels."
-            raise InputError(
-                f"--key names {absent[0]!r}, which does not label the rows of {source.arrays[0].label}. "
-                f"{choices} A table's column becomes a label with --id-column."
-            )
-        chosen = [by_title[name] for name in names]
+    scalars = set(names or ())
+    if id_column:
+        scalars.add(id_column)
+    labels = _labels_of(source, 0, scalars)
+    chosen = (
+        _default_labels(source, labels, id_column) if names is None else _named_labels(source, labels, names)
+    )
     chosen.sort(key=lambda each: each.name or "")
     return tuple(KeyLabel(each.name, _time_attributes(each)) for each in chosen)
+
+
+def _default_labels(source: Source, labels: Labels, id_column: str | None) -> list[Coordinate]:
+    """Return the labels that hold ids, and the index if it holds times or names."""
+    ids = {id_column}
+    if source.annotations.id_column not in ROW_NUMBER_NAMES:
+        ids.add(source.annotations.id_column)
+    ids.discard(None)
+
+    # The index goes by the name of its dimension, but is listed under None.
+    dimension = _sample_dimension(source)
+    ids = {None if name == dimension else name for name in ids}
+    return [each for name, each in labels.items() if name in ids or (not name and _names_rows(each))]
+
+
+def _named_labels(source: Source, labels: Labels, names: Sequence[str]) -> list[Coordinate]:
+    """Return the labels that --key names. Raise InputError if one is absent."""
+    dimension = _sample_dimension(source)
+    by_title = {name or dimension: each for name, each in labels.items()}
+    if absent := [name for name in names if name not in by_title]:
+        choices = f"It has {', '.join(by_title)}." if by_title else "It has no labels."
+        raise InputError(
+            f"--key names {absent[0]!r}, which does not label the rows of {source.arrays[0].label}. "
+            f"{choices} A table's column becomes a label with --id-column."
+        )
+    return [by_title[name] for name in names]
+
+
+def _sample_dimension(source: Source) -> str:
+    return source.layout.dimension_names()[source.layout.sample_axis]
 
 
 def spell_keys(source: Source, position: int, key: Key) -> Iterator[list[Array]]:
@@ -88,7 +110,8 @@ def spell_keys(source: Source, position: int, key: Key) -> Iterator[list[Array]]
         count = min(RUN_ROWS, len(rows) - start)
         spelled = [_spelled(queue.take(count), label) for queue, label in zip(queues, key, strict=True)]
         for label, texts in zip(key, spelled, strict=True):
-            if len(blank := np.flatnonzero(texts == b"")):
+            blank = np.flatnonzero(texts == b"")
+            if len(blank):
                 raise InputError(
                     f"{array.label}: row {rows.start + start + blank[0]} has no {label.title(source)}, which "
                     f"tells the rows apart. Fill it in, or use a store with --key {NO_KEY}."
@@ -101,7 +124,7 @@ def label_salt(label: KeyLabel) -> int:
     return zlib.crc32((label.name or "").encode())
 
 
-def _labels_of(source: Source, position: int, scalars: set[str]) -> dict[str | None, Coordinate]:
+def _labels_of(source: Source, position: int, scalars: set[str]) -> Labels:
     """Return one array's labels of rows. The scalar coordinates with these names count as such."""
     alone = source.select([(source.arrays[position], source.rows[position])])
     labelled = replace(alone, row_scalars=frozenset(scalars))
@@ -116,14 +139,16 @@ def _names_rows(index: Coordinate) -> bool:
 
 
 def _time_attributes(label: Coordinate) -> Attributes:
+    """Return the units and the calendar of times, and nothing for other labels."""
     if not is_time(label.attributes):
         return {}
     return {name: label.attributes[name] for name in ("units", "calendar") if name in label.attributes}
 
 
 def _spelled(labels: Array, label: KeyLabel) -> Array:
+    """Return the labels as an array of bytes. A missing one is empty."""
     if labels.dtype.kind in "ui":
-        return labels.astype("S20")
+        return labels.astype("S20")  # which holds any 64-bit integer
     if labels.dtype.kind == "f" and label.time_attributes:
         labels = labels.astype(np.float64).round(TIME_DIGITS) + 0  # adding 0 turns −0 into 0
     return np.array([as_text(each).encode(errors="backslashreplace") for each in labels], bytes)

@@ -9,19 +9,19 @@ import numpy as np
 from streampca.core.tiles import Array
 from streampca.dataset.coordinates import Coordinate, Pieces
 
-BLOCK_ROWS = 2**16  # a multiple of 8
+BLOCK_ROWS = 2**16  # a multiple of 8, so that each block packs into whole bytes
 
 
 @dataclass(frozen=True, eq=False)
 class RowFilter:
-    """Which rows are kept, at one bit a row."""
+    """The rows of a source that are kept, at one bit a row."""
 
     bits: Array
-    kept_before: Array  # each block of BLOCK_ROWS, and then in all
+    kept_before: Array  # the number of kept rows before each block of BLOCK_ROWS, and then their total
 
     @classmethod
     def of(cls, runs: Iterable[Array]) -> "RowFilter":
-        """Make it from runs of booleans, which are true for the rows to keep."""
+        """Return the filter for runs of booleans, which are true for the rows to keep."""
         packed = []
         waiting = np.empty(0, bool)
         for run in runs:
@@ -42,7 +42,7 @@ class RowFilter:
         return read_bits(self.bits, start, stop)
 
     def apply(self, first_row: int, rows: Array) -> tuple[int, Array]:
-        """Return the kept ones among these rows, after the position of the first among all kept rows."""
+        """Return how many rows are kept before `first_row`, and the kept ones among `rows`."""
         block = first_row // BLOCK_ROWS
         position = self.kept_before[block] + np.count_nonzero(self.flags(block * BLOCK_ROWS, first_row))
         return int(position), rows[self.flags(first_row, first_row + len(rows))]
@@ -53,6 +53,7 @@ class RowFilter:
         return replace(coordinate, shape=(self.n_kept,), pieces=pieces)
 
     def _kept_pieces(self, pieces: Pieces, n_rows: int, start: int, stop: int) -> Iterator[Array]:
+        """Yield the kept rows' labels from `start` to `stop`, which count only kept rows."""
         row = 0
         position = 0
         for piece in pieces(0, n_rows):

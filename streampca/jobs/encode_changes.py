@@ -15,8 +15,10 @@ from streampca.readers.listing import list_inputs
 from streampca.readers.opening import open_path
 from streampca.readers.options import ReadOptions
 from streampca.scheduled.append import NewRows, Tail, check_scalars, open_for_adding
-from streampca.scheduled.changes import Changes, Intake, find_changes
+from streampca.scheduled.changes import Changes
+from streampca.scheduled.comparing import find_changes
 from streampca.scheduled.indexing import extend_index
+from streampca.scheduled.intake import Intake
 from streampca.scheduled.options import IntakeOptions
 from streampca.scheduled.recognise import recognise
 from streampca.scheduled.splicing import Splice, in_listed_order, only_appends, with_positions
@@ -82,7 +84,7 @@ class _Step:
     model: BaseModel
     changes: Changes
     intake: Intake
-    absent_chunks: int = 0
+    absent_chunks: int = 0  # that encoding the new rows met
 
     def create(self) -> Codes:
         """Write a new store that holds only the new rows."""
@@ -138,7 +140,7 @@ class _Step:
                 spliced = splice.write(passes, run.store, self.model, old)
 
             ledger = extend_index(self.changes, self.intake.pieces, in_one_run=True)
-            ledger = with_positions(ledger, splice.entries, 0)
+            ledger = with_positions(ledger, splice.entries, first=0)
             codes = spliced.finish(ledger)
         return self._publish(codes, ledger)
 

@@ -1,7 +1,7 @@
 """Bringing a state up to date with its inputs, as a new version of its model."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,21 +11,21 @@ from streampca.jobs.docstrings import FITTING, INTAKE, READING, RUNNING, SAMPLE_
 from streampca.jobs.options import parse_options, split_fit_keywords
 from streampca.jobs.run import Job, run_job
 from streampca.models.summary import Summary
+from streampca.passes.options import RunOptions
 from streampca.readers.defaults import with_defaults_from
 from streampca.readers.listing import list_inputs
-from streampca.scheduled.changes import Changes, Intake, find_changes
+from streampca.readers.options import ReadOptions
+from streampca.scheduled.comparing import find_changes
 from streampca.scheduled.drift import Drift
 from streampca.scheduled.gate import Limits
-from streampca.scheduled.groups import Grouper, intact_groups
-from streampca.scheduled.indexing import extend_index
+from streampca.scheduled.intake import Intake
+from streampca.scheduled.modelling import Modelling
 from streampca.scheduled.options import IntakeOptions
-from streampca.scheduled.updating import Modelling
-from streampca.scheduled.versions import Version, add_version, read_newest
+from streampca.scheduled.updating import Updater
+from streampca.scheduled.versions import Version, read_newest
 from streampca.solvers.options import FitOptions
 from streampca.stores.ledger import Ledger
-from streampca.stores.pieces import PieceFolders
 from streampca.stores.publishing import amend
-from streampca.stores.states import replace_ledger, version_path
 from streampca.stores.workspace import Workspace
 
 
@@ -173,85 +173,87 @@ def update(
     read_options, run_options = parse_options(others, sample_weights)
     if sample_weights is not None and not read_options.weights_name:
         raise InputError("For an update, --sample-weights must name a column or variable of each input.")
-    limits = Limits.parse(max_drift, max_shift, max_scale)
-    modelling = Modelling(fit_options, weights, sample_weights, align, limits, run_options.local_resources())
+    modelling = Modelling(
+        fit_options=fit_options,
+        weights=weights,
+        sample_weights=sample_weights,
+        align=align,
+        limits=Limits.parse(max_drift, max_shift, max_scale),
+        resources=run_options.local_resources(),
+    )
     intake_options = IntakeOptions.parse(sync, key, accept, max_shrink)
     items = list_inputs(inputs)
 
     with amend(state, "state", items) as workspace:
-        # Go on from the newest version, if there is one.
-        last = read_newest(workspace.final)
-        old = None
-        ledger = Ledger()
-        if last:
-            last.check_can_continue(state, fit_options.missing, sample_weights)
-            old = replace(last.summary, missing=fit_options.missing)
-            read_options = with_defaults_from(old, read_options)
-            ledger = intake_options.usable(last.ledger, old.layout)
+        updater = _compare_with_state(
+            state, items, workspace, modelling, intake_options, read_options, run_options, is_dry_run=dry_run
+        )
+        updater.check_shrink()
 
-        # Find what has changed.
-        stack_inputs = partial(modelling.stack, state, old, read_options)
-        intake = Intake.of(workspace, intake_options, read_options, run_options, stack_inputs)
-        changes = find_changes(items, ledger, intake)
-        is_reduced = len(intact_groups(ledger.groups, changes, sync)) < len(ledger.groups)
-        if old and is_reduced:
-            intake_options.check_shrink(old.n_samples, changes.n_rows)
-        settings = (fit_options, sample_weights, old.id if old else None, changes.ledger.next_number)
-        job = Job("update", changes.source, read_options, run_options, settings)
+        with run_job(_job(updater), updater.changes.watch, workspace) as run:
+            if updater.last and updater.is_current(updater.last):
+                updater.record_inputs(updater.last)
+                return _describe(updater, updater.last)
 
-        with run_job(job, changes.watch, workspace) as run:
-            if (
-                last
-                and not last.differs_from(modelling.settings(last.summary))
-                and not (changes.additions or is_reduced)
-            ):
-                if not dry_run:
-                    _record(workspace, last, extend_index(changes, intake.pieces), intake.pieces)
-                return _describe(last, last, changes, None, dry_run)
+            regrouped = updater.summarize(run.work_dirs)
+            model, drift = updater.solve(regrouped, is_judged=not accept)
+            ledger = updater.index_rows(regrouped)
 
-            # Summarise the new rows, and let the gate judge them.
-            gate = modelling.open_gate(last, old)
-            regrouped = Grouper(changes, intake, fit_options, run.work_dirs, old).regroup(ledger.groups, gate)
-            if last and gate and gate.rejections:
-                rejected = (*last.ledger.rejected, *(each.entry for each in gate.rejections))
-                if not dry_run:
-                    _record(workspace, last, replace(last.ledger, rejected=rejected), intake.pieces)
-                raise gate.refusal(is_recorded=not dry_run)
-
-            # Solve, and compare the model with the one before.
-            model = modelling.solve(regrouped.total)
-            drift = None
-            if last:
-                model, drift = modelling.follow(last.model, model, regrouped.new_rows, is_judged=not accept)
-            ledger = replace(
-                extend_index(changes, intake.pieces), groups=regrouped.groups, bundles=regrouped.bundles
-            )
-
-        assert regrouped.total is not None
-        number = last.number + 1 if last else 1
-        path = version_path(workspace.final, number)
-        version = Version(path, number, model, regrouped.total, modelling.settings(regrouped.total), ledger)
-        if not dry_run:
-            add_version(workspace, version, intake.pieces, drift=asdict(drift) if drift else None)
-    return _describe(version, last, changes, drift, dry_run, regrouped.new_rows)
+        version = updater.publish(model, regrouped, ledger, drift)
+    return _describe(updater, version, drift, regrouped.new_rows)
 
 
-def _record(workspace: Workspace, last: Version, ledger: Ledger, pieces: PieceFolders) -> None:
-    """Note what makes no new version: inputs that were touched, moved, copied or rejected."""
-    if ledger != last.ledger:
-        workspace.check_lock()
-        pieces.install(ledger.pieces, workspace.final)
-        replace_ledger(workspace.final, last.number, ledger)
+def _compare_with_state(
+    state: Location,
+    items: list[Any],
+    workspace: Workspace,
+    modelling: Modelling,
+    intake_options: IntakeOptions,
+    read_options: ReadOptions,
+    run_options: RunOptions,
+    *,
+    is_dry_run: bool,
+) -> Updater:
+    """Read the state's newest version, if it has one, and find how the inputs differ from it."""
+    last = read_newest(workspace.final)
+    old = None
+    ledger = Ledger()
+    if last:
+        missing = modelling.fit_options.missing
+        last.check_can_continue(state, missing, modelling.sample_weights)
+        old = replace(last.summary, missing=missing)
+        read_options = with_defaults_from(old, read_options)
+        ledger = intake_options.usable(last.ledger, old.layout)
+
+    stack_inputs = partial(modelling.stack, state, old, read_options)
+    intake = Intake.of(workspace, intake_options, read_options, run_options, stack_inputs)
+    return Updater(
+        workspace=workspace,
+        modelling=modelling,
+        intake=intake,
+        last=last,
+        old=old,
+        changes=find_changes(items, ledger, intake),
+        is_dry_run=is_dry_run,
+    )
+
+
+def _job(updater: Updater) -> Job:
+    """Return the job that reads the new rows. Its settings decide whether a rerun uses its checkpoints."""
+    modelling = updater.modelling
+    changes = updater.changes
+    old_id = updater.old.id if updater.old else None
+    settings = (modelling.fit_options, modelling.sample_weights, old_id, changes.ledger.next_number)
+    return Job("update", changes.source, updater.intake.read_options, updater.intake.run_options, settings)
 
 
 def _describe(
-    version: Version,
-    last: Version | None,
-    changes: Changes,
-    drift: Drift | None,
-    is_dry_run: bool,
-    new_rows: Summary | None = None,
+    updater: Updater, version: Version, drift: Drift | None = None, new_rows: Summary | None = None
 ) -> Update:
+    """Return the result of an update that has left `version` as the newest."""
+    last = updater.last
+    changes = updater.changes
+    rows_before = last.model.n_samples if last else 0
     model = version.model
     rows = new_rows.n_samples if new_rows else 0
     return Update(
@@ -264,10 +266,10 @@ def _describe(
         rows=rows,
         drift_angle=drift.angle if drift else None,
         missed_variance=drift.missed_variance if drift else None,
-        removed_rows=(last.model.n_samples if last else 0) + rows - model.n_samples,
+        removed_rows=rows_before + rows - model.n_samples,
         taken=[addition.entry.label for addition in changes.additions],
         removed=list(dict.fromkeys(entry.label for entry in changes.removed)),
         skipped=list(changes.skipped),
         rejected=list(dict.fromkeys(entry.label for entry in changes.ledger.rejected)),
-        is_dry_run=is_dry_run,
+        is_dry_run=updater.is_dry_run,
     )

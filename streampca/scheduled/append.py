@@ -9,7 +9,7 @@ from streampca.core import files
 from streampca.core.errors import InputError
 from streampca.core.files import AnyPath
 from streampca.dataset.agreement import differing_scalars
-from streampca.dataset.coordinates import Pieces, labels_as
+from streampca.dataset.coordinates import Coordinate, Pieces, labels_as
 from streampca.dataset.ordering import count_repeated_times
 from streampca.dataset.row_filter import RowFilter
 from streampca.dataset.source import Source
@@ -22,7 +22,7 @@ from streampca.stores.amending import amend_group
 from streampca.stores.arrays import OutputArray
 from streampca.stores.codes import Codes, read_codes
 from streampca.stores.groups import is_ours, read_document, read_group
-from streampca.stores.labels import append_labels, open_labels, read_annotations, resize_labels
+from streampca.stores.labels import Entry, append_labels, open_labels, read_annotations, resize_labels
 from streampca.stores.ledger import Ledger
 from streampca.writers.codes import describe_input
 from streampca.writers.projected import write_projected
@@ -35,11 +35,12 @@ class NewRows:
     """The rows that a run adds to codes."""
 
     source: Source
-    kept: RowFilter | None
+    kept: RowFilter | None  # None where all rows of `source` are new
     inputs: list[dict[str, Any]]  # as codes record them
 
     @classmethod
     def of(cls, changes: Changes) -> "NewRows | None":
+        """Return the rows that `changes` add, or None if there are none."""
         source = changes.source
         if source is None:
             return None
@@ -47,30 +48,28 @@ class NewRows:
         kept = None
         if any(each.kept for each in additions):
             kept = RowFilter.of(flags for each in additions for flags in each.flags())
-        return cls(
-            source,
-            kept,
-            [describe_input(each.entry.label, each.rows.start, each.entry.counted) for each in additions],
-        )
+        inputs = [describe_input(each.entry.label, each.rows.start, each.entry.counted) for each in additions]
+        return cls(source, kept, inputs)
 
 
 @dataclass(frozen=True)
 class Tail:
     """Scores that lie past the end of a store of codes, where no reader sees them before `commit`."""
 
-    codes: Codes  # as they are
+    codes: Codes  # as they were before this run
     new: NewRows
     target: OutputArray
-    labels: list[Pieces]
+    labels: list[Pieces]  # of the new rows, one for each of `codes.labels`
 
     @classmethod
     def of(cls, codes: Codes, new: NewRows, has_unindexed: bool) -> "Tail":
-        """Check that the new rows go with `codes`."""
+        """Check that the new rows go with `codes`, and return the place for their scores."""
         check_scalars(codes, new.source)
         labels = _labels_for(codes, new)
         n_rows = sum(each["rows"] for each in new.inputs)
         if has_unindexed:
             _check_times_are_new(codes, new.source.label, n_rows, labels)
+
         scores = open_path(codes.path, "scores")
         assert scores.chunks is not None
         target = OutputArray(
@@ -86,9 +85,9 @@ class Tail:
         return cls(codes, new, target, labels)
 
     def write_scores(self, passes: Passes, model: BaseModel) -> None:
-        encoder = replace(
-            model.encoder(passes.source.dtype, passes.source.is_sparse), dtype=self.target.dtype
-        )
+        """Encode the new rows, in the dtype of the stored scores."""
+        encoder = model.encoder(passes.source.dtype, passes.source.is_sparse)
+        encoder = replace(encoder, dtype=self.target.dtype)
         write_projected(passes, "Encoding", model, encoder, self.target, kept=self.new.kept)
 
     def commit(self, ledger: Ledger, check_lock: Callable[[], None]) -> Codes:
@@ -99,14 +98,15 @@ class Tail:
         for entry, pieces in zip(codes.labels, self.labels, strict=True):
             append_labels(codes.path, entry, old_rows, new_rows, pieces(0, new_rows))
         codes.write_ledger(durable=True)
+
         check_lock()
         self.target.finish(read_document(self.target.path)["attributes"])
-        _follow_scores(codes)
+        _complete_append(codes)
         return codes
 
 
 def open_for_adding(path: AnyPath, model: BaseModel, is_sync: bool) -> Codes | None:
-    """Return the codes to go on from. A mirror replaces those that it can't use."""
+    """Return the codes to go on from, or None if there are none or a mirror must replace them."""
     if not is_ours(path):
         return None
     codes = read_codes(path)
@@ -119,13 +119,16 @@ def open_for_adding(path: AnyPath, model: BaseModel, is_sync: bool) -> Codes | N
         )
     if codes.ledger is None:
         raise InputError(f"{path} has no record of its rows' contents. Encode it again, with --overwrite.")
-    if read_group(path, "codes")[1]["inputs"] != codes.inputs or codes.other_ledgers():
-        _follow_scores(codes)
+
+    # A killed run may have committed its scores and got no further.
+    _, attributes = read_group(path, "codes")
+    if attributes["inputs"] != codes.inputs or codes.other_ledgers():
+        _complete_append(codes)
     return codes
 
 
 def check_scalars(codes: Codes, source: Source) -> None:
-    """A scalar coordinate that the codes hold once stands for all their rows, and so for the new ones."""
+    """Refuse inputs that differ in a scalar coordinate which the codes hold once for all their rows."""
     shared = read_annotations(codes.path, codes.annotations).coordinates
     for array in source.arrays:
         in_both = {each.name for each in shared} & {each.name for each in array.coordinates}
@@ -137,7 +140,7 @@ def check_scalars(codes: Codes, source: Source) -> None:
 
 
 def _check_times_are_new(codes: Codes, label: str, n_rows: int, labels: list[Pieces]) -> None:
-    """Of unindexed rows, only the stored labels can show that a time is known."""
+    """Refuse times that the stored labels have. Of unindexed rows, nothing else shows that they are known."""
     stored = [open_labels(codes.path, entry) for entry in codes.labels]
     new = [replace(each, shape=(n_rows,), pieces=pieces) for each, pieces in zip(stored, labels, strict=True)]
     if count := count_repeated_times(stored, new):
@@ -148,53 +151,56 @@ def _check_times_are_new(codes: Codes, label: str, n_rows: int, labels: list[Pie
 
 
 def _labels_for(codes: Codes, rows: NewRows) -> list[Pieces]:
-    """The new rows' labels, in the order, units and dtypes of those stored."""
-    source = replace(
-        rows.source, row_scalars=rows.source.row_scalars | {entry["name"] for entry in codes.labels}
-    )
-    own, found = (
-        {each.name: rows.kept.labels(each) if rows.kept else each for each in source.sample_coordinates},
-        [],
-    )
+    """Return the new rows' labels, in the order, units and dtypes of those stored."""
+    stored_names = {entry["name"] for entry in codes.labels}
+    source = replace(rows.source, row_scalars=rows.source.row_scalars | stored_names)
+    unused = {each.name: rows.kept.labels(each) if rows.kept else each for each in source.sample_coordinates}
+
+    found = []
     for entry in codes.labels:
-        stored, new = open_labels(codes.path, entry), own.pop(entry["name"], None)
-        new = new and in_units_of(new, stored.attributes)
-        if not new and is_time(stored.attributes):
-            raise InputError(
-                f"{source.label} has no {entry['array']} that can be compared with those of {codes.path}. "
-                "Check its units and calendar, or choose another output."
-            )
-        if (
-            not new
-            and stored.is_text
-            and entry["name"]
-            and entry["name"] == codes.annotations.get("id_column")
-        ):
-            raise InputError(
-                f"{codes.path} labels its rows with {entry['name']!r}, but {source.label} has no such "
-                "column. Add or rename it, or choose another output."
-            )
-        kinds = "uif" if stored.dtype.kind == "f" else "ui"
-        if not (stored.is_text or (new.dtype.kind in kinds if new else stored.dtype.kind == "f")):
-            raise InputError(
-                f"{codes.path} labels its rows with numbers as {entry['array']!r}, but {source.label} has no "
-                "such number for every row: they are absent, null or of another dtype. Correct that."
-            )
-        if not new:
-            log.warning("%s has no %s that can be compared with those stored", source.label, entry["array"])
+        stored = open_labels(codes.path, entry)
+        new = unused.pop(entry["name"], None)
+        if new:
+            new = in_units_of(new, stored.attributes)
+        _check_labels(codes, entry, stored, new, source.label)
         found.append(labels_as(stored.dtype, new))
-    for name in own:
-        log.warning(
-            "%s began without %s, so those of %s are left out",
-            codes.path,
-            name or "names of samples",
-            source.label,
-        )
+
+    for name in unused:
+        title = name or "names of samples"
+        log.warning("%s began without %s, so those of %s are left out", codes.path, title, source.label)
     return found
 
 
-def _follow_scores(codes: Codes) -> None:
-    """The steps after an append's commit."""
+def _check_labels(codes: Codes, entry: Entry, stored: Coordinate, new: Coordinate | None, label: str) -> None:
+    """Refuse `new` labels that can't follow the `stored` ones, and warn of any that will be left blank."""
+    if not new and is_time(stored.attributes):
+        raise InputError(
+            f"{label} has no {entry['array']} that can be compared with those of {codes.path}. "
+            "Check its units and calendar, or choose another output."
+        )
+
+    is_id = entry["name"] and entry["name"] == codes.annotations.get("id_column")
+    if not new and stored.is_text and is_id:
+        raise InputError(
+            f"{codes.path} labels its rows with {entry['name']!r}, but {label} has no such "
+            "column. Add or rename it, or choose another output."
+        )
+
+    # Stored floats can take any number, or a blank. Stored integers can take only integers.
+    has_floats = stored.dtype.kind == "f"
+    kinds = "uif" if has_floats else "ui"
+    fits = new.dtype.kind in kinds if new else has_floats
+    if not (stored.is_text or fits):
+        raise InputError(
+            f"{codes.path} labels its rows with numbers as {entry['array']!r}, but {label} has no "
+            "such number for every row: they are absent, null or of another dtype. Correct that."
+        )
+    if not new:
+        log.warning("%s has no %s that can be compared with those stored", label, entry["array"])
+
+
+def _complete_append(codes: Codes) -> None:
+    """Bring the labels and the group in line with the committed scores, and remove older ledgers."""
     for entry in codes.labels:
         resize_labels(codes.path, entry, codes.n_samples)
     amend_group(codes.path, inputs=codes.inputs)

@@ -25,38 +25,45 @@ class Limits:
     """How far one input may lie from the model."""
 
     angle: float  # in degrees
-    missed_variance: float
-    shift: float
-    scale: float
+    missed_variance: float  # a share
+    shift: float  # in standard deviations
+    scale: float  # a factor, either way
 
     @classmethod
     def parse(
         cls, max_drift: float | str | None, max_shift: float | None, max_scale: float | None
     ) -> "Limits | None":
-        """Return None without any limit. With one, the mean and the scale are judged too."""
+        """Return the limits, or None if none is given. With any, the mean and the scale are judged too."""
         if max_drift is None and max_shift is None and max_scale is None:
             return None
-        text = str(math.inf if max_drift is None else max_drift).strip()
-        try:
-            drift = float(text.removesuffix("%"))
-        except ValueError:
-            drift = math.nan
-        if not drift >= 0:
-            raise InputError(
-                f"--max-drift is {max_drift!r}, but must be degrees such as 10, or a share such as 25%."
-            )
+        angle, missed_share = _parse_drift(max_drift)
         shift = DEFAULT_MAX_SHIFT if max_shift is None else max_shift
         scale = DEFAULT_MAX_SCALE if max_scale is None else max_scale
         if not (shift >= 0 and scale >= 1):
             raise InputError("--max-shift must be 0 or more, and --max-scale 1 or more.")
-        if text.endswith("%"):
-            return cls(math.inf, drift / 100, shift, scale)
-        return cls(drift, math.inf, shift, scale)
+        return cls(angle, missed_share, shift, scale)
 
     def angle_breach(self, angle: float) -> str | None:
+        """Return the reason why `angle` is too large, or None if it isn't."""
         if angle <= self.angle:
             return None
         return f"the subspace turns by {angle:.3g} degrees, more than --max-drift {self.angle:g}"
+
+
+def _parse_drift(max_drift: float | str | None) -> tuple[float, float]:
+    """Return the limits on the angle and on the missed variance. --max-drift sets at most one of them."""
+    text = str(math.inf if max_drift is None else max_drift).strip()
+    try:
+        drift = float(text.removesuffix("%"))
+    except ValueError:
+        drift = math.nan
+    if not drift >= 0:  # NaN fails too
+        raise InputError(
+            f"--max-drift is {max_drift!r}, but must be degrees such as 10, or a share such as 25%."
+        )
+    if text.endswith("%"):
+        return math.inf, drift / 100
+    return drift, math.inf
 
 
 @dataclass(frozen=True)
@@ -74,22 +81,26 @@ class Gate:
 
     limits: Limits
     model: Model
-    old: Summary  # that `model` was solved from
-    solve_with: Callable[[Summary], Model]  # the old rows and some others
+    old: Summary  # the summary that `model` was solved from
+    solve_with: Callable[[Summary], Model]  # gives the model of the old rows and these
     rejections: list[Rejection] = field(default_factory=list)
 
     def judge(self, entry: LedgerEntry, rows: Summary) -> None:
-        """`rows` are those that `entry` would add."""
+        """Note a rejection if the `rows` that `entry` would add breach a limit."""
         if rows.factor is None or self.old.factor is None or not np.array_equal(rows.mask, self.old.mask):
             return  # none of them will count
+
         factors = self.model.gaps.compact(self.model.feature_factors)
         deviation = _deviation(self.old, factors) or np.finfo(float).tiny
-        mean, old_mean = rows.factor.mean, self.old.factor.mean
+        mean = rows.factor.mean
+        old_mean = self.old.factor.mean
         distance = (mean.origin - old_mean.origin) + (mean.offset - old_mean.offset)
         shift = float(np.linalg.norm(distance * factors)) / deviation
         scale = _deviation(rows, factors) / deviation
         missed = missed_variance(self.model, rows.factor)
-        angle = subspace_angle(self.model, self.solve_with(rows)) if self.limits.angle < math.inf else None
+        angle = None
+        if self.limits.angle < math.inf:  # it costs a solve for each input
+            angle = subspace_angle(self.model, self.solve_with(rows))
 
         reason = self._breach(rows.n_samples, shift, scale, missed) or self.limits.angle_breach(angle or 0)
         if reason:
@@ -97,6 +108,7 @@ class Gate:
             self.rejections.append(Rejection(entry, reason, figures))
 
     def refusal(self, is_recorded: bool) -> CheckError:
+        """Return the error that reports the rejections."""
         first = self.rejections[0]
         others = len(self.rejections) - 1
         also = f" It rejects {others} more." if others else ""
@@ -108,6 +120,7 @@ class Gate:
         )
 
     def _breach(self, n_rows: int, shift: float, scale: float, missed: float | None) -> str | None:
+        """Return the reason why these figures breach a limit, or None if they don't."""
         limits = self.limits
         if missed is not None and missed > limits.missed_variance:
             return (

@@ -1,24 +1,21 @@
 """A state's rows in groups, each with a summary, so that removing an input costs only its group."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from streampca.core.errors import InputError
 from streampca.core.resources import WorkDirs
-from streampca.core.tiles import Array
-from streampca.dataset.coordinates import Pieces, Queue
-from streampca.dataset.row_filter import BLOCK_ROWS, RowFilter
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
 from streampca.models.loading import load_summary
-from streampca.models.summary import Summary, joint_mask
+from streampca.models.summary import Summary
 from streampca.readers.opening import open_inputs
-from streampca.scheduled.changes import Addition, Changes, Intake, check_unchanged
+from streampca.scheduled.bundles import intact_bundles, loose_pieces
+from streampca.scheduled.changes import Addition, Changes, check_unchanged
 from streampca.scheduled.gate import Gate
+from streampca.scheduled.intake import Intake
+from streampca.scheduled.joining import fold, join
 from streampca.solvers.options import FitOptions
 from streampca.solvers.summarizing import summarize_source
 from streampca.stores.ledger import Bundle, Group, LedgerEntry
@@ -28,6 +25,7 @@ from streampca.stores.summaries import write_summary
 ROWS_PER_FEATURE = 16
 # In a large state it is full only at this share of all rows, which keeps the groups few.
 LEAST_SHARE = 1 / 128
+# So many groups make one bundle.
 BUNDLED_GROUPS = 10
 
 
@@ -57,20 +55,11 @@ class Grouper:
         is_reduced = len(intact) < len(groups)
         filler = _Filler(self, intact)
         if is_reduced:
-            grouped = {number for group in intact for number in group.entries}
-            added = {addition.entry.number for addition in self.changes.additions}
-            entries = self.changes.ledger.entries
-            self._read_again([each for each in entries if each.number not in grouped | added], filler)
-
-        new_rows = None
-        for batch in self._batches(self.changes.additions, one_by_one=gate is not None):
-            summary = self._summarize(self.changes.scanned, batch)
-            if gate and not batch[0].is_accepted:
-                gate.judge(batch[0].entry, summary)
-            filler.add(summary, batch)
-            new_rows = join([("the new input", new_rows), (batch[0].entry.label, summary)])
+            self._read_again(self._ungrouped_entries(intact), filler)
+        new_rows = self._read_additions(filler, gate)
         groups = filler.finish()
-        bundles = _intact_bundles(self.changes.ledger.bundles, groups)
+
+        bundles = intact_bundles(self.changes.ledger.bundles, groups)
         if not is_reduced:
             return Regrouped(groups, bundles, fold(self.old, new_rows), new_rows)
         bundles, total = self._merge_all(groups, bundles)
@@ -78,6 +67,7 @@ class Grouper:
 
     @property
     def full_rows(self) -> float:
+        """Return the number of rows at which a group is full."""
         source = self.changes.scanned or self.old
         n_features = source.layout.n_features if source else 0
         return max(ROWS_PER_FEATURE * n_features, LEAST_SHARE * self.changes.n_rows)
@@ -89,6 +79,7 @@ class Grouper:
         return name
 
     def load(self, piece: str) -> Summary:
+        """Return the summary in a piece, for use under this run's --missing."""
         return replace(load_summary(self.intake.pieces.path(piece)), missing=self.fit_options.missing)
 
     def _merge_all(
@@ -101,9 +92,7 @@ class Grouper:
         def merge(pieces: Sequence[str]) -> Summary | None:
             return join((names[piece], self.load(piece)) for piece in pieces)
 
-        # Equal groups share one piece, so they are counted.
-        bundled = Counter(piece for bundle in bundles for piece in bundle.members)
-        loose = list((Counter(group.piece for group in groups) - bundled).elements())
+        loose = loose_pieces(groups, bundles)
         bundles = list(bundles)
         while len(loose) >= BUNDLED_GROUPS:
             members = loose[:BUNDLED_GROUPS]
@@ -111,34 +100,49 @@ class Grouper:
             summary = merge(members)
             assert summary is not None
             bundles.append(Bundle(self.store(summary), tuple(members)))
+
         names |= {bundle.piece: names[bundle.members[0]] for bundle in bundles}
         return tuple(bundles), merge([*(bundle.piece for bundle in bundles), *loose])
 
+    def _read_additions(self, filler: "_Filler", gate: Gate | None) -> Summary | None:
+        """Summarise the new rows into groups, show them to the gate, and return the summary of them all."""
+        new_rows = None
+        for batch in self._batches(self.changes.additions, one_by_one=gate is not None):
+            summary = self._summarize(self.changes.scanned, batch)
+            if gate and not batch[0].is_accepted:
+                gate.judge(batch[0].entry, summary)
+            filler.add(summary, batch)
+            new_rows = join([("the new input", new_rows), (batch[0].entry.label, summary)])
+        return new_rows
+
+    def _ungrouped_entries(self, intact: Sequence[Group]) -> list[LedgerEntry]:
+        """Return the old entries that stay, but shared a group with one that was removed."""
+        covered = {number for group in intact for number in group.entries}
+        covered |= {addition.entry.number for addition in self.changes.additions}
+        return [entry for entry in self.changes.ledger.entries if entry.number not in covered]
+
     def _read_again(self, entries: Sequence[LedgerEntry], filler: "_Filler") -> None:
-        """Summarise the entries that shared a group with one that was removed."""
-        scanned = self.changes.arrays
-        batches = [
-            (
-                self.changes.scanned,
-                [(each, scanned[each.number]) for each in entries if each.number in scanned],
-            )
-        ]
-        if unopened := [entry for entry in entries if entry.number not in scanned]:
-            items = [
-                self.changes.listing.files[file or ""]
-                for file in dict.fromkeys(each.file for each in unopened)
-            ]
-            source = self.intake.stack(open_inputs(items, self.intake.read_options))
-            arrays = {array.origin.location: array for array in source.arrays if array.origin}
-            batches.append((source, [(entry, arrays[entry.location or ""]) for entry in unopened]))
-        for whole, pairs in batches:
-            parts = [
-                Addition(entry, array, range(entry.start, entry.stop), True, None) for entry, array in pairs
-            ]
+        """Summarise the rows of old entries into groups again."""
+        arrays = self.changes.arrays
+        scanned = [_in_full(entry, arrays[entry.number]) for entry in entries if entry.number in arrays]
+        unopened = [entry for entry in entries if entry.number not in arrays]
+        parts_by_source = [(self.changes.scanned, scanned)]
+        if unopened:
+            parts_by_source.append(self._open(unopened))
+
+        for source, parts in parts_by_source:
             for batch in self._batches(parts, one_by_one=False):
-                filler.add(self._summarize(whole, batch), batch)
-            for entry, array in pairs:
-                check_unchanged(array, entry, whole)
+                filler.add(self._summarize(source, batch), batch)
+            for part in parts:
+                check_unchanged(part.array, part.entry, source)
+
+    def _open(self, entries: Sequence[LedgerEntry]) -> tuple[Source, list[Addition]]:
+        """Open the files of these entries, and return them stacked, with each entry's rows."""
+        names = dict.fromkeys(entry.file for entry in entries)
+        items = [self.changes.listing.files[name or ""] for name in names]
+        source = self.intake.stack(open_inputs(items, self.intake.read_options))
+        arrays = {array.origin.location: array for array in source.arrays if array.origin}
+        return source, [_in_full(entry, arrays[entry.location or ""]) for entry in entries]
 
     def _batches(self, additions: Sequence[Addition], one_by_one: bool) -> Iterator[list[Addition]]:
         """Yield the inputs that one pass summarises together."""
@@ -156,9 +160,13 @@ class Grouper:
             yield batch
 
     def _summarize(self, whole: Source | None, batch: Sequence[Addition]) -> Summary:
+        """Return the summary of a batch's rows, whose arrays are among those of `whole`."""
         assert whole is not None
-        is_filtered = any(addition.kept for addition in batch)
-        source = whole.select((_weighed(each) if is_filtered else each.array, each.rows) for each in batch)
+        # Either all arrays of a source have weights, or none.
+        if any(addition.kept for addition in batch):
+            source = whole.select((each.weighted_array(), each.rows) for each in batch)
+        else:
+            source = whole.select((each.array, each.rows) for each in batch)
         return summarize_source(source, self.fit_options, None, self.work_dirs, self.intake.run_options)
 
 
@@ -169,95 +177,49 @@ class _Filler:
         self._grouper = grouper
         self._full_rows = grouper.full_rows
         self._groups = list(groups)
-        self._open: Summary | None = None
+        self._open: Summary | None = None  # of the group that is being filled
         self._entries: tuple[int, ...] = ()
-        self._may_reopen = True
+        self._may_reopen = True  # only the first summary may join a group of an earlier run
 
     def add(self, summary: Summary, batch: Sequence[Addition]) -> None:
+        """Add the summary of a batch to the open group, or begin a group with it."""
         last = self._groups[-1] if self._groups and self._may_reopen else None
         self._may_reopen = False
         if last and last.entries and last.rows < self._full_rows:
             self._open = self._grouper.load(self._groups.pop().piece)
             self._entries = last.entries
+
         # Which features are masked depends on all groups, so each must keep its own mask.
         if self._open and not np.array_equal(self._open.mask, summary.mask):
             self._close()
+
         self._open = join([("", self._open), ("", summary)])
         self._entries += tuple(addition.entry.number for addition in batch)
         if self._open and self._open.n_samples >= self._full_rows:
             self._close()
 
     def finish(self) -> tuple[Group, ...]:
+        """Store the open group, and return all groups."""
         self._close()
         return tuple(self._groups)
 
     def _close(self) -> None:
+        """Store the open group, if there is one."""
         if self._open:
-            self._groups.append(Group(self._grouper.store(self._open), self._open.n_samples, self._entries))
+            piece = self._grouper.store(self._open)
+            self._groups.append(Group(piece, self._open.n_samples, self._entries))
         self._open = None
         self._entries = ()
 
 
 def intact_groups(groups: Sequence[Group], changes: Changes, is_sync: bool) -> list[Group]:
     """Return the groups that lose no row."""
+    if not is_sync:
+        return list(groups)
     live = {entry.number for entry in changes.ledger.entries}
-    return [group for group in groups if not is_sync or (group.entries and live.issuperset(group.entries))]
+    return [group for group in groups if group.entries and live.issuperset(group.entries)]
 
 
-def join(parts: Iterable[tuple[str, Summary | None]]) -> Summary | None:
-    """Return the summary of the rows of these named summaries, as one fit would see them."""
-    total = None
-    total_name = ""
-    for name, part in parts:
-        if part is None:
-            continue
-        if total is None:
-            total = part
-            total_name = name
-            continue
-        outline = replace(
-            total,
-            present=joint_mask([(total_name, total), (name, part)]),
-            tolerance=max(total.tolerance, part.tolerance),
-            absent_chunks=total.absent_chunks + part.absent_chunks,
-        )
-        total = outline.with_rows_of([total, part])
-    return total
-
-
-def _intact_bundles(bundles: Sequence[Bundle], groups: Sequence[Group]) -> tuple[Bundle, ...]:
-    """Return the bundles whose members are all among `groups`. No group serves two."""
-    free = Counter(group.piece for group in groups)
-    intact = []
-    for bundle in bundles:
-        members = Counter(bundle.members)
-        if members <= free:
-            free -= members
-            intact.append(bundle)
-    return tuple(intact)
-
-
-def fold(old: Summary | None, new: Summary | None) -> Summary | None:
-    """Return the summary of a state's rows and new ones. The new ones may not make the old ones drop out."""
-    if old and new and old.factor and (count := np.count_nonzero(new.mask & ~old.mask)):
-        raise InputError(
-            f"The new input has values in {count} features that the state lacks in every row, so none of "
-            f"its {old.n_samples} rows would count. Mask those features, or start a new state."
-        )
-    return join([("the state", old), ("the new input", new)])
-
-
-def _weighed(addition: Addition) -> StoredArray:
-    """Return its array with weights, which are 0 for the rows that count already."""
-    weights = partial(_weights, addition.array.sample_weights, addition.kept, addition.rows.start)
-    return replace(addition.array, sample_weights=weights)
-
-
-def _weights(
-    given: Pieces | None, kept: RowFilter | None, first_row: int, start: int, stop: int
-) -> Iterator[Array]:
-    own = Queue(given(start, stop)) if given else None
-    for row in range(start, stop, BLOCK_ROWS):
-        count = min(BLOCK_ROWS, stop - row)
-        weights = own.take(count) if own else np.ones(count)
-        yield weights * kept.flags(row - first_row, row - first_row + count) if kept else weights
+def _in_full(entry: LedgerEntry, array: StoredArray) -> Addition:
+    """Return all the rows of an old entry, as rows to add to a group."""
+    return Addition(entry, array, range(entry.start, entry.stop), is_accepted=True, kept=None)

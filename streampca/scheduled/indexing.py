@@ -26,21 +26,14 @@ def extend_index(changes: Changes, pieces: PieceFolders, in_one_run: bool = Fals
     ledger = changes.ledger
     if not changes.indexed and not in_one_run:
         return ledger
-    older = list(ledger.index)
-    absorbed: list[str] = []
-    size = sum(map(count_records, changes.records))
-    while older:
-        length = count_records(pieces.path(older[-1]))
-        if length > GROWTH * size and not in_one_run:
-            break
-        absorbed.append(older.pop())
-        size += length
+    older, absorbed = _choose_absorbed(changes, pieces, in_one_run)
 
     # Merging also drops the records of the entries that were removed.
     is_live = np.zeros(ledger.next_number, bool)
     is_live[[entry.number for entry in ledger.entries]] = True
     is_new = np.zeros(ledger.next_number, bool)
     is_new[list(changes.indexed)] = True
+
     contents = [(entry.number, entry.start, tuple(entry.digest)) for entry in ledger.entries]
     name = f"rows-{digest(absorbed, contents, sorted(changes.indexed))}"
     old_paths = [pieces.path(each) for each in absorbed]
@@ -48,9 +41,24 @@ def extend_index(changes: Changes, pieces: PieceFolders, in_one_run: bool = Fals
     return replace(ledger, index=(*older, name))
 
 
+def _choose_absorbed(changes: Changes, pieces: PieceFolders, in_one_run: bool) -> tuple[list[str], list[str]]:
+    """Return the index's runs that stay as they are, and those that the new run absorbs, newest first."""
+    older = list(changes.ledger.index)
+    absorbed = []
+    size = sum(map(count_records, changes.records))
+    while older:
+        length = count_records(pieces.path(older[-1]))
+        if length > GROWTH * size and not in_one_run:
+            break
+        absorbed.append(older.pop())
+        size += length
+    return older, absorbed
+
+
 def _merged(
     old_paths: Sequence[AnyPath], is_live: Array, new_paths: Sequence[AnyPath], is_new: Array
 ) -> Iterator[Array]:
+    """Yield the runs' records in sorted blocks. `is_live` and `is_new` tell which entries' records stay."""
     wanted = [is_live] * len(old_paths) + [is_new] * len(new_paths)
     for runs in read_side_by_side([*old_paths, *new_paths]):
         kept = [run[is_wanted[entries_of(run)]] for run, is_wanted in zip(runs, wanted, strict=True)]

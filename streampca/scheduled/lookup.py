@@ -22,17 +22,18 @@ from streampca.stores.row_index import (
 )
 
 # Records are sorted in batches. A batch is held about five times, and takes this share of the budget.
-SORTING_BYTES = 5 * 24
+SORTING_BYTES = 5 * 24  # for each record
 SORTING_SHARE = 1 / 4
 MOST_SORTED = 2**22
-# An entry's rank says which of two equal rows came first.
+
+# An entry's rank says which of two equal rows came first. The entries of this run rank above these.
 REMOVED = -1
 STORED = 0
 
 
 @dataclass(frozen=True)
 class Arrival:
-    """Rows of a scanned input that get records."""
+    """Some rows of a scanned input that need records in the row index."""
 
     entry: int  # the number of their ledger entry
     position: int  # of the input in the scan
@@ -91,11 +92,13 @@ def find_repeats(
 
         key_number = np.cumsum(_starts_group(records[:, KEY])) - 1
         is_first = _starts_group(records[:, KEY]) | _starts_group(records[:, VALUES])
-        versions = np.bincount(key_number[is_first])  # of each key's values
-        if len(wrong := np.flatnonzero(is_first & is_new & (versions[key_number] > 1))):
+        versions = np.bincount(key_number[is_first])  # how many different values each key has
+        wrong = np.flatnonzero(is_first & is_new & (versions[key_number] > 1))
+        if len(wrong):
             new = records[wrong[-1]]
             others = records[(records[:, KEY] == new[KEY]) & (records[:, VALUES] != new[VALUES])]
             yield Conflict(_place_of(new), _place_of(others[0]))
+
         repeats = records[is_new & ~is_first]
         yield entries_of(repeats), amounts_of(repeats)
 
@@ -125,6 +128,7 @@ def measure_overlap(stored: Sequence[AnyPath], arrived: Sequence[AnyPath], ranks
 
 
 def _records_of(hashes: Hashes, entry: int) -> Array:
+    """Return a record for each row with a key or, without keys, for each distinct row."""
     if hashes.keys is None:
         values, counts = np.unique(hashes.values, return_counts=True)
         return make_records(values, 0, entry, counts)
@@ -180,4 +184,5 @@ def _sums_before(amounts: Array, groups: Array) -> Array:
 
 
 def _place_of(record: Array) -> tuple[int, int]:
+    """Return the number of a record's entry, and its row in that entry's input."""
     return int(entries_of(record[None])[0]), int(amounts_of(record[None])[0])

@@ -16,7 +16,7 @@ from streampca.stats.digests import ZERO_ROW_HASH
 from streampca.stores.ledger import Digest, Ledger, LedgerEntry, Settled
 from streampca.stores.segments import LEAD_ROWS, Segment
 
-# Of some segments that have no digest, returns those that the source's rows start with.
+# A function that returns the undigested segments which match the source's first rows.
 Recognise = Callable[[Source, list[Segment]], list[Segment]]
 
 
@@ -33,10 +33,10 @@ class Candidate:
     digests: dict[int, Digest] = field(default_factory=dict)  # of its first rows, by their number
     first_read: int = 0  # the rows before this are settled and known
     head: int | None = None  # the hash of its first row
-    is_blank: bool = False
-    claimed: list[LedgerEntry] = field(default_factory=list)  # that now stand for its first rows
-    unindexed_rows: int = 0  # it starts with so many that the store holds without a record
-    known_rows: int = 0  # it starts with so many that the store holds
+    is_blank: bool = False  # its rows have no keys and are all equal
+    claimed: list[LedgerEntry] = field(default_factory=list)  # the entries that stand for its first rows
+    unindexed_rows: int = 0  # how many of its first rows the store holds without a record
+    known_rows: int = 0  # how many of its first rows the store holds
 
     @property
     def location(self) -> str | None:
@@ -44,9 +44,11 @@ class Candidate:
 
     @property
     def claimed_rows(self) -> int:
+        """Return how many of its first rows the claimed entries stand for."""
         return self.claimed[-1].stop if self.claimed else 0
 
     def starts_with(self, entry: LedgerEntry) -> bool:
+        """Tell whether this input continues or repeats the one that `entry` was made for."""
         if entry.is_blank and entry.location != self.location:
             return False
         # One row in common is no sign of a continuation.
@@ -58,6 +60,9 @@ class Candidate:
         """Return `entry` under this input's name and stamp."""
         origin = self.array.origin
         rows, stamp = self.settled
+        settled = None
+        if stamp and rows in self.digests:
+            settled = Settled(rows, stamp, self.digests[rows])
         return replace(
             entry,
             label=self.array.label,
@@ -65,10 +70,11 @@ class Candidate:
             member=origin.member if origin else "",
             stamp=self.stamp,
             asked=asked,
-            settled=Settled(rows, stamp, self.digests[rows]) if stamp and rows in self.digests else None,
+            settled=settled,
         )
 
     def new_entry(self, number: int, rows: range, counted: int, asked: str) -> LedgerEntry:
+        """Return an entry for these rows of this input, of which `counted` are new to the store."""
         entry = LedgerEntry(
             number=number,
             label="",
@@ -114,25 +120,24 @@ def take_digests(scan: Scan, candidates: Sequence[Candidate], ledger: Ledger, he
     for position, hashes in scan.read(runs):
         candidate = by_position[position]
         start = hashes.first_row
+        stop = start + len(hashes)
         if start == candidate.first_read:
             latest = candidate.digests.get(start, Digest())
         if start == 0:
             candidate.head = int(hashes.values[0])
             first_rounded = hashes.rounded[0]
-            candidate.is_blank = hashes.keys is None and (
-                candidate.rows > 1 or candidate.head == ZERO_ROW_HASH
-            )
+            may_be_filler = candidate.rows > 1 or candidate.head == ZERO_ROW_HASH
+            candidate.is_blank = hashes.keys is None and may_be_filler
         candidate.is_blank = candidate.is_blank and bool((hashes.rounded == first_rounded).all())
 
         running = hashes.running_digests(latest)
         latest = Digest(*running[-1].tolist())
-        ends = stops[
-            np.searchsorted(stops, start, "right") : np.searchsorted(stops, start + len(hashes), "right")
-        ]
+        first, last = np.searchsorted(stops, (start, stop), "right")
+        ends = stops[first:last]
         if candidate.head not in heads:
             ends = ends[_is_among(running[ends - start - 1, 0], known_values)]
         for end in (*ends.tolist(), candidate.settled[0], candidate.rows):
-            if start < end <= start + len(hashes):
+            if start < end <= stop:
                 candidate.digests[end] = Digest(*running[end - start - 1].tolist())
 
 
@@ -141,16 +146,22 @@ def claim_entries(candidates: Sequence[Candidate], free: Iterable[LedgerEntry]) 
     by_end: dict[tuple[int, Digest], list[LedgerEntry]] = defaultdict(list)
     for entry in free:
         by_end[entry.start, entry.digest].append(entry)
+
     for is_own_only in (True, False):
         for candidate in candidates:
             for stop in sorted(candidate.digests):
                 equal = by_end.get((candidate.claimed_rows, candidate.digests[stop]), [])
-                for entry in equal:
-                    is_own = entry.location == candidate.location
-                    if (is_own or not is_own_only) and candidate.starts_with(entry):
-                        equal.remove(entry)
-                        candidate.claimed.append(entry)
-                        break
+                _claim_one(candidate, equal, is_own_only)
+
+
+def _claim_one(candidate: Candidate, entries: list[LedgerEntry], is_own_only: bool) -> None:
+    """Move the first of `entries` that the candidate may claim, if any, from that list to the candidate."""
+    for entry in entries:
+        is_own = entry.location == candidate.location
+        if (is_own or not is_own_only) and candidate.starts_with(entry):
+            entries.remove(entry)
+            candidate.claimed.append(entry)
+            return
 
 
 def find_known_rows(candidates: Sequence[Candidate], entries: Iterable[LedgerEntry]) -> None:
@@ -173,25 +184,35 @@ def match_unindexed(
     by_head: dict[int | None, list[Segment]] = defaultdict(list)
     for segment in segments:
         by_head[segment.head].append(segment)
+
     matched: set[Segment] = set()
     for candidate in candidates:
-        found = []
-        doubtful = []
-        for segment in by_head[candidate.head]:
-            is_own = segment.location == candidate.location
-            if segment.stop not in candidate.digests or not (is_own or _is_telling(segment, candidate)):
-                continue
-            if segment.digest is not None:
-                found += [segment] if segment.digest == candidate.digests[segment.stop].values else []
-            elif is_own and segment.stamp and (segment.stamp, segment.asked) == (candidate.stamp, asked):
-                found.append(segment)
-            else:
-                doubtful.append(segment)
+        found, doubtful = _compare_segments(candidate, by_head[candidate.head], asked)
         if doubtful and recognise:
             found += recognise(source.select([(candidate.array, range(candidate.rows))]), doubtful)
         candidate.unindexed_rows = max((segment.stop for segment in found), default=0)
         matched.update(found)
     return [segment for segment in segments if segment not in matched]
+
+
+def _compare_segments(
+    candidate: Candidate, segments: Sequence[Segment], asked: str
+) -> tuple[list[Segment], list[Segment]]:
+    """Return the segments that the candidate starts with, and those for which only scores can tell."""
+    found = []
+    doubtful = []
+    for segment in segments:
+        is_own = segment.location == candidate.location
+        if segment.stop not in candidate.digests or not (is_own or _is_telling(segment, candidate)):
+            continue
+        if segment.digest is not None:
+            if segment.digest == candidate.digests[segment.stop].values:
+                found.append(segment)
+        elif is_own and segment.stamp and segment.stamp == candidate.stamp and segment.asked == asked:
+            found.append(segment)
+        else:
+            doubtful.append(segment)
+    return found, doubtful
 
 
 def _is_telling(segment: Segment, candidate: Candidate) -> bool:
@@ -204,6 +225,7 @@ def _is_telling(segment: Segment, candidate: Candidate) -> bool:
 
 
 def _is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Return whether each of `values` is in the sorted array `ordered`."""
     if not len(ordered):
         return np.zeros(len(values), bool)
     return ordered[np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)] == values

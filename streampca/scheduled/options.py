@@ -1,5 +1,6 @@
 """The options of a step that takes in rows: `update`, and `encode` with --append or --sync."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,14 +21,15 @@ class IntakeOptions:
 
     sync: bool
     key: tuple[str, ...] | None  # the names in --key
-    accepted_files: frozenset[str]  # resolved
-    accepts_all: bool
+    accepted_files: frozenset[str]  # the resolved paths in --accept
+    accepts_all: bool  # by accept=True
     max_shrink: float  # the share of its rows that a mirror may lose in one run
 
     @classmethod
     def parse(
         cls, sync: bool, key: str | Sequence[str] | None, accept: Any, max_shrink: str | float | None
     ) -> "IntakeOptions":
+        """Check the options as the user gave them, and return them normalised."""
         if max_shrink is not None and not sync:
             raise InputError("--max-shrink limits what --sync removes. Add --sync, or leave it out.")
         items = list_inputs(accept) if accept and accept is not True else []
@@ -75,11 +77,14 @@ class IntakeOptions:
 
 
 def _parse_share(given: str | float) -> float:
+    """Return --max-shrink, such as 0.5 or "50%", as a number from 0 to 1."""
     text = str(given).strip()
     try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        share = float(text.removesuffix("%"))
     except ValueError:
-        share = -1
+        share = math.nan
+    if text.endswith("%"):
+        share /= 100
     if not 0 <= share <= 1:
         raise InputError(f"--max-shrink is {given!r}, but must be a share such as 50%.")
     return share

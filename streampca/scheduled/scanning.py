@@ -25,7 +25,7 @@ BLOCK_ROWS = 2**16
 
 @dataclass(frozen=True)
 class Hashes:
-    """Those of a run of one input's rows."""
+    """The hashes of a run of one input's rows."""
 
     first_row: int
     values: Array
@@ -52,7 +52,7 @@ class Scan:
 
     source: Source
     values_path: AnyPath
-    keys_path: AnyPath | None
+    keys_path: AnyPath | None  # None for rows without keys
 
     def read(self, runs: Sequence[tuple[int, range]]) -> Iterator[tuple[int, Hashes]]:
         """Yield the hashes of these rows of these arrays, with each block's position in `runs`.
@@ -75,30 +75,39 @@ class Scan:
 
 
 def scan_rows(passes: Passes, key: Key, folder: AnyPath) -> Scan:
+    """Hash the values and the key of each row of the passes' source, into arrays in `folder`."""
     source = passes.source
     values = OutputArray.of(folder / "values", source.n_samples, (2,), HASH, ("row", "hash"))
+    # Hashing holds a few copies of each row, in float64 and in float32.
     per_row = 128 + 28 * passes.geometry.row_entries
     cost = Cost(per_row=per_row, per_thread=48 * source.layout.n_features, takes_sparse=True)
     write_rows(passes, "Identifying", cost, values, _hash_tile)
     values.finish()
-    if not key:
-        return Scan(source, values.path, None)
 
-    keys = OutputArray.of(folder / "keys", source.n_samples, (1,), HASH, ("row", "hash"))
+    keys_path = _hash_keys(source, key, folder / "keys") if key else None
+    return Scan(source, values.path, keys_path)
+
+
+def _hash_keys(source: Source, key: Key, path: AnyPath) -> AnyPath:
+    """Write a hash of each row's key to an array at `path`, and return that array's path."""
+    keys = OutputArray.of(path, source.n_samples, (1,), HASH, ("row", "hash"))
     keys.create()
     writer = RowWriter(keys)
+
+    by_array = (spell_keys(source, position, key) for position in range(len(source.arrays)))
     row = 0
-    for labels in chain.from_iterable(spell_keys(source, at, key) for at in range(len(source.arrays))):
+    for labels in chain.from_iterable(by_array):
         hashes = np.zeros(len(labels[0]), HASH)
         for label, texts in zip(key, labels, strict=True):
             hashes += scramble(hash_texts(texts) + np.uint64(label_salt(label)))
         writer.write(row, hashes[:, None])
         row += len(hashes)
     keys.finish()
-    return Scan(source, values.path, keys.path)
+    return keys.path
 
 
 def _hash_tile(first_row: int, tile: Tile, scratch: Scratch) -> Array:
+    """Return two hashes for each row: of its values as they are, and rounded to float32."""
     exact = hash_rows(tile)
     rounded = exact if float_type(tile.dtype) == np.float32 else hash_rows(tile.astype(np.float32))
     return np.stack([exact, rounded], axis=1)
@@ -113,6 +122,7 @@ class _Reader:
         self._position = 0
 
     def take(self, start: int, stop: int) -> Array:
+        """Return these rows, which must not lie before any that were taken earlier."""
         for skipped in range(self._position, start, BLOCK_ROWS):
             self._rows.take(min(BLOCK_ROWS, start - skipped))
         self._position = stop

@@ -28,7 +28,9 @@ def in_listed_order(changes: Changes) -> list[LedgerEntry]:
     scanned = {array: rank for rank, array in enumerate(changes.scanned.arrays)} if changes.scanned else {}
 
     def rank_of(entry: LedgerEntry) -> tuple[int, int]:
-        return ranks[entry.file] if entry.file else len(ranks) + scanned[arrays[entry.number]], entry.start
+        if entry.file:
+            return ranks[entry.file], entry.start
+        return len(ranks) + scanned[arrays[entry.number]], entry.start
 
     return sorted((entry for entry in changes.ledger.entries if entry.counted), key=rank_of)
 
@@ -42,6 +44,7 @@ def only_appends(old: Codes, changes: Changes) -> bool:
         position += entry.counted
     if position == old.n_samples:
         return True
+
     # Rows that are in the order of their times need not be in that of the listing.
     is_unchanged = not changes.additions and changes.n_rows == old.n_samples
     indexes = [open_labels(old.path, entry) for entry in old.labels if entry["name"] is None]
@@ -66,12 +69,13 @@ class Splice:
 
     @classmethod
     def of(cls, entries: list[LedgerEntry], old: Codes, added: Codes | None) -> "Splice":
-        """`entries` are in the order wanted, unless their rows have times or another numeric index."""
+        """Return the scores of `entries` in their order, or in that of their numeric index if any."""
         old_scores = _open_scores(old)
         places = {entry.number: (old_scores, entry.position) for entry in entries}
         if added and added.ledger:
             added_scores = _open_scores(added)
             places |= {entry.number: (added_scores, entry.position) for entry in added.ledger.entries}
+
         runs = []
         for entry in entries:
             array, position = places[entry.number]
@@ -88,6 +92,7 @@ class Splice:
         return cls(whole.select(runs[at] for at in order), [entries[at] for at in order])
 
     def write(self, passes: Passes, store: AnyPath, model: BaseModel, old: Codes) -> NewCodes:
+        """Copy the scores to `store`, as codes that are still to be finished."""
         axes = (old.layout.sample_axis,)
         codes = NewCodes(
             model=model,
@@ -103,5 +108,6 @@ class Splice:
 
 
 def _open_scores(codes: Codes) -> StoredArray:
+    """Return the array of scores, with the rows' labels as its coordinates."""
     labels = tuple(replace(open_labels(codes.path, entry), axes=(0,)) for entry in codes.labels)
     return replace(open_path(codes.path, "scores"), coordinates=labels)

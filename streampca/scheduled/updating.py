@@ -1,79 +1,100 @@
-"""From a state's newest version and the changes in its inputs to the next version."""
+"""The steps of one update, from a state's newest version to the next."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
-from streampca.core.errors import CheckError, InputError
-from streampca.core.files import Location
-from streampca.core.resources import Resources
-from streampca.dataset.digits import check_digits
-from streampca.dataset.source import Source
-from streampca.dataset.stacking import stack
-from streampca.dataset.stored_array import StoredArray
+from streampca.core.resources import WorkDirs
 from streampca.models.pca import Model
-from streampca.models.summary import Summary, check_compatible
-from streampca.readers.options import ReadOptions
-from streampca.scheduled.drift import Drift, align_with, keep_signs, missed_variance, subspace_angle
-from streampca.scheduled.gate import Gate, Limits
-from streampca.scheduled.groups import fold
-from streampca.scheduled.versions import Settings, Version, describe_settings
-from streampca.solvers.options import FitOptions
-from streampca.solvers.summarizing import check_width, solve_summary, weigh
-from streampca.steps.sample_weights import with_sample_weights
+from streampca.models.summary import Summary
+from streampca.scheduled.changes import Changes
+from streampca.scheduled.drift import Drift
+from streampca.scheduled.groups import Grouper, Regrouped, intact_groups
+from streampca.scheduled.indexing import extend_index
+from streampca.scheduled.intake import Intake
+from streampca.scheduled.modelling import Modelling
+from streampca.scheduled.versions import Version, add_version
+from streampca.stores.ledger import Ledger
+from streampca.stores.states import replace_ledger, version_path
+from streampca.stores.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class Modelling:
-    """How one update makes its model."""
+@dataclass(frozen=True, kw_only=True)
+class Updater:
+    """One update of a locked state, once its changes are known. A dry run leaves the state as it is."""
 
-    fit_options: FitOptions
-    weights: Any  # of the features, as the user gave them
-    sample_weights: str | None
-    align: bool
-    limits: Limits | None
-    resources: Resources
+    workspace: Workspace
+    modelling: Modelling
+    intake: Intake
+    last: Version | None  # None for a new state
+    old: Summary | None  # that of `last`, under this run's --missing
+    changes: Changes
+    is_dry_run: bool
 
-    def settings(self, summary: Summary) -> Settings:
-        return describe_settings(self._weighed(summary), self.align, self.sample_weights)
+    @property
+    def loses_rows(self) -> bool:
+        """Tell whether any of the state's groups must be built again."""
+        groups = self.changes.ledger.groups
+        return len(intact_groups(groups, self.changes, self.intake.options.sync)) < len(groups)
 
-    def solve(self, summary: Summary | None) -> Model:
-        if summary is None:
-            raise InputError("The inputs have 0 rows to fit on, but a variance needs 2 or more.")
-        return solve_summary(summary, self._weighed(summary), self.resources)
+    def check_shrink(self) -> None:
+        """Refuse to remove more rows than --max-shrink allows."""
+        if self.old and self.loses_rows:
+            self.intake.options.check_shrink(self.old.n_samples, self.changes.n_rows)
 
-    def open_gate(self, last: Version | None, old: Summary | None) -> Gate | None:
-        if not (self.limits and last and old):
-            return None
-        return Gate(self.limits, last.model, old, lambda rows: self.solve(fold(old, rows)))
+    def is_current(self, version: Version) -> bool:
+        """Tell whether `version` has this run's options and rows already."""
+        if version.differs_from(self.modelling.settings(version.summary)):
+            return False
+        return not (self.changes.additions or self.loses_rows)
 
-    def follow(
-        self, previous: Model, model: Model, new_rows: Summary | None, is_judged: bool
-    ) -> tuple[Model, Drift]:
-        """Return `model` in a form that is comparable with the previous one, and how far it has drifted."""
-        drift = Drift(
-            subspace_angle(previous, model), missed_variance(previous, new_rows.factor if new_rows else None)
+    def record_inputs(self, last: Version) -> None:
+        """Record the inputs that were touched, moved, copied or indexed, without a new version."""
+        if not self.is_dry_run:
+            self._replace_ledger(last, extend_index(self.changes, self.intake.pieces))
+
+    def summarize(self, work_dirs: WorkDirs) -> Regrouped:
+        """Summarise the rows that must be read. If the gate rejects an input, record that and raise."""
+        gate = self.modelling.open_gate(self.last, self.old)
+        grouper = Grouper(self.changes, self.intake, self.modelling.fit_options, work_dirs, self.old)
+        regrouped = grouper.regroup(self.changes.ledger.groups, gate)
+
+        if self.last and gate and gate.rejections:
+            if not self.is_dry_run:
+                rejected = (*self.last.ledger.rejected, *(each.entry for each in gate.rejections))
+                self._replace_ledger(self.last, replace(self.last.ledger, rejected=rejected))
+            raise gate.refusal(is_recorded=not self.is_dry_run)
+        return regrouped
+
+    def solve(self, regrouped: Regrouped, is_judged: bool) -> tuple[Model, Drift | None]:
+        """Return the new model, and how far it has drifted from the last one if there is one."""
+        model = self.modelling.solve(regrouped.total)
+        if self.last is None:
+            return model, None
+        return self.modelling.follow(self.last.model, model, regrouped.new_rows, is_judged)
+
+    def index_rows(self, regrouped: Regrouped) -> Ledger:
+        """Add the new rows to the row index, and return the next version's ledger."""
+        ledger = extend_index(self.changes, self.intake.pieces)
+        return replace(ledger, groups=regrouped.groups, bundles=regrouped.bundles)
+
+    def publish(self, model: Model, regrouped: Regrouped, ledger: Ledger, drift: Drift | None) -> Version:
+        """Publish the next version, unless this is a dry run, and return it."""
+        assert regrouped.total is not None
+        number = self.last.number + 1 if self.last else 1
+        version = Version(
+            path=version_path(self.workspace.final, number),
+            number=number,
+            model=model,
+            summary=regrouped.total,
+            settings=self.modelling.settings(regrouped.total),
+            ledger=ledger,
         )
-        breach = self.limits.angle_breach(drift.angle) if self.limits and is_judged else None
-        if breach:
-            raise CheckError(
-                f"With all changes together {breach}. Nothing was published. "
-                "Check the inputs, or raise the limit.",
-                drift_angle=drift.angle,
-            )
-        return (align_with if self.align else keep_signs)(previous, model), drift
+        if not self.is_dry_run:
+            add_version(self.workspace, version, self.intake.pieces, drift=asdict(drift) if drift else None)
+        return version
 
-    def stack(
-        self, state: Location, old: Summary | None, read_options: ReadOptions, arrays: list[StoredArray]
-    ) -> Source:
-        """Stack `arrays`, and check that they go with the rows that the state holds."""
-        stacked = stack(arrays, read_options.axis, read_options.usual_columns, may_repeat=True)
-        check_digits(stacked)
-        source, _ = with_sample_weights(stacked, self.sample_weights)
-        check_width(source.layout.n_features, self.resources)
-        if old:
-            new = replace(old, layout=source.layout, annotations=source.annotations)
-            check_compatible(source.label, new, f"the state {state}", old)
-        return source
-
-    def _weighed(self, summary: Summary) -> FitOptions:
-        return weigh(self.fit_options, self.weights, summary)
+    def _replace_ledger(self, last: Version, ledger: Ledger) -> None:
+        """Give the last version another ledger, after the pieces that it needs."""
+        if ledger != last.ledger:
+            self.workspace.check_lock()
+            self.intake.pieces.install(ledger.pieces, self.workspace.final)
+            replace_ledger(self.workspace.final, last.number, ledger)

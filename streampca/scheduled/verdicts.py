@@ -28,8 +28,8 @@ class Verdict:
 
     number: int  # of its ledger entry
     candidate: Candidate
-    counted: int
-    pairs: int = 0
+    counted: int  # how many of the rows are new to the store
+    pairs: int = 0  # of equal rows that they bring
 
     @property
     def rows(self) -> range:
@@ -46,7 +46,7 @@ class Judge:
     def __init__(
         self, scan: Scan, verdicts: Sequence[Verdict], stored: Sequence[LedgerEntry], is_sync: bool
     ) -> None:
-        """`stored` are the entries whose rows stay in the store."""
+        """Prepare to settle `verdicts` against the `stored` entries, whose rows stay in the store."""
         self._scan = scan
         self._stored = stored
         self._is_sync = is_sync
@@ -55,13 +55,14 @@ class Judge:
         self._by_number = {verdict.number: verdict for verdict in verdicts}
         self._repeats = np.zeros(math.ceil(scan.source.n_samples / 8), np.uint8)  # a bit for each row
 
-    def by_key(self, key: Key, index: Sequence[AnyPath], arrived: Sequence[AnyPath], count: int) -> None:
-        """Leave out each row whose key and values are known. `count` is that of all entries so far."""
-        offsets = np.zeros(count, np.int64)
+    def by_key(self, key: Key, index: Sequence[AnyPath], arrived: Sequence[AnyPath], n_entries: int) -> None:
+        """Leave out each row whose key and values are known. `n_entries` exceeds every entry's number."""
+        offsets = np.zeros(n_entries, np.int64)
         for verdict in self._verdicts:
             offsets[verdict.number] = self._scan.offset(verdict.candidate.position)
-        repeats = np.zeros(count, np.int64)
-        for found in find_repeats(index, arrived, self._ranks(count)):
+
+        repeats = np.zeros(n_entries, np.int64)
+        for found in find_repeats(index, arrived, self._ranks(n_entries)):
             if isinstance(found, Conflict):
                 raise self._conflict(key, found)
             entries, rows = found
@@ -73,18 +74,20 @@ class Judge:
                 )
             np.add.at(repeats, entries, 1)
             bits = offsets[entries] + rows
-            np.bitwise_or.at(self._repeats, bits // 8, (128 >> bits % 8).astype(np.uint8))
+            masks = (128 >> bits % 8).astype(np.uint8)  # the highest bit comes first, as in np.packbits
+            np.bitwise_or.at(self._repeats, bits // 8, masks)
+
         for verdict in self._verdicts:
             verdict.counted -= int(repeats[verdict.number])
 
     def by_content(
-        self, index: Sequence[AnyPath], arrived: Sequence[AnyPath], count: int, is_all_listed: bool
+        self, index: Sequence[AnyPath], arrived: Sequence[AnyPath], n_entries: int, is_all_listed: bool
     ) -> None:
         """Take or skip each input's rows together, since equal rows without keys may be different samples.
 
         `is_all_listed` says that every input of the store is still there, so that none can have moved.
         """
-        overlap = measure_overlap(index, arrived, self._ranks(count))
+        overlap = measure_overlap(index, arrived, self._ranks(n_entries))
         earlier_rows = sum(entry.counted for entry in self._stored)
         earlier_pairs = sum(entry.pairs for entry in self._stored)
         by_rounded = {(entry.stop, entry.digest.rounded): entry.label for entry in self._stored}
@@ -94,8 +97,9 @@ class Judge:
             witnesses = int(overlap.witnesses[verdict.number])
             pairs = int(overlap.pairs[verdict.number])
             is_contained = overlap.known[verdict.number] == rows
+            # It is a copy if all its rows are known, and most could hardly be so by chance.
             if is_contained and 2 * witnesses > rows:
-                self.skip_copy(candidate)
+                self.check_may_skip(candidate)
                 verdict.counted = 0
                 continue
 
@@ -103,17 +107,19 @@ class Judge:
             if not candidate.is_accepted:
                 if witnesses > _chance_witnesses(earlier_pairs + pairs, earlier_rows, rows):
                     raise self._undecided(verdict, f"{witnesses} of its {rows} rows equal earlier rows")
-                if is_contained and not (self._is_sync or (candidate.is_blank and is_all_listed)):
+                may_repeat = self._is_sync or (candidate.is_blank and is_all_listed)
+                if is_contained and not may_repeat:
                     raise self._undecided(verdict, "all its rows equal earlier rows, which may be by chance")
                 if rounded in by_rounded and not candidate.is_blank and not is_contained:
                     raise self._undecided(verdict, f"it equals {by_rounded[rounded]} in float32")
+
             verdict.pairs = pairs + witnesses
             earlier_rows += rows
             earlier_pairs += verdict.pairs
             by_rounded[rounded] = verdict.label
 
-    def skip_copy(self, candidate: Candidate) -> None:
-        """A mirror can't skip an input whose rows another has too, since that one may go."""
+    def check_may_skip(self, candidate: Candidate) -> None:
+        """Refuse a copy under --sync. A mirror can't skip it, since the original may go."""
         if self._is_sync:
             raise InputError(
                 f"{candidate.array.label} repeats rows of other inputs. {HALF_DONE}. Otherwise leave it out."
@@ -129,6 +135,7 @@ class Judge:
         telling = {segment.head for segment in segments if not segment.is_blank} - {ZERO_ROW_HASH}
         any_heads = np.array(list(labels), np.uint64)
         telling_heads = np.array(list(telling), np.uint64)
+
         taken.sort(key=lambda verdict: verdict.candidate.position)
         for number, hashes in self._scan.read([(each.candidate.position, each.rows) for each in taken]):
             heads = any_heads if taken[number].candidate.is_blank else telling_heads
@@ -143,19 +150,22 @@ class Judge:
             stop = min(verdict.rows.stop, start + BLOCK_ROWS)
             yield ~read_bits(self._repeats, offset + start, offset + stop)
 
-    def _ranks(self, count: int) -> Array:
-        ranks = np.full(count, REMOVED)
+    def _ranks(self, n_entries: int) -> Array:
+        """Return each entry's rank, by its number. Of two equal rows, that of lower rank came first."""
+        ranks = np.full(n_entries, REMOVED)
         ranks[[entry.number for entry in self._stored]] = STORED
         ranks[[verdict.number for verdict in self._verdicts]] = STORED + 1 + np.arange(len(self._verdicts))
         return ranks
 
     def _describe_row(self, key: Key, verdict: Verdict, row: int) -> str:
+        """Return the start of a message, which names a row and its key."""
         source = self._scan.source.select([(verdict.candidate.array, range(row, row + 1))])
         texts = next(spell_keys(source, 0, key))
         labels = [f"{label.title(source)} {text[0].decode()}" for label, text in zip(key, texts, strict=True)]
         return f"{verdict.label}: row {row}, with {' and '.join(labels)},"
 
     def _conflict(self, key: Key, conflict: Conflict) -> InputError:
+        """Return the error for two rows with one key and other values."""
         number, row = conflict.new
         other_number, other_row = conflict.other
         labels = {entry.number: entry.label for entry in self._stored}
@@ -172,6 +182,7 @@ class Judge:
         )
 
     def _undecided(self, verdict: Verdict, reason: str) -> InputError:
+        """Return the error for rows without keys that may or may not be new."""
         remedy = HALF_DONE if self._is_sync else f"If the inputs were corrected or rewritten, {SYNC}"
         return InputError(
             f"{verdict.label} may hold rows that count already: {reason}. {remedy}. If its rows are new, "
@@ -186,4 +197,7 @@ def _chance_witnesses(pairs: int, earlier_rows: int, rows: int) -> float:
     within the new ones in the proportions N² : 2 N m : m².
     """
     expected = pairs * 2 * earlier_rows * rows / (earlier_rows**2 + rows**2)
-    return expected + 6 * math.sqrt(expected) + 3 if expected else 0
+    if not expected:
+        return 0
+    # The count is about Poisson: allow six standard deviations, and a few more for small counts.
+    return expected + 6 * math.sqrt(expected) + 3

@@ -65,11 +65,13 @@ class Version:
 
 
 def read_newest(state: AnyPath) -> Version | None:
+    """Return a state's newest version, or None if it has none."""
     number = next(newest_versions(state), None)
     return None if number is None else read_version(state, number)
 
 
 def read_version(state: AnyPath, number: int) -> Version:
+    """Return one version of a state, with its summary and its ledger."""
     path = version_path(state, number)
     _, attributes = read_group(path, "model")
     summary = replace(load_summary(path / "summary"), segments=())
@@ -77,8 +79,11 @@ def read_version(state: AnyPath, number: int) -> Version:
 
 
 def describe_settings(fit_options: FitOptions, align: bool, sample_weights: str | None) -> Settings:
+    """Return an update's options as JSON values, which are equal for equal options."""
     settings = asdict(fit_options)
-    count = fit_options.n_components and (fit_options.share or int(fit_options.n_components))
+    count = fit_options.n_components
+    if count:
+        count = fit_options.share or int(count)
     settings["n_components"] = repr(count)
     settings["align"] = bool(align)
     if fit_options.weights is None:
@@ -95,9 +100,11 @@ def add_version(workspace: Workspace, version: Version, pieces: PieceFolders, **
     workspace.check_lock()
     draft = prepare_version(workspace.final, version.number, workspace.draft)
     pieces.install(version.ledger.pieces, workspace.final)
+
     files.make_folder(draft / "summary")
     write_summary(version.summary.to_record(), draft / "summary")
     files.put(draft / LEDGER, seal(version.ledger.to_json()))
     attributes |= write_model_arrays(version.model.to_record(), draft)
+
     workspace.check_lock()
     publish_version(workspace.final, version.number, draft, attributes | {"request": version.settings})

@@ -39,22 +39,24 @@ class LedgerEntry:
     stop: int
     digest: Digest  # of all rows up to `stop`
     is_blank: bool  # its rows have no keys and are all equal, so only its name tells it from others
-    counted: int  # its rows that were new to the store
+    counted: int  # how many of its rows were new to the store
     pairs: int = 0  # of equal rows that it brought, which shows how often rows repeat by nature
     settled: Settled | None = None
-    position: int | None = None  # in codes, the first of its scores
+    position: int | None = None  # in codes, the row of its first scores
 
     @property
     def location(self) -> str | None:
+        """Return the name of its array among all files, or None if it has no file."""
         return None if self.file is None else self.file + self.member
 
     @property
     def is_whole(self) -> bool:
-        """Whether all its rows counted, so that it depends on no other entry."""
+        """Tell whether all its rows counted, so that it depends on no other entry."""
         return self.counted == self.stop - self.start
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "LedgerEntry":
+        """Return the entry with these stored fields."""
         parsed: dict[str, Any] = {"digest": Digest(*fields["digest"])}
         if fields["settled"]:
             rows, stamp, sums = fields["settled"]
@@ -68,7 +70,7 @@ class Group:
 
     piece: str  # the summary's name among the state's pieces
     rows: int
-    entries: tuple[int, ...]  # the rows that format 2 took in are one group without a piece or entries
+    entries: tuple[int, ...]  # their numbers; the rows of format 2 are one group without a piece or entries
 
 
 @dataclass(frozen=True)
@@ -83,18 +85,18 @@ class Bundle:
 class Ledger:
     """All that a store remembers of its rows."""
 
-    key: tuple[KeyLabel, ...] | None = None  # empty where rows are told by content; None before any are
+    key: tuple[KeyLabel, ...] | None = None  # empty for rows without keys; None until a run has chosen it
     entries: tuple[LedgerEntry, ...] = ()
-    rejected: tuple[LedgerEntry, ...] = ()  # by the gate
+    rejected: tuple[LedgerEntry, ...] = ()  # the inputs that the gate keeps out
     unindexed: tuple[Segment, ...] = ()  # taken in by format 2 or a plain encode, and not read again since
     index: tuple[str, ...] = ()  # the names of the row index's runs among the pieces, oldest first
     groups: tuple[Group, ...] = ()
     bundles: tuple[Bundle, ...] = ()
-    next_number: int = 0
+    next_number: int = 0  # for the next entry
 
     @property
     def pieces(self) -> set[str]:
-        """The names of the pieces that it needs."""
+        """Return the names of the pieces that it needs."""
         return {
             *self.index,
             *(group.piece for group in self.groups if group.piece),
@@ -102,6 +104,7 @@ class Ledger:
         }
 
     def to_json(self) -> dict[str, Any]:
+        """Return the ledger as JSON values."""
         return {
             "key": None if self.key is None else [asdict(label) for label in self.key],
             "entries": [vars(entry) for entry in self.entries],
@@ -115,21 +118,20 @@ class Ledger:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Ledger":
-        """Format 2 recorded only `shards`."""
+        """Return the ledger that `to_json` described. One of format 2 has only the key `shards`."""
         key = content.get("key")
+        groups = [
+            Group(each["piece"], each["rows"], tuple(each["entries"])) for each in content.get("groups", ())
+        ]
+        bundles = [Bundle(each["piece"], tuple(each["members"])) for each in content.get("bundles", ())]
         return cls(
             key=None if key is None else tuple(KeyLabel(**label) for label in key),
             entries=tuple(map(LedgerEntry.from_json, content.get("entries", ()))),
             rejected=tuple(map(LedgerEntry.from_json, content.get("rejected", ()))),
             unindexed=tuple(map(Segment.from_json, content["shards"])),
             index=tuple(content.get("index", ())),
-            groups=tuple(
-                Group(each["piece"], each["rows"], tuple(each["entries"]))
-                for each in content.get("groups", ())
-            ),
-            bundles=tuple(
-                Bundle(each["piece"], tuple(each["members"])) for each in content.get("bundles", ())
-            ),
+            groups=tuple(groups),
+            bundles=tuple(bundles),
             next_number=content.get("next_number", 0),
         )
 
@@ -140,6 +142,7 @@ def seal(content: dict[str, Any]) -> bytes:
 
 
 def unseal(text: bytes) -> dict[str, Any]:
+    """Return the content that `seal` was given. Raise ValueError if the text is damaged."""
     content = json.loads(text)
     if content.pop("id") != digest(json.dumps(content)):
         raise ValueError("its digest does not match")

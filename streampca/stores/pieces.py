@@ -32,10 +32,11 @@ class PieceFolders:
         return self.draft / name
 
     def path(self, name: str) -> AnyPath:
+        """Return where a piece is: in the draft if this run made it, and otherwise in the store."""
         return self.draft / name if name in self._new else self.store / PIECES / name
 
     def install(self, names: Collection[str], store: AnyPath) -> None:
-        """Put the new ones among these pieces in `store`, where no ledger refers to them yet."""
+        """Put those of the named pieces that this run made in `store`, before any ledger refers to them."""
         new = sorted(self._new.intersection(names))
         folder = store / PIECES
         if new and not is_ours(folder):
@@ -48,6 +49,7 @@ class PieceFolders:
 
 
 def remove_other_pieces(store: AnyPath, needed: Collection[str]) -> None:
+    """Remove a store's pieces that are not `needed`. The metadata, which marks one as whole, goes first."""
     for name in files.names_in(store / PIECES):
         if name != METADATA and name not in needed:
             files.remove(store / PIECES / name / METADATA)

@@ -17,15 +17,19 @@ from streampca.core.tiles import Array
 from streampca.readers.opening import open_path
 from streampca.stores.arrays import OutputArray
 
+# The columns of an array of records.
 KEY = 0
 VALUES = 1
 PLACE = 2
+
 AMOUNT_BITS = np.uint64(40)  # the low bits of PLACE; the entry's number has the others
+AMOUNT_MASK = (np.uint64(1) << AMOUNT_BITS) - np.uint64(1)
 CHUNK_RECORDS = 2**15
 NO_RECORDS = np.empty((0, 3), np.uint64)
 
 
 def make_records(keys: Array, values: Array | int, entry: int, amounts: Array) -> Array:
+    """Return the records of some rows of one entry. See `amounts_of` for the `amounts`."""
     records = np.empty((len(keys), 3), np.uint64)
     records[:, KEY] = keys
     records[:, VALUES] = values
@@ -40,18 +44,28 @@ def entries_of(records: Array) -> Array:
 
 def amounts_of(records: Array) -> Array:
     """Return each record's row in its input or, without keys, its number of rows."""
-    return (records[:, PLACE] & ((np.uint64(1) << AMOUNT_BITS) - np.uint64(1))).astype(np.int64)
+    return (records[:, PLACE] & AMOUNT_MASK).astype(np.int64)
 
 
 def sort_records(blocks: Sequence[Array]) -> Array:
+    """Return the records of all blocks in one array, sorted by key."""
     records = np.concatenate([NO_RECORDS, *blocks])
     return records.take(np.argsort(records[:, KEY]), axis=0)
 
 
 def write_run(path: AnyPath, blocks: Iterable[Array]) -> None:
     """Store sorted blocks of records as a Zarr array."""
-    target = OutputArray(path, 0, (3,), np.dtype(np.uint64), ("record", "field"), 0, CHUNK_RECORDS)
+    target = OutputArray(
+        path=path,
+        n_rows=0,  # until all blocks are counted
+        row_shape=(3,),
+        dtype=np.dtype(np.uint64),
+        dimensions=("record", "field"),
+        axis=0,
+        chunk_rows=CHUNK_RECORDS,
+    )
     target.create()
+
     waiting = NO_RECORDS
     chunks = 0
     for block in blocks:
@@ -60,6 +74,7 @@ def write_run(path: AnyPath, blocks: Iterable[Array]) -> None:
             target.write_chunk(chunks, waiting[: target.chunk_rows])
             waiting = waiting[target.chunk_rows :]
             chunks += 1
+
     if not chunks:  # a short run needs no padding
         target = replace(target, chunk_rows=max(1, len(waiting)))
     if len(waiting):
@@ -68,6 +83,7 @@ def write_run(path: AnyPath, blocks: Iterable[Array]) -> None:
 
 
 def count_records(path: AnyPath) -> int:
+    """Return the number of records in a stored run."""
     return open_path(path).shape[0]
 
 
@@ -87,7 +103,7 @@ def read_side_by_side(paths: Sequence[AnyPath]) -> Iterator[list[Array]]:
     readers = [read_run(path) for path in paths]
     held = [NO_RECORDS] * len(paths)
     unfinished = set(range(len(paths)))
-    lagging = sorted(unfinished)
+    lagging = sorted(unfinished)  # the runs whose next chunk is needed
     while True:
         for run in lagging:
             chunk = next(readers[run], None)
