@@ -9,9 +9,9 @@ import numpy as np
 from streampca.core.errors import InputError
 from streampca.core.tiles import Array
 from streampca.dataset.coordinates import Attributes, Coordinate, Queue, as_text
-from streampca.dataset.ordering import TIME_DIGITS
 from streampca.dataset.source import Source
-from streampca.dataset.times import in_units_of, is_time
+from streampca.dataset.stored_array import StoredArray
+from streampca.dataset.times import in_nanoseconds, is_time
 
 NO_KEY = "none"  # as --key
 RUN_ROWS = 2**13  # of labels that are spelled at a time
@@ -98,7 +98,7 @@ def spell_keys(source: Source, position: int, key: Key) -> Iterator[list[Array]]
     for label in key:
         found = labels.get(label.name)
         if found and label.time_attributes:
-            found = in_units_of(found, label.time_attributes)
+            found = in_nanoseconds(found, label.time_attributes)
         if not found:
             raise InputError(
                 f"{array.label} has no {label.title(source)} that can be compared with those of the other "
@@ -108,7 +108,7 @@ def spell_keys(source: Source, position: int, key: Key) -> Iterator[list[Array]]
 
     for start in range(0, len(rows), RUN_ROWS):
         count = min(RUN_ROWS, len(rows) - start)
-        spelled = [_spelled(queue.take(count), label) for queue, label in zip(queues, key, strict=True)]
+        spelled = [_spelled(queue.take(count)) for queue in queues]
         for label, texts in zip(key, spelled, strict=True):
             blank = np.flatnonzero(texts == b"")
             if len(blank):
@@ -117,6 +117,32 @@ def spell_keys(source: Source, position: int, key: Key) -> Iterator[list[Array]]
                     f"tells the rows apart. Fill it in, or use a store with --key {NO_KEY}."
                 )
         yield spelled
+
+
+def spell_others(source: Source, position: int, key: Key, with_labels: bool) -> Iterator[list[Array]]:
+    """Yield the same runs as `spell_keys`, of the rows' weights and perhaps their other labels."""
+    rows = source.rows[position]
+    columns = []
+    if weights := source.arrays[position].sample_weights:
+        columns.append(weights(rows.start, rows.stop))
+    if with_labels:
+        in_key = {label.name for label in key}
+        labels = _labels_of(source, position, set())
+        columns += [each.pieces(0, len(rows)) for name, each in labels.items() if name not in in_key]
+    queues = list(map(Queue, columns))
+    for start in range(0, len(rows), RUN_ROWS):
+        yield [_spelled(queue.take(min(RUN_ROWS, len(rows) - start))) for queue in queues]
+
+
+def describe_key(source: Source, array: StoredArray, row: int, key: Key) -> str:
+    """Return the key of one row as its input spells it, for a message."""
+    labels = _labels_of(source.select([(array, range(row, row + 1))]), 0, {each.name or "" for each in key})
+    parts = []
+    for each in key:
+        label = labels[each.name]
+        units = f" ({label.attributes['units']})" if each.time_attributes else ""
+        parts.append(f"{each.title(source)} {as_text(label.read()[0])}{units}")
+    return " and ".join(parts)
 
 
 def label_salt(label: KeyLabel) -> int:
@@ -145,10 +171,8 @@ def _time_attributes(label: Coordinate) -> Attributes:
     return {name: label.attributes[name] for name in ("units", "calendar") if name in label.attributes}
 
 
-def _spelled(labels: Array, label: KeyLabel) -> Array:
+def _spelled(labels: Array) -> Array:
     """Return the labels as an array of bytes. A missing one is empty."""
     if labels.dtype.kind in "ui":
         return labels.astype("S20")  # which holds any 64-bit integer
-    if labels.dtype.kind == "f" and label.time_attributes:
-        labels = labels.astype(np.float64).round(TIME_DIGITS) + 0  # adding 0 turns −0 into 0
     return np.array([as_text(each).encode(errors="backslashreplace") for each in labels], bytes)

@@ -51,6 +51,7 @@ def update_codes(
         # Find what has changed.
         stack_inputs = partial(stack_for, model, read_options)
         intake = Intake.of(workspace, options, read_options, run_options, stack_inputs)
+        intake = replace(intake, keeps_labels=True)
         if old:
             intake = replace(intake, recognise=partial(recognise, old, model, intake.work_dirs, run_options))
         changes = find_changes(items, ledger, intake)

@@ -188,7 +188,6 @@ def update(
         updater = _compare_with_state(
             state, items, workspace, modelling, intake_options, read_options, run_options, is_dry_run=dry_run
         )
-        updater.check_shrink()
 
         with run_job(_job(updater), updater.changes.watch, workspace) as run:
             if updater.last and updater.is_current(updater.last):
@@ -196,7 +195,7 @@ def update(
                 return _describe(updater, updater.last)
 
             regrouped = updater.summarize(run.work_dirs)
-            model, drift = updater.solve(regrouped, is_judged=not accept)
+            model, drift = updater.solve(regrouped)
             ledger = updater.index_rows(regrouped)
 
         version = updater.publish(model, regrouped, ledger, drift)

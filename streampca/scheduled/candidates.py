@@ -15,7 +15,7 @@ from streampca.scheduled.matching import (
     skip_settled_rows,
     take_digests,
 )
-from streampca.scheduled.scanning import Scan, scan_rows
+from streampca.scheduled.scanning import Scan, digest_labels, scan_rows
 from streampca.stores.ledger import Ledger, LedgerEntry
 from streampca.stores.segments import Segment
 
@@ -33,12 +33,11 @@ def read_candidates(
 
     Each candidate has its digests, and has claimed the `free` entries that it starts with.
     """
-    heads = {segment.head for segment in unindexed}
     for may_skip in (True, False):
-        candidates = _list_candidates(source, free, intake, may_skip)
+        candidates = _list_candidates(source, key, free, intake, may_skip)
         scan = _scan(source, candidates, key, intake)
         if scan:
-            take_digests(scan, candidates, ledger, heads)
+            take_digests(scan, candidates, ledger, unindexed)
         claim_entries(candidates, free)
 
         # If an array's last old rows have changed, its settled rows must be read after all.
@@ -48,7 +47,7 @@ def read_candidates(
 
 
 def _list_candidates(
-    source: Source, free: Sequence[LedgerEntry], intake: Intake, may_skip: bool
+    source: Source, key: Key, free: Sequence[LedgerEntry], intake: Intake, may_skip: bool
 ) -> list[Candidate]:
     """Return a candidate for each array. With `may_skip`, its settled and known rows won't be read."""
     axis = source.layout.sample_axis
@@ -69,8 +68,8 @@ def _list_candidates(
             settled=array.settled(axis, len(rows)),
         )
         earlier = sorted(by_location[candidate.location or ""], key=lambda entry: entry.start)
-        if may_skip and have_no_gap(earlier):
-            skip_settled_rows(candidate, earlier, axis)
+        if may_skip and have_no_gap(earlier) and _has_settled_rows(source, candidate, earlier, key, intake):
+            skip_settled_rows(candidate, earlier)
 
         if candidate.first_read == candidate.rows:
             candidate.position = -1  # nothing of it is scanned
@@ -80,10 +79,25 @@ def _list_candidates(
     return candidates
 
 
+def _has_settled_rows(
+    source: Source, candidate: Candidate, earlier: Sequence[LedgerEntry], key: Key, intake: Intake
+) -> bool:
+    """Tell whether a grown array's first rows, and their labels, are as its `earlier` entries saw them."""
+    last = earlier[-1] if earlier else None
+    if not last or not last.settled or last.is_blank or not last.settled.rows <= last.stop <= candidate.rows:
+        return False
+    rows, stamp, digest = last.settled
+    if candidate.array.settled(source.layout.sample_axis, rows) != (rows, stamp):
+        return False
+    # That stamp covers only the values' files.
+    settled = source.select([(candidate.array, range(rows))])
+    return digest_labels(settled, key, intake.keeps_labels) == (digest.keys, digest.others)
+
+
 def _scan(source: Source, candidates: Sequence[Candidate], key: Key, intake: Intake) -> Scan | None:
     """Hash the rows that the candidates don't skip. Return None if there are none."""
     unread = source.select((each.array, range(each.first_read, each.rows)) for each in candidates)
     if not unread.arrays:
         return None
     with open_passes(unread, intake.work_dirs, intake.run_options) as passes:
-        return scan_rows(passes, key, intake.scratch)
+        return scan_rows(passes, key, intake.keeps_labels, intake.scratch)

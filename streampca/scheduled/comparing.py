@@ -43,11 +43,10 @@ def find_changes(items: list[Any], ledger: Ledger, intake: Intake) -> Changes:
     free = [entry for entry in _without(ledger.entries, listing.entries) if entry.is_whole or not is_sync]
     unindexed = [] if is_sync else list(ledger.unindexed)
     candidates, scan = read_candidates(source, key, intake, ledger=ledger, free=free, unindexed=unindexed)
-    unindexed = match_unindexed(source, candidates, unindexed, intake.asked, intake.recognise)
+    rejected, admitted = _apply_rejections(ledger, listing, candidates, intake.asked)
+    unindexed = match_unindexed(source, admitted, unindexed, intake.asked, intake.recognise)
     entries = _entries_that_stay(ledger, listing, candidates, intake)
     find_known_rows(candidates, entries)
-
-    rejected, admitted = _apply_rejections(ledger, listing, candidates, intake.asked)
     changes = Changes(
         ledger=replace(
             ledger, key=key, entries=tuple(entries), rejected=rejected, unindexed=tuple(unindexed)
@@ -61,7 +60,9 @@ def find_changes(items: list[Any], ledger: Ledger, intake: Intake) -> Changes:
     # Look their other rows up one by one.
     if scan:
         changes = with_additions(changes, scan, admitted, intake)
-    if not is_sync:
+    if is_sync:
+        changes = _with_old_inputs_accepted(changes, ledger)
+    else:
         _check_names(changes, ledger, candidates)
     _warn_of_skipped(changes.skipped)
     return changes
@@ -115,11 +116,11 @@ def _apply_rejections(
     """Return the rejections that still hold, and the candidates that none of them keeps out."""
     locations = {candidate.location for candidate in candidates} - {None}
     rejected = [entry for entry in ledger.rejected if entry.location not in locations]
-    by_digest = {entry.digest: entry for entry in ledger.rejected}
+    by_digest = {entry.digest.values: entry for entry in ledger.rejected}
 
     admitted = []
     for candidate in candidates:
-        entry = by_digest.get(candidate.digests[candidate.rows])
+        entry = by_digest.get(candidate.digests[candidate.rows].values)
         if entry and not candidate.is_accepted:
             log.warning("%s stays out, since the gate has rejected it", candidate.array.label)
             rejected.append(candidate.own(entry, asked))
@@ -128,6 +129,17 @@ def _apply_rejections(
         if entry and entry.file not in listing.files:  # it has moved
             rejected = [other for other in rejected if other is not entry]
     return tuple(dict.fromkeys(rejected)), admitted
+
+
+def _with_old_inputs_accepted(changes: Changes, before: Ledger) -> Changes:
+    """Keep the gate from judging an input that counted already, and that a mirror merely reads again."""
+    counted = {entry.digest.values for entry in before.entries}
+    counted |= {segment.digest for segment in before.unindexed if segment.digest is not None}
+    additions = (
+        replace(each, is_accepted=True) if each.entry.digest.values in counted else each
+        for each in changes.additions
+    )
+    return replace(changes, additions=tuple(additions))
 
 
 def _check_names(changes: Changes, before: Ledger, candidates: Sequence[Candidate]) -> None:

@@ -28,6 +28,7 @@ class Intake:
     work_dirs: WorkDirs
     scratch: AnyPath  # the folder for the rows' hashes
     pieces: PieceFolders
+    keeps_labels: bool = False  # whether the store holds the rows' labels, so that a change in them matters
     recognise: Recognise | None = None  # only codes can tell rows by their scores
 
     @classmethod

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.core import files
+from streampca.core.errors import InputError
 from streampca.core.files import AnyPath
 from streampca.core.tiles import Array
+from streampca.dataset.keys import NO_KEY
 from streampca.scheduled.scanning import Hashes, Scan
 from streampca.stats.digests import ZERO_ROW_HASH
 from streampca.stores.row_index import (
@@ -25,6 +28,10 @@ from streampca.stores.row_index import (
 SORTING_BYTES = 5 * 24  # for each record
 SORTING_SHARE = 1 / 4
 MOST_SORTED = 2**22
+# About a chunk of each run is held while they are read side by side, so more than this are merged first.
+MOST_RUNS = 16
+# All records of one key are held together, so a key with more rows than this is refused at once.
+MOST_REPEATS = 2**12
 
 # An entry's rank says which of two equal rows came first. The entries of this run rank above these.
 REMOVED = -1
@@ -54,6 +61,8 @@ class Overlap:
 
     known: Array  # rows that have a twin of their own among the earlier ones
     witnesses: Array  # those of them that occur only once here, and once there
+    shared: Array  # distinct values that occur before too
+    repeats: Array  # rows that equal another one here, beyond the first
     pairs: Array  # values that occur twice here, and nowhere before
 
 
@@ -66,8 +75,11 @@ def sort_arrivals(scan: Scan, arrivals: Sequence[Arrival], folder: AnyPath, memo
 
     def write_batch() -> None:
         paths.append(folder / f"run-{len(paths)}")
-        write_run(paths[-1], [sort_records(batch)])
+        records = sort_records(batch)
         batch.clear()
+        if scan.is_keyed:
+            _check_few_repeats(scan, arrivals, records)
+        write_run(paths[-1], [records])
 
     for number, hashes in scan.read([(each.position, each.rows) for each in arrivals]):
         batch.append(_records_of(hashes, arrivals[number].entry))
@@ -77,6 +89,30 @@ def sort_arrivals(scan: Scan, arrivals: Sequence[Arrival], folder: AnyPath, memo
             count = 0
     if batch:
         write_batch()
+    return _in_few_runs(paths)
+
+
+def _check_few_repeats(scan: Scan, arrivals: Sequence[Arrival], records: Array) -> None:
+    keys = records[:, KEY]
+    repeated = np.flatnonzero(keys[MOST_REPEATS:] == keys[:-MOST_REPEATS])
+    if len(repeated):
+        entry, row = _place_of(records[repeated[0]])
+        position = next(arrival.position for arrival in arrivals if arrival.entry == entry)
+        raise InputError(
+            f"{scan.source.arrays[position].label}: row {row} shares its key with over {MOST_REPEATS} "
+            f"others. Pass --key with labels that tell the rows apart, or --key {NO_KEY}."
+        )
+
+
+def _in_few_runs(paths: list[AnyPath]) -> list[AnyPath]:
+    """Merge the oldest runs until at most MOST_RUNS are left, and return those."""
+    while len(paths) > MOST_RUNS:
+        count = min(MOST_RUNS, len(paths) - MOST_RUNS + 1)
+        merged = paths[0].parent / f"{paths[0].name}+"
+        write_run(merged, map(sort_records, read_side_by_side(paths[:count])))
+        for path in paths[:count]:
+            files.remove(path)
+        paths = [*paths[count:], merged]
     return paths
 
 
@@ -105,7 +141,7 @@ def find_repeats(
 
 def measure_overlap(stored: Sequence[AnyPath], arrived: Sequence[AnyPath], ranks: Array) -> Overlap:
     """Compare each entry's rows, which have no keys, with the store's and with those of lower rank."""
-    overlap = Overlap(*np.zeros((3, len(ranks)), np.int64))
+    overlap = Overlap(*np.zeros((5, len(ranks)), np.int64))
     for records in _shared_keys(stored, arrived, ranks, is_keyed=False):
         rank = ranks[entries_of(records)]
         order = np.lexsort((rank, records[:, KEY]))
@@ -123,17 +159,19 @@ def measure_overlap(stored: Sequence[AnyPath], arrived: Sequence[AnyPath], ranks
         is_witness = (counts == 1) & (before > 0) & (repeated_before == 0) & (values != ZERO_ROW_HASH)
         np.add.at(overlap.known, entries, np.minimum(counts, before))
         np.add.at(overlap.witnesses, entries, is_witness)
+        np.add.at(overlap.shared, entries, before > 0)
+        np.add.at(overlap.repeats, entries, counts - 1)
         np.add.at(overlap.pairs, entries, (counts == 2) & (before == 0))
     return overlap
 
 
 def _records_of(hashes: Hashes, entry: int) -> Array:
     """Return a record for each row with a key or, without keys, for each distinct row."""
-    if hashes.keys is None:
+    if not hashes.is_keyed:
         values, counts = np.unique(hashes.values, return_counts=True)
         return make_records(values, 0, entry, counts)
     rows = np.arange(hashes.first_row, hashes.first_row + len(hashes))
-    return make_records(hashes.keys, hashes.values, entry, rows)
+    return make_records(hashes.labels[:, 0], hashes.values, entry, rows)
 
 
 def _shared_keys(

@@ -4,7 +4,7 @@ It takes only digests, and spares the row index all rows that an input is known 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -91,25 +91,26 @@ class Candidate:
         return self.own(entry, asked)
 
 
-def skip_settled_rows(candidate: Candidate, earlier: Sequence[LedgerEntry], axis: int) -> None:
-    """Skip a grown array's first rows, if their files are as its `earlier` entries saw them."""
-    last = earlier[-1] if earlier else None
-    if not last or not last.settled or last.is_blank or last.stop > candidate.rows:
-        return
-    rows, stamp, digest = last.settled
-    if rows <= last.stop and candidate.array.settled(axis, rows) == (rows, stamp):
-        candidate.first_read = rows
-        candidate.digests = {entry.stop: entry.digest for entry in earlier if entry.stop <= rows}
-        candidate.digests[rows] = digest
+def skip_settled_rows(candidate: Candidate, earlier: Sequence[LedgerEntry]) -> None:
+    """Take the digests of a grown array's first rows from its `earlier` entries, so they need no reading."""
+    settled = earlier[-1].settled
+    assert settled is not None
+    candidate.first_read = settled.rows
+    candidate.digests = {entry.stop: entry.digest for entry in earlier if entry.stop <= settled.rows}
+    candidate.digests[settled.rows] = settled.digest
 
 
-def take_digests(scan: Scan, candidates: Sequence[Candidate], ledger: Ledger, heads: Collection[int]) -> None:
+def take_digests(
+    scan: Scan, candidates: Sequence[Candidate], ledger: Ledger, unindexed: Sequence[Segment]
+) -> None:
     """Find each candidate's digest at its end, and wherever it equals one in the ledger.
 
-    A candidate whose first row is among `heads` gets a digest at the end of each unindexed segment.
+    A candidate also gets a digest at the end of each `unindexed` segment that has its first row.
     """
     known = [(entry.stop, entry.digest.values) for entry in (*ledger.entries, *ledger.rejected)]
-    known += [(segment.stop, segment.digest or 0) for segment in ledger.unindexed]
+    segment_stops: dict[int | None, list[int]] = defaultdict(list)
+    for segment in unindexed:
+        segment_stops[segment.head].append(segment.stop)
     stops = np.unique(np.array([stop for stop, _ in known], np.int64))
     known_values = np.unique(np.array([values for _, values in known], np.uint64))
 
@@ -127,16 +128,15 @@ def take_digests(scan: Scan, candidates: Sequence[Candidate], ledger: Ledger, he
             candidate.head = int(hashes.values[0])
             first_rounded = hashes.rounded[0]
             may_be_filler = candidate.rows > 1 or candidate.head == ZERO_ROW_HASH
-            candidate.is_blank = hashes.keys is None and may_be_filler
+            candidate.is_blank = not hashes.is_keyed and may_be_filler
         candidate.is_blank = candidate.is_blank and bool((hashes.rounded == first_rounded).all())
 
         running = hashes.running_digests(latest)
         latest = Digest(*running[-1].tolist())
         first, last = np.searchsorted(stops, (start, stop), "right")
         ends = stops[first:last]
-        if candidate.head not in heads:
-            ends = ends[_is_among(running[ends - start - 1, 0], known_values)]
-        for end in (*ends.tolist(), candidate.settled[0], candidate.rows):
+        ends = ends[_is_among(running[ends - start - 1, 0], known_values)]
+        for end in (*ends.tolist(), *segment_stops[candidate.head], candidate.settled[0], candidate.rows):
             if start < end <= stop:
                 candidate.digests[end] = Digest(*running[end - start - 1].tolist())
 

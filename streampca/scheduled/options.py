@@ -58,7 +58,7 @@ class IntakeOptions:
         if before == sorted(self.key):
             return ledger
         if self.sync:
-            return Ledger(groups=ledger.groups, next_number=ledger.next_number)
+            return Ledger(rejected=ledger.rejected, groups=ledger.groups, next_number=ledger.next_number)
         raise InputError(
             f"This store tells its rows by --key {','.join(before) or NO_KEY}. Pass the same. To change the "
             "key, pass --sync too, which reads all inputs again."
@@ -70,7 +70,7 @@ class IntakeOptions:
             raise InputError("The inputs have 0 rows, so nothing would be left. Check them.")
         if rows_after < (1 - self.max_shrink) * rows_before:
             raise CheckError(
-                f"The inputs have {rows_after} rows, where the store has {rows_before}. That is a loss of "
+                f"The inputs give {rows_after} rows, where the store has {rows_before}. That is a loss of "
                 f"more than --max-shrink {100 * self.max_shrink:g}%, so nothing was published. If they are "
                 "still being written, run this again later. Otherwise raise the limit."
             )

@@ -35,11 +35,6 @@ class Updater:
         groups = self.changes.ledger.groups
         return len(intact_groups(groups, self.changes, self.intake.options.sync)) < len(groups)
 
-    def check_shrink(self) -> None:
-        """Refuse to remove more rows than --max-shrink allows."""
-        if self.old and self.loses_rows:
-            self.intake.options.check_shrink(self.old.n_samples, self.changes.n_rows)
-
     def is_current(self, version: Version) -> bool:
         """Tell whether `version` has this run's options and rows already."""
         if version.differs_from(self.modelling.settings(version.summary)):
@@ -52,7 +47,7 @@ class Updater:
             self._replace_ledger(last, extend_index(self.changes, self.intake.pieces))
 
     def summarize(self, work_dirs: WorkDirs) -> Regrouped:
-        """Summarise the rows that must be read. If the gate rejects an input, record that and raise."""
+        """Summarise what must be read. Raise if the gate rejects an input, or too many rows are lost."""
         gate = self.modelling.open_gate(self.last, self.old)
         grouper = Grouper(self.changes, self.intake, self.modelling.fit_options, work_dirs, self.old)
         regrouped = grouper.regroup(self.changes.ledger.groups, gate)
@@ -62,13 +57,19 @@ class Updater:
                 rejected = (*self.last.ledger.rejected, *(each.entry for each in gate.rejections))
                 self._replace_ledger(self.last, replace(self.last.ledger, rejected=rejected))
             raise gate.refusal(is_recorded=not self.is_dry_run)
+        if self.old and self.loses_rows:
+            self.intake.options.check_shrink(
+                self.old.n_samples, regrouped.total.n_samples if regrouped.total else 0
+            )
         return regrouped
 
-    def solve(self, regrouped: Regrouped, is_judged: bool) -> tuple[Model, Drift | None]:
+    def solve(self, regrouped: Regrouped) -> tuple[Model, Drift | None]:
         """Return the new model, and how far it has drifted from the last one if there is one."""
         model = self.modelling.solve(regrouped.total)
         if self.last is None:
             return model, None
+        # An accepted input may well turn the subspace.
+        is_judged = not any(addition.is_accepted for addition in self.changes.additions)
         return self.modelling.follow(self.last.model, model, regrouped.new_rows, is_judged)
 
     def index_rows(self, regrouped: Regrouped) -> Ledger:

@@ -9,7 +9,7 @@ import numpy as np
 from streampca.core.errors import InputError
 from streampca.core.files import AnyPath
 from streampca.core.tiles import Array
-from streampca.dataset.keys import NO_KEY, Key, spell_keys
+from streampca.dataset.keys import NO_KEY, Key, describe_key
 from streampca.dataset.row_filter import read_bits
 from streampca.scheduled.lookup import REMOVED, STORED, Conflict, find_repeats, measure_overlap
 from streampca.scheduled.matching import Candidate
@@ -108,8 +108,9 @@ class Judge:
                 if witnesses > _chance_witnesses(earlier_pairs + pairs, earlier_rows, rows):
                     raise self._undecided(verdict, f"{witnesses} of its {rows} rows equal earlier rows")
                 may_repeat = self._is_sync or (candidate.is_blank and is_all_listed)
-                if is_contained and not may_repeat:
-                    raise self._undecided(verdict, "all its rows equal earlier rows, which may be by chance")
+                distinct = rows - overlap.repeats[verdict.number]
+                if 2 * overlap.shared[verdict.number] > distinct and not may_repeat:
+                    raise self._undecided(verdict, "most of its rows equal earlier rows, perhaps by chance")
                 if rounded in by_rounded and not candidate.is_blank and not is_contained:
                     raise self._undecided(verdict, f"it equals {by_rounded[rounded]} in float32")
 
@@ -159,10 +160,8 @@ class Judge:
 
     def _describe_row(self, key: Key, verdict: Verdict, row: int) -> str:
         """Return the start of a message, which names a row and its key."""
-        source = self._scan.source.select([(verdict.candidate.array, range(row, row + 1))])
-        texts = next(spell_keys(source, 0, key))
-        labels = [f"{label.title(source)} {text[0].decode()}" for label, text in zip(key, texts, strict=True)]
-        return f"{verdict.label}: row {row}, with {' and '.join(labels)},"
+        described = describe_key(self._scan.source, verdict.candidate.array, row, key)
+        return f"{verdict.label}: row {row}, with {described},"
 
     def _conflict(self, key: Key, conflict: Conflict) -> InputError:
         """Return the error for two rows with one key and other values."""

@@ -15,6 +15,7 @@ class Digest(NamedTuple):
     values: int = 0
     keys: int = 0  # 0 for rows without keys
     rounded: int = 0  # of the values in float32
+    others: int = 0  # of their weights or, for codes, their labels beside the key
 
 
 class Settled(NamedTuple):

@@ -183,6 +183,7 @@ class Lake(RuleBasedStateMachine):
 def test_any_history_gives_a_fresh_fit_or_a_refusal(has_keys, monkeypatch):
     monkeypatch.setattr("streampca.scheduled.groups.ROWS_PER_FEATURE", 8)
     monkeypatch.setattr("streampca.scheduled.groups.BUNDLED_GROUPS", 2)
+    monkeypatch.setattr("streampca.scheduled.lookup.MOST_RUNS", 2)
     monkeypatch.setattr("streampca.stores.row_index.CHUNK_RECORDS", 64)
     monkeypatch.setattr("streampca.scheduled.lookup.MOST_SORTED", 50)
     machine = type("Lake", (Lake,), {"has_keys": has_keys})

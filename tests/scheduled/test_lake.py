@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import partial
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -145,7 +147,7 @@ def test_a_corrected_day_under_a_new_name(step, lake, tmp_path):
 def test_times_that_overlap(step):
     step(days(DATA[:100]), DATA[:100])
     assert step(days(DATA[90:200], 90), DATA[:200]) == 100
-    with pytest.raises(InputError, match=r"with time 199, has other values"):
+    with pytest.raises(InputError, match=r"with time 0 \(days since 2000-07-18.*\), has other values"):
         step(days(DATA[300:310], 199))
 
 
@@ -364,3 +366,86 @@ def test_a_damaged_index_is_an_error(step, tmp_path):
         streampca.verify(tmp_path / "store")
     with pytest.raises(InputError, match="rows-"):
         step(DATA[300:])
+
+
+@pytest.mark.parametrize(
+    ("units", "dtype"),
+    [("seconds since 1970-01-01", "i8"), ("days since 0001-01-01", "f8"), ("hours since 1999-12-31", "f4")],
+)
+def test_times_are_the_same_in_any_units(tmp_path, lake, units, dtype):
+    hours = xr.DataArray(
+        DATA[:50], {"time": pd.date_range("2000-01-01", periods=50, freq="h")}, ("time", "x"), "v"
+    )
+    hours[:40].to_netcdf(
+        lake / "a.nc", encoding={"time": {"units": "nanoseconds since 1970-01-01", "dtype": "i8"}}
+    )
+    streampca.update(tmp_path / "state", lake / "a.nc", 3)
+    hours[::-1].to_netcdf(lake / "b.nc", encoding={"time": {"units": units, "dtype": dtype}})
+    assert streampca.update(tmp_path / "state", lake / "b.nc", 3).rows == 10
+
+
+def test_a_mirror_follows_corrected_weights_and_labels(lake, tmp_path):
+    for weights in (np.ones(900), np.arange(900) % 3 + 1):
+        table(np.s_[:]).assign(w=weights).to_parquet(lake / "data.parquet")
+        streampca.update(tmp_path / "state", lake, 3, sync=True, id_column="id", sample_weights="w")
+        streampca.encode(MODEL, lake, tmp_path / "codes", sync=True, exclude="id", id_column="w", key="none")
+    assert_allclose(streampca.load(tmp_path / "state").mean, np.average(DATA, axis=0, weights=weights))
+    assert_array_equal(xr.open_zarr(tmp_path / "codes", consolidated=False)["w"], weights)
+
+
+def test_a_mirror_follows_corrected_times_of_a_grown_store(tmp_path):
+    data, codes = tmp_path / "data.zarr", tmp_path / "codes"
+    days(DATA[:105], 10).to_zarr(data, encoding={"v": {"chunks": (10, 6)}}, consolidated=False)
+    streampca.encode(MODEL, data, codes, sync=True)
+    zarr.open_array(data / "time")[0] = -5
+    days(DATA[105:110], 115).to_zarr(data, append_dim="time", consolidated=False)
+    streampca.encode(MODEL, data, codes, sync=True)
+    assert_array_equal(*(xr.open_zarr(each, consolidated=False)["time"] for each in (data, codes)))
+
+
+def test_a_new_feature_cannot_push_a_mirrors_rows_out(lake, tmp_path):
+    masked = np.where(np.arange(6) == 2, np.nan, DATA)
+    for number in range(4):
+        write_npy(lake, masked[200 * number : 200 * number + 200], f"{number}.npy")
+    streampca.update(tmp_path / "state", lake / "*.npy", 3, sync=True, missing="drop-rows")
+    write_npy(lake, DATA[800:], "0.npy")
+    with pytest.raises(CheckError, match="give 100 rows, where the store has 800"):
+        streampca.update(tmp_path / "state", lake / "*.npy", 3, sync=True, missing="drop-rows")
+
+
+def test_a_compaction_of_rows_that_all_repeat_is_refused(step):
+    twice = np.repeat(DATA[:300], 2, axis=0)
+    step(twice, twice)
+    with pytest.raises(InputError, match="most of its rows equal earlier rows"):
+        step(np.concatenate([twice[::-1], DATA[300:301]]))
+
+
+def test_a_label_of_a_few_classes_is_refused_as_a_key_at_once(step):
+    with pytest.raises(InputError, match=r"shares its key with over 4096 others.*--key none"):
+        step(table(np.arange(9000) % 900).assign(id=np.arange(9000) % 2), id_column="id")
+
+
+def test_stores_of_format_2_carry_on_through_a_rejection_and_a_mirror(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "data" / "format-2.zip", tmp_path)
+    labels = {"cell": [f"c{at}" for at in range(80)], "gene": list("abc")}
+    data = xr.DataArray((np.arange(240.0).reshape(80, 3) ** 2 % 97) / 8, labels)  # the stores hold 40 rows
+    state, codes = tmp_path / "state", tmp_path / "codes"
+    for call in (
+        partial(streampca.update, state),
+        partial(streampca.encode, codes, output=codes, append=True),
+    ):
+        with pytest.raises(InputError, match="it has the first row that"):
+            call(data[::-1])
+
+    spoilt = xr.concat([data[:40], 30 * data[40:60]], "cell")
+    with pytest.raises(CheckError):
+        streampca.update(state, spoilt, 3, max_scale=3)
+    assert not streampca.update(state, spoilt, 3).is_new
+    assert streampca.update(state, spoilt, 3, accept=True).rows == 20
+    assert_promise(streampca.load(state), spoilt.values)
+
+    streampca.update(state, data[20:], 3, sync=True)
+    assert_promise(streampca.load(state), data.values[20:])
+    streampca.encode(codes, data[20:], codes, sync=True)
+    assert list(xr.open_zarr(codes, consolidated=False)["cell"]) == labels["cell"][20:]
+    assert streampca.verify(state).rows == streampca.verify(codes).rows == 60
