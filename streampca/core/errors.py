@@ -19,6 +19,8 @@ class StreamPCAError(Exception):
     ----------
     exit_status : int
         The status with which the command exits. It is 1 unless a subclass says otherwise.
+    figures : dict
+        The numbers behind the failure, as JSON values. It is empty for most errors.
 
     Examples
     --------
@@ -64,6 +66,10 @@ class OutputExistsError(InputError, FileExistsError):
     """The output path is taken."""
 
 
+class AccessError(InputError, PermissionError):
+    """The credentials for an object store are missing, or the store has refused them."""
+
+
 class BudgetError(InputError):
     """The job needs more memory than it may use, or was allowed more than a cluster's workers have.
 
@@ -74,7 +80,8 @@ class BudgetError(InputError):
     message : str
         The cause and the remedy.
     needed : float, default 0
-        The bytes of memory that the job needs, or 0 if that is not the issue. It is kept as an attribute.
+        The bytes of memory that the job needs, or 0 if that is not the issue. It is kept as an attribute,
+        and in `figures` as `needed_bytes`.
 
     Examples
     --------
@@ -90,6 +97,8 @@ class BudgetError(InputError):
     def __init__(self, message: str, needed: float = 0) -> None:
         super().__init__(message)
         self.needed = needed  # in bytes
+        if 0 < needed < math.inf:
+            self.figures["needed_bytes"] = math.ceil(needed)
 
 
 class AccuracyError(StreamPCAError, ArithmeticError):
@@ -156,6 +165,8 @@ class GapError(InputError):
         self, place: str, markers: tuple[float, ...] = (), count: int = 0, features: int = 0
     ) -> None:
         super().__init__(place, markers, count, features)
+        if count:
+            self.figures.update(gaps=count, features_with_gaps=features)
 
     def __str__(self) -> str:
         place, markers, count, features = self.args

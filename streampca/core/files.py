@@ -5,12 +5,12 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -130,14 +130,25 @@ def stamp(places: Iterable[AnyPath], keep: Callable[[str], bool] = lambda name: 
 
     Only the files whose relative names `keep` accepts enter the digest.
     """
+    return stamp_of_survey(chain.from_iterable(map(survey, dict.fromkeys(places))), keep)
+
+
+def stamp_of_survey(
+    entries: Iterable[tuple[str, int, str]], keep: Callable[[str], bool] = lambda name: True
+) -> str | None:
+    """Return the stamp of the files that a survey has described."""
     digest = hashlib.sha256()
-    for place in dict.fromkeys(places):
-        for name, length, version in survey(place):
-            if not version:
-                return None
-            if keep(name):
-                digest.update(repr((name, length, version)).encode())
+    for name, length, version in entries:
+        if not version:
+            return None
+        if keep(name):
+            digest.update(repr((name, length, version)).encode())
     return digest.hexdigest()[:20]
+
+
+def version_in(info: Mapping[str, Any]) -> str:
+    """Return the version in fsspec's description of a file, or empty text if it has none."""
+    return next((str(info[key]) for key in VERSION_KEYS if info.get(key)), "")
 
 
 def marks_of_writing(place: AnyPath) -> tuple[str, ...] | None:
@@ -292,8 +303,7 @@ def _survey_remote(place: RemotePath) -> Iterator[tuple[str, int, str]]:
     found = place.call("find", detail=True) if info["type"] == "directory" else {place.path: info}
     for path, file_info in sorted(found.items()):
         name = path[len(place.path) + 1 :]
-        versions = (str(file_info[key]) for key in VERSION_KEYS if file_info.get(key))
-        yield name, file_info["size"], next(versions, "")
+        yield name, file_info["size"], version_in(file_info)
 
 
 def _survey_disk(path: str, name: str) -> Iterator[tuple[str, int, str]]:

@@ -1,5 +1,6 @@
 """Paths on object stores and other fsspec file systems."""
 
+import logging
 import os
 import posixpath
 import re
@@ -11,12 +12,17 @@ from functools import cache
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
+from streampca.core.credentials import access_error
 from streampca.core.errors import InputError, redact
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
+log = logging.getLogger("streampca")
+
 Answer = TypeVar("Answer")
+# The relative name, the size and the version of each file at or under a path. A file's own name is empty.
+Survey = tuple[tuple[str, int, str], ...]
 
 READ_AHEAD_BYTES = 2**18  # the least that an open file asks for at a time
 RETRY_SECONDS = (0.2, 1, 4)  # the waits between tries, on top of those of the file system's own client
@@ -39,6 +45,8 @@ class RemotePath:
     prefix: str = field(repr=False)  # what stands before `path` in a URL
     path: str = field(repr=False)
     container: str = field(default="", repr=False)  # what follows it, such as ::day.zip
+    # What the listing that found this path said of it. It may be out of date, so no method here uses it.
+    listed: Survey | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, url: str) -> "RemotePath":
@@ -61,7 +69,15 @@ class RemotePath:
         return redact(self.prefix + self.path + self.container)
 
     def __truediv__(self, name: str) -> "RemotePath":
-        return replace(self, path=f"{self.path}/{name}") if name else self
+        return self.at(f"{self.path}/{name}") if name else self
+
+    def at(self, path: str, listed: Survey | None = None) -> "RemotePath":
+        """Return another path on the same file system."""
+        return replace(self, path=path, listed=listed)
+
+    @property
+    def is_s3(self) -> bool:
+        return self.url.startswith(("s3://", "s3a://"))
 
     @property
     def system(self) -> "AbstractFileSystem":
@@ -73,7 +89,7 @@ class RemotePath:
 
     @property
     def parent(self) -> "RemotePath":
-        return replace(self, path=posixpath.dirname(self.path))
+        return self.at(posixpath.dirname(self.path))
 
     @property
     def parents(self) -> list["RemotePath"]:
@@ -86,7 +102,16 @@ class RemotePath:
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
         """Call the file system's `method` on this path, and try again if it fails."""
-        return retried(lambda: getattr(self.system, method)(self.path, *arguments, **options))
+
+        def request() -> Any:
+            try:
+                return getattr(self.system, method)(self.path, *arguments, **options)
+            except Exception as error:
+                if self.is_s3 and (refusal := access_error(str(self), error)):
+                    raise refusal from None
+                raise
+
+        return retried(request)
 
     def exists(self) -> bool:
         return self._kind() is not None
@@ -99,20 +124,21 @@ class RemotePath:
 
     def iterdir(self) -> Iterator["RemotePath"]:
         paths = (path.rstrip("/") for path in self.call("ls", detail=False))
-        return (replace(self, path=path) for path in paths if path != self.path)
+        return (self.at(path) for path in paths if path != self.path)
 
     def glob(self) -> list["RemotePath"]:
-        """Return the paths that match this one as a pattern.
+        """Return the paths that match this one as a pattern."""
+        paths = (path.rstrip("/") for path in self.call("glob"))
+        return [self.at(path) for path in paths if not self.hides(path)]
 
-        As on disk, only a pattern that starts with a dot matches a hidden name.
-        """
+    def hides(self, path: str) -> bool:
+        """Tell whether this pattern passes over `path`. As on disk, only a dot matches a leading dot."""
         dotted = [piece for piece in self.path.split("/") if piece.startswith(".")]
 
         def is_hidden(name: str) -> bool:
             return name.startswith(".") and not any(fnmatchcase(name, piece) for piece in dotted)
 
-        paths = (path.rstrip("/") for path in self.call("glob"))
-        return [replace(self, path=path) for path in paths if not any(map(is_hidden, path.split("/")))]
+        return any(map(is_hidden, path.split("/")))
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         return self.call("open", mode, block_size=READ_AHEAD_BYTES, cache_type="readahead")
@@ -148,6 +174,7 @@ def retried(request: Callable[[], Answer]) -> Answer:
         except Exception as error:
             if seconds is None:
                 raise OSError(redact(f"{type(error).__name__}: {error}")) from None
+            log.debug("A request failed with %s; trying again in %g s", type(error).__name__, seconds)
             time.sleep(seconds)
     raise AssertionError  # the last try returns or raises
 

@@ -13,10 +13,11 @@ from streampca.core import files
 from streampca.core.errors import InputError, PathNotFoundError, reading
 from streampca.core.files import AnyPath, Location, locate, overlapped
 from streampca.core.marks import WORKSPACE_SUFFIX
-from streampca.core.remote import RemotePath
+from streampca.core.remote import RemotePath, Survey
 from streampca.core.tiles import is_instance
-from streampca.readers.formats import is_parquet, is_zarr
+from streampca.readers.formats import ZARR_METADATA, is_parquet, is_zarr
 from streampca.readers.objects.iterators import Batches, is_in_memory, is_row
+from streampca.readers.s3_glob import glob_s3
 
 log = logging.getLogger("streampca")
 
@@ -57,6 +58,8 @@ def _stands_for(item: Any) -> list[Any]:
 def _expand(location: Location) -> list[AnyPath]:
     """Return the files and stores that a path or a glob stands for, in natural order."""
     path = locate(location)
+    if isinstance(path, RemotePath):
+        path = path.at(path.path)  # without what an earlier listing said of it
     with reading(str(path)):
         if path.exists():
             return _files_of(path)
@@ -69,6 +72,7 @@ def _expand(location: Location) -> list[AnyPath]:
         problem = "matches no file" if is_glob else "does not exist"
         raise PathNotFoundError(f"{path} {problem}. Check the path.")
 
+    log.debug("%s has %d matches", path, len(matches))
     matches.sort(key=lambda match: _natural_order(str(match)))
     found = overlapped(_files_of, matches) if isinstance(path, RemotePath) else map(_files_of, matches)
     return list(chain.from_iterable(found))
@@ -76,24 +80,41 @@ def _expand(location: Location) -> list[AnyPath]:
 
 def _glob(pattern: AnyPath) -> list[AnyPath]:
     if isinstance(pattern, RemotePath):
-        return list(pattern.glob())
+        return list(glob_s3(pattern) if pattern.is_s3 else pattern.glob())
     return [Path(match) for match in glob.glob(str(pattern), recursive=True)]
 
 
 def _files_of(path: AnyPath) -> list[AnyPath]:
     """Return the Parquet files under `path` if it is a folder that has some, and otherwise `path` itself."""
     with reading(str(path)):
-        if not path.is_dir() or is_zarr(path):
-            return [path]
-        names = [name for name, *_ in files.survey(path)]
-    _refuse_versioned_table(path, names)
+        survey = _survey_of_folder(path)
+    if survey is None:
+        return [path]
+    details = {name: (size, version) for name, size, version in survey}
+    _refuse_versioned_table(path, list(details))
 
-    names = sorted(filter(_is_finished, names), key=_natural_order)
+    names = sorted(filter(_is_finished, details), key=_natural_order)
     left_out = _not_parquet(path, names)
-    found = [path / name for name in names if name not in left_out]
+    found = [_with_details(path / name, *details[name]) for name in names if name not in left_out]
     if found and left_out:
         log.info("%s: leaving out what is not Parquet, such as %s", path, min(left_out))
     return found or [path]
+
+
+def _survey_of_folder(path: AnyPath) -> Survey | None:
+    """Return the survey of a folder of files. Return None for a file or a Zarr store."""
+    if isinstance(path, RemotePath) and path.listed is not None:
+        names = [name for name, *_ in path.listed]
+        is_one_input = names == [""] or any(name in ZARR_METADATA for name in names)
+        return None if is_one_input else path.listed
+    if not path.is_dir() or is_zarr(path):
+        return None
+    return tuple(files.survey(path))
+
+
+def _with_details(file: AnyPath, size: int, version: str) -> AnyPath:
+    """Return `file` with what its folder's listing said of it, which saves a request to a remote store."""
+    return file.at(file.path, (("", size, version),)) if isinstance(file, RemotePath) else file
 
 
 def _refuse_versioned_table(folder: AnyPath, names: list[str]) -> None:

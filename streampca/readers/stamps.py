@@ -86,7 +86,21 @@ def _stamp_of_path(path: AnyPath) -> str | None:
         return files.stamp([path])
 
 
-def stamps_of_items(paths: Sequence[AnyPath]) -> list[str | None]:
-    """Return the stamp that each of these inputs would get, without opening any."""
+def stamps_of_items(paths: Sequence[AnyPath], expected: Sequence[str | None]) -> list[str | None]:
+    """Return the stamp that each of these inputs would get, without opening any.
+
+    An input costs no request if the listing that found it shows the `expected` stamp. The others are
+    asked about, since some stores describe a file in one way in a listing, and in another by itself.
+    """
+
+    def stamp(position: int) -> str | None:
+        path = paths[position]
+        if isinstance(path, RemotePath) and path.listed is not None:
+            listed_stamp = files.stamp_of_survey(path.listed)
+            if listed_stamp and listed_stamp == expected[position]:
+                return listed_stamp
+        return _stamp_of_path(path)
+
     is_remote = any(isinstance(path, RemotePath) for path in paths)
-    return list(files.overlapped(_stamp_of_path, paths) if is_remote else map(_stamp_of_path, paths))
+    positions = range(len(paths))
+    return list(files.overlapped(stamp, positions) if is_remote else map(stamp, positions))

@@ -35,7 +35,8 @@ def vouch(items: list[Any], ledger: Ledger, asked: str, options: IntakeOptions) 
             by_file[entry.file].append(entry)
     rejected = {entry.file: entry for entry in ledger.rejected if entry.asked == asked}
     known = [name for name in files if name in by_file or name in rejected]
-    stamps = stamps_of_items([files[name] for name in known])
+    recorded = [(rejected.get(name) or by_file[name][0]).stamp for name in known]
+    stamps = stamps_of_items([files[name] for name in known], recorded)
 
     vouched: dict[str | None, list[LedgerEntry]] = {}
     for name, stamp in zip(known, stamps, strict=True):
@@ -51,6 +52,7 @@ def vouch(items: list[Any], ledger: Ledger, asked: str, options: IntakeOptions) 
             log.warning("%s stays out, since the gate has rejected it", files[name])
         vouched[name] = own
     unvouched = [item for name, item in zip(names, items, strict=True) if name not in vouched]
+    log.debug("Of %d inputs, %d are unchanged and %d must be read", len(items), len(vouched), len(unvouched))
     return Listing(files, unvouched, [entry for own in vouched.values() for entry in own])
 
 

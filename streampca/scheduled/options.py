@@ -70,7 +70,9 @@ class IntakeOptions:
             raise CheckError(
                 f"The inputs have {rows_after} rows, where the store has {rows_before}. That is a loss of "
                 f"more than --max-shrink {100 * self.max_shrink:g}%, so nothing was published. If they are "
-                "still being written, run this again later. Otherwise raise the limit."
+                "still being written, run this again later. Otherwise raise the limit.",
+                rows_before=rows_before,
+                rows_after=rows_after,
             )
 
 
