@@ -1,16 +1,23 @@
 """The subcommands. Each imports its job only to run it."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import streampca
 from streampca.cli import options, text
-from streampca.cli.console import Command, job
+from streampca.cli.console import job
+from streampca.cli.parsing import Group
+from streampca.cli.text import Facts
 from streampca.core.errors import InputError
 
+if TYPE_CHECKING:
+    from streampca.passes.graph import Progress
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(streampca.__version__, prog_name="streampca")
 def main() -> None:
     """PCA on data larger than memory.
@@ -20,14 +27,11 @@ def main() -> None:
     """
 
 
-main.command_class = Command
-
-
 @main.command()
 @click.option("-o", "--output", metavar="DIR", help="Keep the stores in this folder.")
 @options.overwrite
 @job(text.demo)
-def demo(**arguments: Any) -> Any:
+def demo(**arguments: Any) -> object:
     """Fit, encode and decode scikit-learn's digits."""
     return streampca.demo(**arguments)
 
@@ -37,7 +41,7 @@ def demo(**arguments: Any) -> Any:
 @options.fitting
 @options.running
 @job(text.plan)
-def plan(**arguments: Any) -> Any:
+def plan(**arguments: Any) -> object:
     """Show how a fit would run, without reading the data."""
     return streampca.plan(**arguments)
 
@@ -48,11 +52,12 @@ def plan(**arguments: Any) -> Any:
 @options.output("MODEL")
 @options.running
 @job(text.fitted)
-def fit(**arguments: Any) -> Any:
+def fit(**arguments: Any) -> Facts:
     """Find the principal components, and store them as a model."""
     from streampca.jobs.info import describe_model
 
-    return {"path": arguments["output"], **describe_model(streampca.fit(**arguments))}
+    model = streampca.fit(**arguments)
+    return {"path": arguments["output"], **describe_model(model)}
 
 
 @main.command()
@@ -63,7 +68,7 @@ def fit(**arguments: Any) -> Any:
 @options.intake
 @options.running
 @job(text.written)
-def encode(**arguments: Any) -> Any:
+def encode(**arguments: Any) -> object:
     """Store the scores of the inputs."""
     return streampca.encode(**arguments)
 
@@ -73,7 +78,7 @@ def encode(**arguments: Any) -> Any:
 @options.output("OUTPUT")
 @options.running
 @job(text.written)
-def decode(**arguments: Any) -> Any:
+def decode(**arguments: Any) -> object:
     """Store the data that the scores stand for."""
     return streampca.decode(**arguments)
 
@@ -83,7 +88,7 @@ def decode(**arguments: Any) -> Any:
 @options.inputs
 @options.running
 @job(text.evaluation)
-def evaluate(**arguments: Any) -> Any:
+def evaluate(**arguments: Any) -> object:
     """Measure a model's reconstruction error on the inputs."""
     return streampca.evaluate(**arguments)
 
@@ -97,11 +102,12 @@ def evaluate(**arguments: Any) -> Any:
 @options.output("PART")
 @options.running
 @job(text.summarized)
-def summarize(**arguments: Any) -> Any:
+def summarize(**arguments: Any) -> Facts:
     """Store a small summary of the inputs, to merge later."""
     from streampca.jobs.info import describe_summary
 
-    return {"path": arguments["output"], **describe_summary(streampca.summarize(**arguments))}
+    summary = streampca.summarize(**arguments)
+    return {"path": arguments["output"], **describe_summary(summary)}
 
 
 @main.command()
@@ -110,11 +116,12 @@ def summarize(**arguments: Any) -> Any:
 @options.output("MODEL")
 @options.running
 @job(text.fitted)
-def merge(**arguments: Any) -> Any:
+def merge(**arguments: Any) -> Facts:
     """Fit a model on the rows behind the summaries."""
     from streampca.jobs.info import describe_model
 
-    return {"path": arguments["output"], **describe_model(streampca.merge(**arguments))}
+    model = streampca.merge(**arguments)
+    return {"path": arguments["output"], **describe_model(model)}
 
 
 @main.command()
@@ -133,7 +140,7 @@ def merge(**arguments: Any) -> Any:
 @click.option("--dry-run", is_flag=True, help="Show what would be taken in, and publish nothing.")
 @options.running
 @job(text.updated)
-def update(**arguments: Any) -> Any:
+def update(**arguments: Any) -> object:
     """Fold unseen rows into STATE, as a new version of its model."""
     return streampca.update(**arguments)
 
@@ -142,7 +149,7 @@ def update(**arguments: Any) -> Any:
 @click.argument("state")
 @click.option("--to", type=int, metavar="N", required=True, help="The version to publish again.")
 @job(text.rolled_back)
-def rollback(state: str, to: int, progress: Any) -> Any:
+def rollback(state: str, to: int, progress: Progress | None) -> object:
     """Make an earlier version of STATE its newest."""
     return streampca.rollback(state, to)
 
@@ -151,7 +158,7 @@ def rollback(state: str, to: int, progress: Any) -> Any:
 @click.argument("state")
 @click.option("--keep", type=int, metavar="N", required=True, help="How many of the newest versions stay.")
 @job(text.pruned)
-def prune(state: str, keep: int, progress: Any) -> Any:
+def prune(state: str, keep: int, progress: Progress | None) -> object:
     """Remove a state's older versions."""
     return streampca.prune(state, keep)
 
@@ -165,7 +172,7 @@ def prune(state: str, keep: int, progress: Any) -> Any:
 @options.output("ARCHIVE")
 @options.running
 @job(text.compressed)
-def compress(**arguments: Any) -> Any:
+def compress(**arguments: Any) -> object:
     """Store the inputs in little space, within a bound on the error."""
     return streampca.compress(**arguments)
 
@@ -175,7 +182,7 @@ def compress(**arguments: Any) -> Any:
 @options.output("OUTPUT")
 @options.running
 @job(text.written)
-def decompress(**arguments: Any) -> Any:
+def decompress(**arguments: Any) -> object:
     """Store an archive's values as a plain array."""
     return streampca.decompress(**arguments)
 
@@ -192,7 +199,7 @@ def decompress(**arguments: Any) -> Any:
 @options.overwrite
 @options.running
 @job(text.reported)
-def report(inputs: tuple[str, ...], **arguments: Any) -> Any:
+def report(inputs: tuple[str, ...], **arguments: Any) -> object:
     """Draw a model, and how it does on the inputs, as one HTML page."""
     return streampca.report(inputs=inputs or None, **arguments)
 
@@ -210,11 +217,12 @@ def report(inputs: tuple[str, ...], **arguments: Any) -> Any:
 @options.output("MODEL")
 @options.running
 @job(text.trained)
-def autoencoder(**arguments: Any) -> Any:
+def autoencoder(**arguments: Any) -> Facts:
     """Train a nonlinear autoencoder, which then serves as a model."""
     from streampca.jobs.info import describe_model
 
-    return {"path": arguments["output"], **describe_model(streampca.autoencoder(**arguments))}
+    model = streampca.autoencoder(**arguments)
+    return {"path": arguments["output"], **describe_model(model)}
 
 
 @main.command()
@@ -224,7 +232,7 @@ def autoencoder(**arguments: Any) -> Any:
 @options.reading
 @options.running
 @job(text.verified)
-def verify(inputs: tuple[str, ...], against: bool, **arguments: Any) -> Any:
+def verify(inputs: tuple[str, ...], against: bool, **arguments: Any) -> object:
     """Check that a store is complete and that its checksums hold."""
     if against != bool(inputs):
         raise InputError("Pass one store, and to compare it with inputs, --against INPUT...")
@@ -234,6 +242,6 @@ def verify(inputs: tuple[str, ...], against: bool, **arguments: Any) -> Any:
 @main.command()
 @click.argument("store")
 @job(text.info)
-def info(store: str, progress: Any) -> Any:
+def info(store: str, progress: Progress | None) -> object:
     """Describe a store that streampca wrote."""
     return streampca.info(store)

@@ -1,66 +1,60 @@
-"""Running a job as a command: results on standard output; progress and errors on standard error."""
+"""Running a job as a command: results on standard output, and progress and errors on standard error."""
 
 import functools
 import gc
-import json
 import logging
 import re
-import resource
 import signal
 import sys
 import time
-from collections import Counter
+import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
-from streampca.core.errors import StreamPCAError, reading, redact
+from streampca.cli import machine
+from streampca.cli.progress import choose_display, start_logging
+from streampca.cli.text import Facts
+from streampca.core.errors import InputError, StreamPCAError, redact
+from streampca.core.units import format_bytes
+from streampca.core.version import __version__
 
-SECONDS_BETWEEN_LINES = 10
+log = logging.getLogger("streampca")
 
-
-class Command(click.Command):
-    """Refuses an option that is given twice, of which click would keep only the last value."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
-        for option, count in Counter(occurrences).items():
-            if count == 1 or not isinstance(option, click.Option) or option.multiple:
-                continue
-            if not option.is_flag or option.secondary_opts:
-                names = " / ".join([*option.opts, *option.secondary_opts])
-                raise click.UsageError(f"{names} is given {count} times, but takes one value.", ctx)
-        return super().parse_args(ctx, args)
+Function = Callable[..., Any]
 
 
-def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]], Any]:
-    """Give a command --json and --quiet, and show its result through `render`."""
+def job(render: Callable[[Facts], str]) -> Callable[[Function], Function]:
+    """Give a command --json, --quiet and --verbose, and show its result through `render`.
 
-    def decorate(function: Callable[..., Any]) -> Any:
-        @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    The command gets the options that the user gave, and `progress`. It returns a dict or a dataclass.
+    """
+
+    def decorate(function: Function) -> Function:
+        @click.option("--json", "as_json", is_flag=True, help="Print the result or the failure as JSON.")
         @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+        @click.option("-v", "--verbose", is_flag=True, help="Log more, with the time on each line.")
         @functools.wraps(function)
-        def command(as_json: bool, quiet: bool, **arguments: Any) -> None:
-            given = {name: value for name, value in arguments.items() if value is not None}
+        def command(as_json: bool, quiet: bool, verbose: bool, **arguments: Any) -> None:
             began = time.monotonic()
+            given = {name: value for name, value in arguments.items() if value is not None}
+            start_logging(quiet, verbose)
+            # A scheduler's SIGTERM unwinds like Ctrl-C, so locks and scratch files are removed.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-            def run(**arguments: Any) -> str:
-                result = function(**arguments)
-                facts = dict(result if isinstance(result, dict) else vars(result))
-                if "path" in facts:
-                    facts["path"] = redact(str(facts["path"]))
-                return (
-                    json.dumps(_measures(facts, began, arguments) | facts, default=str)
-                    if as_json
-                    else render(facts)
-                )
+            try:
+                _import_the_bulk()
+                facts = _run(function, given, quiet, verbose)
+                shown = machine.result(facts, began, given.get("output")) if as_json else render(facts)
+            except (Exception, KeyboardInterrupt) as error:
+                _fail(error, began, as_json)
 
-            _import_the_bulk()
-            click.echo(_run(run, given, quiet))
+            if verbose:
+                peak = format_bytes(machine.peak_memory())
+                log.debug("Done in %.1f s, with a peak memory of %s", time.monotonic() - began, peak)
+            click.echo(shown)
             gc.freeze()  # or else the exit would search all objects for cycles, several times
 
         return command
@@ -69,88 +63,78 @@ def job(render: Callable[[dict[str, Any]], str]) -> Callable[[Callable[..., Any]
 
 
 def _import_the_bulk() -> None:
-    """Collections find nothing there. The job needs them, since cycles may hold much memory."""
+    """Import most of the package with the garbage collector off, since it would find nothing there.
+
+    The job itself needs the collector, as its cycles may hold much memory.
+    """
     gc.disable()
     import_module("streampca.jobs.info")
     gc.freeze()
     gc.enable()
 
 
-def _measures(facts: dict[str, Any], began: float, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The keys that every command's JSON has."""
-    from streampca.jobs.info import store_bytes
-
-    size = None
-    if "path" in facts and (store := arguments.get("output") or facts["path"]):
-        with reading(redact(str(store))):
-            size = store_bytes(store)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS
-    with suppress(OSError):  # on Linux that figure starts from the parent's
-        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    rows, seconds = facts.get("n_samples"), round(time.monotonic() - began, 3)
-    return {"rows": rows, "bytes": size, "seconds": seconds, "peak_memory": peak, "model_id": None}
-
-
-def _run(function: Callable[..., Any], arguments: dict[str, Any], quiet: bool) -> Any:
-    log = logging.getLogger("streampca")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.WARNING if quiet else logging.INFO)
-    # A scheduler's SIGTERM unwinds like Ctrl-C, so locks and scratch files are removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    progress = _Bar() if sys.stderr.isatty() else _Lines()
+def _run(function: Function, arguments: dict[str, Any], quiet: bool, verbose: bool) -> Facts:
+    """Call the command's function with a display of its progress, and return the fields of its result."""
+    if verbose:
+        _log_setting()
+    display = choose_display(verbose)
     try:
-        return function(**arguments, progress=None if quiet else progress)
-    except StreamPCAError as error:
-        message, status = str(error), error.exit_status
-    except MemoryError:
-        message, status = "The system refused memory. Set --memory to what this job may use.", 1
-    except KeyboardInterrupt:
-        message, status = "Interrupted.", 1
+        result = function(**arguments, progress=None if quiet else display)
     finally:
-        progress.close()
-    click.echo(f"Error: {message}", err=True)
+        display.close()
+
+    facts = dict(result if isinstance(result, dict) else vars(result))
+    if "path" in facts:
+        facts["path"] = redact(str(facts["path"]))
+    return facts
+
+
+def _log_setting() -> None:
+    """Log what a reader of the log can't see on the command line."""
+    from streampca.core.resources import machine_limits
+
+    context = click.get_current_context()
+    memory, cores = machine_limits()
+    log.debug(
+        "streampca %s %s, on %d cores and %s", __version__, context.info_name, cores, format_bytes(memory)
+    )
+    for option in _options_from_environment():
+        log.debug("%s sets %s to %s", option.envvar, option.opts[0], context.params[str(option.name)])
+
+
+def _options_from_environment() -> list[click.Parameter]:
+    """Return the options of the running command whose values came from environment variables."""
+    context = click.get_current_context()
+    return [
+        option
+        for option in context.command.params
+        if context.get_parameter_source(str(option.name)) == click.core.ParameterSource.ENVIRONMENT
+    ]
+
+
+def _fail(error: BaseException, began: float, as_json: bool) -> NoReturn:
+    """Report a failure and exit."""
+    message = redact(_explain(error))
+    status = error.exit_status if isinstance(error, StreamPCAError) else 1
+    if isinstance(error, StreamPCAError | MemoryError | KeyboardInterrupt):
+        log.error("Error: %s", message)
+    else:
+        log.error("%s", "".join(traceback.format_exception(error)).rstrip())
+    if as_json:
+        click.echo(machine.failure(error, message, status, time.monotonic() - began))
     sys.exit(status)
 
 
-class _Bar:
-    def __init__(self) -> None:
-        self._bar: Any = None
+def _explain(error: BaseException) -> str:
+    """Return the message for a failure. It names the variable behind an option that it speaks of."""
+    if isinstance(error, MemoryError):
+        return "The system refused memory. Set --memory to what this job may use."
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
 
-    def __call__(self, label: str, done: int, total: int) -> None:
-        if not done:  # the pass before may have been given up
-            self.close()
-        if self._bar is None:
-            from tqdm import tqdm
-
-            self._bar = tqdm(desc=label, total=total, unit="", unit_scale=True, leave=False)
-        self._bar.update(done - self._bar.n)
-        if done == total:
-            self.close()
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
-
-
-class _Lines:
-    """For a log: a line now and then, and one at the end of each pass."""
-
-    def __init__(self) -> None:
-        self._start: float | None = None
-        self._last = 0.0
-
-    def __call__(self, label: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        if self._start is None:
-            self._start = self._last = now
-        if done == total or now - self._last >= SECONDS_BETWEEN_LINES:
-            click.echo(
-                f"{label}: {100 * done // total}% ({done} of {total}) in {now - self._start:.1f} s", err=True
-            )
-            self._last = now
-        if done == total:
-            self.close()
-
-    def close(self) -> None:
-        self._start = None
+    message = str(error)
+    if isinstance(error, InputError):
+        for option in _options_from_environment():
+            if re.search(rf"{option.opts[0]}\b", message):
+                message += f" Here {option.envvar} sets {option.opts[0]}."
+    return message

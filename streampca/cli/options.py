@@ -5,11 +5,14 @@ from typing import Any
 
 import click
 
-Decorator = Callable[[Any], Any]
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Function]
 
 
 def _together(*decorators: Decorator) -> Decorator:
-    def decorate(function: Any) -> Any:
+    """Return one decorator that adds these options, which --help then shows in this order."""
+
+    def decorate(function: Function) -> Function:
         for decorator in reversed(decorators):
             function = decorator(function)
         return function
@@ -18,6 +21,7 @@ def _together(*decorators: Decorator) -> Decorator:
 
 
 def _count_or_share(context: click.Context, parameter: click.Parameter, text: str) -> int | float:
+    """Return a whole number as a count, and a decimal number or a percentage as a share."""
     try:
         if text.endswith("%"):
             return float(text[:-1]) / 100
@@ -29,6 +33,7 @@ def _count_or_share(context: click.Context, parameter: click.Parameter, text: st
 
 
 def _number_or_name(context: click.Context, parameter: click.Parameter, text: str | None) -> int | str | None:
+    """Return an axis as its number if it is one, and otherwise as its name."""
     return int(text) if text and text.removeprefix("-").isdecimal() else text
 
 
@@ -125,14 +130,22 @@ intake = _together(
     click.option("--accept", metavar="INPUT", multiple=True, help="Take this input's rows as new and good."),
     click.option("--max-shrink", metavar="SHARE", help="Of the rows that --sync may lose. Default: 50%."),
 )
+
+
+def _running_option(name: str, **settings: Any) -> Decorator:
+    """Return an option that an environment variable can set too, as STREAMPCA_MEMORY does --memory."""
+    variable = "STREAMPCA_" + name.removeprefix("--").replace("-", "_").upper()
+    return click.option(name, envvar=variable, show_envvar=True, **settings)
+
+
 running = _together(
-    click.option(
+    _running_option(
         "--memory", metavar="SIZE", help="Peak memory, such as 512MB. Default: up to half the limit."
     ),
-    click.option("--workers", type=int, metavar="N", help="Threads to use. Default: one for each core."),
-    click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler's address or file."),
-    click.option("--scratch", metavar="DIR", help="Where to stage data that can't be streamed."),
-    click.option(
+    _running_option("--workers", type=int, metavar="N", help="Threads to use. Default: one for each core."),
+    _running_option("--scheduler", metavar="ADDRESS", help="A Dask scheduler's address or file."),
+    _running_option("--scratch", metavar="DIR", help="Where to stage data that can't be streamed."),
+    _running_option(
         "--checkpoint-seconds",
         type=float,
         metavar="S",
@@ -144,6 +157,7 @@ overwrite = click.option("--overwrite", is_flag=True, help="Replace an output th
 
 
 def output(kind: str) -> Decorator:
+    """Return --output and --overwrite. `kind` stands for the store in --help."""
     return _together(
         click.option("-o", "--output", metavar=kind, required=True, help="The Zarr store to write."),
         overwrite,

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from streampca.archiving.opening import open_archive_source
-from streampca.core.errors import BudgetError, CheckError, InputError, reading
+from streampca.core.errors import AccessError, BudgetError, CheckError, InputError, reading
 from streampca.core.files import AnyPath, Location
 from streampca.core.marks import KIND_ATTRIBUTE
 from streampca.core.resources import WorkDirs
@@ -53,7 +53,7 @@ def verify(store: Location, against: Any = None, **options: Unpack[JobKeywords])
     try:
         with reading(str(path)):
             rows, model_id = _verify(path, kind, attributes, run_options)
-    except BudgetError:
+    except (AccessError, BudgetError):  # neither is damage
         raise
     except InputError as error:
         raise CheckError(str(error)) from error
