@@ -12,8 +12,8 @@ NOT_LOADED = (
     "SSOTokenLoadError",
     "UnauthorizedSSOTokenError",
 )
-# S3's codes for bad credentials that s3fs does not turn into a PermissionError.
-REFUSED = ("InvalidToken", "TokenRefreshRequired", "AuthorizationHeaderMalformed")
+# The codes of S3 and MinIO for bad credentials that s3fs does not turn into a PermissionError.
+REFUSED = ("InvalidToken", "InvalidTokenId", "TokenRefreshRequired", "AuthorizationHeaderMalformed")
 # s3fs makes a PermissionError of these too, but other credentials would not help.
 UNRELATED = ("RequestTimeTooSkewed", "InvalidObjectState", "IllegalLocationConstraintException")
 

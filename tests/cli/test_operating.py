@@ -183,7 +183,11 @@ def refusing_s3(request, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("refusing_s3", [(403, "InvalidAccessKeyId"), (400, "ExpiredToken")], indirect=True)
+@pytest.mark.parametrize(
+    "refusing_s3",
+    [(403, "InvalidAccessKeyId"), (400, "ExpiredToken"), (403, "InvalidTokenId")],
+    indirect=True,
+)
 @pytest.mark.parametrize("has_keys", [True, False])
 def test_bad_credentials_exit_2_for_inputs_and_outputs(run, refusing_s3, has_keys, monkeypatch):
     if not has_keys:

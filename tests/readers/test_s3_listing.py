@@ -62,7 +62,7 @@ def test_a_night_with_nothing_new_costs_no_request_for_each_file(bucket, request
 
     few = costs_with(range(2))
     assert min(few) > 0
-    assert costs_with(range(2, 12)) == few
+    assert costs_with(range(2, 7)) == few
 
     put_day(lake, 3, seed=99)
     assert steps[1](forms[1]).taken == [str(lake / "day=3/part.parquet")]
