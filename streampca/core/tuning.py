@@ -68,6 +68,7 @@ class Tuning:
     group_rows_per_feature: int = 16  # fill a group, whose summary then takes 1/8 of their size in float32
     bundled_groups: int = 10
     most_sorted_rows: int = 2**22  # whose records are sorted at a time, to look them up in the row index
+    most_index_runs: int = 16  # more are merged first, since a chunk of each is held while they are read
 
 
 _in_force = Tuning()

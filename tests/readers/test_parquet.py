@@ -152,6 +152,7 @@ def test_a_file_of_null_lists_keeps_its_rows(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
 @pytest.mark.parametrize(("n_files", "n_groups"), [(1, 1000), (2, 250)])
 def test_many_row_groups_stay_within_the_budget_that_a_refusal_quotes(n_files, n_groups, tmp_path):
