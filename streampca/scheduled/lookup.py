@@ -103,7 +103,7 @@ def _check_few_repeats(scan: Scan, arrivals: Sequence[Arrival], records: Array) 
 
 
 def _in_few_runs(paths: list[AnyPath]) -> list[AnyPath]:
-    """Merge the oldest runs until at most tuning().most_index_runs are left, and return those."""
+    """Merge the oldest runs until at most `Tuning.most_index_runs` are left, and return those."""
     while len(paths) > tuning().most_index_runs:
         count = min(tuning().most_index_runs, len(paths) - tuning().most_index_runs + 1)
         merged = paths[0].parent / f"{paths[0].name}+"

@@ -86,6 +86,7 @@ def awkward_data(draw):
     return data, min(1e308, draw(st.sampled_from([0, *near, typical / 100, typical, 1e300])))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(case=awkward_data(), is_rmse=st.booleans())
 def test_the_bound_holds(case, is_rmse, tmp_path_factory):
@@ -239,6 +240,7 @@ def test_damage_is_named(cube, name, position, tmp_path):
         streampca.decompress(tmp_path / "archive", tmp_path / "restored")
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path):
     source, archive = write_npy(tmp_path, data := fields()), tmp_path / "archive"
     assert "largest error" in command("compress", source, "--max-error", "1%", "-o", archive).stdout
@@ -342,6 +344,7 @@ def decode_as_documented(archive):
     return np.concatenate(blocks).reshape(-1, *shape)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.filterwarnings("ignore:The data type")
 @pytest.mark.parametrize("bound", [{"max_error": 0.02}, {"rmse": 0.1}, {"max_error": 0}, {"max_error": 2}])
 @pytest.mark.parametrize("kind", ["modes", "smooth", "rough", "counts", "repeats"])
