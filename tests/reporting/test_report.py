@@ -78,6 +78,7 @@ def test_any_shape_of_features(shape, tmp_path):
     assert streampca.report(model, None, tmp_path / "b.html").figures == 2
 
 
+@pytest.mark.slow
 def test_labels_stay_with_their_rows(tmp_path, monkeypatch):
     data, seen, scores = correlated(30_000, 3), [], plots.scores
     monkeypatch.setattr(figures, "scores", lambda *arguments: seen.append(arguments) or scores(*arguments))
