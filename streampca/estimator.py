@@ -23,6 +23,7 @@ from streampca.models.pca import Model
 from streampca.models.probabilistic import log_likelihoods, positive_variances, spectral_matrix
 from streampca.models.summary import Summary
 from streampca.passes.options import RunOptions
+from streampca.readers.tables.kinds import is_arrow_table
 from streampca.solvers.growing import Growing
 from streampca.solvers.options import SOLVERS, FitOptions, check_choice
 from streampca.solvers.summarizing import check_width
@@ -58,7 +59,8 @@ FEW_VALUES = 2**16
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Principal component analysis, with the parameters of scikit-learn's and dask-ml's.
 
-    X may also be a path, a glob, a Dask array or DataFrame, AnnData, or a generator of batches.
+    X may also be a path, a glob, a Dask array or DataFrame, AnnData, an Arrow table or stream, or a
+    generator of batches.
     For standardising, weights and missing values, use `streampca.fit`.
 
     Parameters
@@ -664,12 +666,14 @@ def _is_dask_array(data: object) -> bool:
     return is_instance(data, "dask.array", "Array")
 
 
-def _is_streamed(data: object) -> bool:
-    """Tell whether `data` is read in passes, as paths, iterators and lazy arrays are."""
+def _is_streamed(data: Any) -> bool:
+    """Tell whether `data` is read in passes, as paths, iterators, Arrow tables and lazy arrays are."""
     if isinstance(data, np.ndarray):
         return False
     first = data[0] if isinstance(data, list | tuple) and data else data
-    if isinstance(first, str | os.PathLike) or isinstance(data, Iterator):
+    if is_instance(data, "polars", "DataFrame") and all(dtype.is_numeric() for dtype in data.dtypes):
+        return False  # a plain matrix, as a pipeline passes on, is held to scikit-learn's own rules
+    if isinstance(first, str | os.PathLike) or isinstance(data, Iterator) or is_arrow_table(first):
         return True
     return any(is_instance(data, module, name) for module, name in STREAMED)
 

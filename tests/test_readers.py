@@ -251,7 +251,7 @@ def test_unusable_inputs_name_the_cause(tmp_path):
         (tmp_path, "folder, but not a finished Zarr store"),
         (tmp_path / "notes.txt", "unknown format"),
         (tmp_path / "empty.npy", "is empty"),
-        (pa.table({"a": [1, 2]}), "to_pandas"),
+        (pa.table({"a": ["x", "y"]}), "no column of numbers"),
         ([], "no input"),
         ([wide, narrow], "b.npy has 3 features, but .*a.npy has 4"),
     ]:

@@ -69,7 +69,9 @@ def as_numpy(values: Any) -> Array:
     if hasattr(values, "columns"):
         if is_instance(values, "pandas", "DataFrame"):
             return values.to_numpy()
-        raise InputError("The input is a table, but not pandas's. Pass its to_pandas(), or a Parquet file.")
+        raise InputError(
+            "The input is a table of an unknown kind. Pass its batches, its to_pandas() or its file."
+        )
     if is_instance(values, "numpy.ma", "MaskedArray") and values.dtype.kind in "buif" and values.mask.any():
         return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
     return np.asarray(values)

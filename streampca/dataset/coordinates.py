@@ -69,6 +69,11 @@ class Coordinate:
             attributes=attributes or {},
         )
 
+    @classmethod
+    def constant(cls, name: str | None, text: str, n_rows: int) -> "Coordinate":
+        """Return a coordinate that gives each of `n_rows` rows the same text."""
+        return cls.of(name, (), np.array(text, TEXT)).repeated(0, n_rows)
+
     @property
     def is_text(self) -> bool:
         return self.dtype == TEXT

@@ -30,6 +30,7 @@ class ArrayDescription:
     sample_weights: Pieces | None = None
     columns_used: str = ""  # what to tell the user of a table's columns
     long_columns: tuple[int, ...] = ()  # a table's columns that may hold integers too long for its dtype
+    partition_keys: dict[str, str] = field(default_factory=dict)  # that label all of a table's rows alike
     selection: Array | None = None  # the features to take, where names show that they are out of place
 
     @property

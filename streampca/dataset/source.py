@@ -118,6 +118,9 @@ class Source:
         for each in array.coordinates:
             if not each.axes and each.name in self.row_scalars:
                 labels[each.name] = each.repeated(axis, array.shape[axis])
+        if axis == 0:
+            for name, value in array.partition_keys.items():
+                labels.setdefault(name, Coordinate.constant(name, value, array.shape[0]))
         return labels
 
     def _joined(self, own: list[Coordinate | None]) -> Coordinate:

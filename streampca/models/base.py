@@ -22,6 +22,7 @@ from streampca.dataset.layout import Layout, describe_features
 from streampca.dataset.stacking import check_numbers, feature_names, find_layout, select_features
 from streampca.models.lazy_scores import encode_column_blocks
 from streampca.models.projection import Decoder, Encoder, apply_in_tiles
+from streampca.models.streams import is_stream, transform_stream
 from streampca.readers.fill_values import blank_fill_values, remembered_fill_values
 from streampca.readers.objects.reader import describe_in_memory
 from streampca.readers.options import ReadOptions
@@ -137,6 +138,8 @@ class BaseModel:
 
     def transform(self, data: Any, sample_axis: int | str | None = None, var: str | None = None) -> Any:
         """Scores, as (samples, k). A Dask array gives a lazy Dask array, and anything else a NumPy array."""
+        if is_stream(data):
+            return transform_stream(self, data, sample_axis, var)
         read_options = ReadOptions(var, usual_var=self.layout.name, usual_columns=self.feature_names)
         described, data = describe_in_memory(data, "The input", read_options)
         dimension = self.layout.dimensions[self.layout.sample_axis] if self.layout.dimensions else None

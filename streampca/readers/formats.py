@@ -11,6 +11,8 @@ from streampca.core.files import AnyPath
 from streampca.readers.storage.raw import open_zip
 
 NPY_SIGNATURE = b"\x93NUMPY"
+ARROW_FILE_SIGNATURE = b"ARROW1\x00\x00"
+ARROW_STREAM_SIGNATURE = b"\xff\xff\xff\xff"
 GZIP_SIGNATURE = b"\x1f\x8b"
 NETCDF3_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -19,9 +21,10 @@ UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 START_BYTES = 1024  # how much of a file is read to tell its format
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 CELL_RANGER_MATRICES = ("matrix.mtx.gz", "matrix.mtx")
-FORMATS = "streampca reads Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Matrix Market, Parquet and CSV"
+FORMATS = "streampca reads Zarr, HDF5, NetCDF, AnnData, .npy, .npz, Matrix Market, Parquet, Arrow and CSV"
 # Each format's module, which has `open_array(path, read_options)`. It is imported only with its first input.
 READERS = {
+    "arrow": "streampca.readers.arrow.reader",
     "csv": "streampca.readers.csv.reader",
     "hdf5": "streampca.readers.hdf5.reader",
     "mtx": "streampca.readers.matrix_market",
@@ -70,6 +73,8 @@ def _format_of_file(path: AnyPath) -> str:
             return "netcdf3"
         if _starts_parquet(start):
             return "parquet"
+        if start.startswith(ARROW_FILE_SIGNATURE):
+            return "arrow"
         if start.startswith(GZIP_SIGNATURE):
             return _format_of_text(_inflate(start))
         is_zip = start.startswith(ZIP_SIGNATURES)
@@ -78,6 +83,8 @@ def _format_of_file(path: AnyPath) -> str:
 
     if is_zip:
         return _format_of_zip(path)
+    if start.startswith(ARROW_STREAM_SIGNATURE):  # only now, since an HDF5 user block may start so too
+        return "arrow"
     if not start:
         raise InputError(f"{path} is empty. {FORMATS}.")
     # The CSV reader refuses UTF-16 by name.

@@ -17,6 +17,7 @@ from streampca.core.remote import RemotePath
 from streampca.core.tiles import is_instance
 from streampca.readers.formats import is_parquet, is_zarr
 from streampca.readers.objects.iterators import Batches, is_in_memory, is_row
+from streampca.readers.tables.kinds import is_arrow_table, is_held_table
 
 log = logging.getLogger("streampca")
 
@@ -51,6 +52,8 @@ def _stands_for(item: Any) -> list[Any]:
         return _expand(item)
     if is_instance(item, "dask.dataframe", "DataFrame"):
         return [Batches(item.partitions[number].compute() for number in range(item.npartitions))]
+    if is_arrow_table(item) and not is_held_table(item):
+        return [Batches(iter([item]))]
     return [item]
 
 

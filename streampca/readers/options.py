@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from streampca.core.errors import InputError
 
-FORMATS = ("csv", "hdf5", "mtx", "netcdf", "npy", "npz", "parquet", "zarr")
+FORMATS = ("arrow", "csv", "hdf5", "mtx", "netcdf", "npy", "npz", "parquet", "zarr")
 WHITESPACE = "whitespace"  # as a delimiter, any run of spaces and tabs
 
 

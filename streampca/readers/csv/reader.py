@@ -28,6 +28,7 @@ from streampca.readers.options import ReadOptions
 from streampca.readers.tables.arrow import as_matrix
 from streampca.readers.tables.batches import BatchedArray
 from streampca.readers.tables.columns import COUNTED_ROWS, ChosenColumns, choose_columns
+from streampca.readers.tables.partitions import partition_keys
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -96,7 +97,7 @@ class CsvArray(BatchedArray):
 
     def _check_no_joined_digits(self) -> None:
         """Refuse a cell such as 1_2 among the numbers, which DuckDB would read as 12."""
-        if match := self._find_cell("DOUBLE", "_"):
+        if match := self._find_cell("DOUBLE", "contains(cell, '_')"):
             title, cell = match
             raise InputError(f"{self.label}: {describe_bad_cell(title, cell)}")
 
@@ -105,12 +106,14 @@ class CsvArray(BatchedArray):
         delimiter = self.settings["delim"]
         # From one ditto mark to the next, a cell holds the end of a line and the start of another.
         edge = re.escape(delimiter)
-        match = self._find_cell("VARCHAR", rf"(?s)^({edge}.*)?\r?\n(.*[{edge}\n])?$")
-        if match is None:
-            return
-        title, cell = match
+        pattern = rf"(?s)^({edge}.*)?\r?\n(.*[{edge}\n])?$"
+        # It also holds as many delimiters as the rows that it has swallowed.
         delimiters_per_row = len(self.settings["columns"]) - 1
-        if cell.count(delimiter) == cell.count("\n") * delimiters_per_row:
+        n_delimiters = f"len(string_split(cell, {as_sql(delimiter)})) - 1"
+        n_line_ends = "len(string_split(cell, chr(10))) - 1"
+        holds_rows = f"{n_delimiters} = ({n_line_ends}) * {delimiters_per_row}"
+        if match := self._find_cell("VARCHAR", f"regexp_matches(cell, {as_sql(pattern)}) AND {holds_rows}"):
+            title, _ = match
             raise InputError(
                 f'{self.label}: column {title!r} has cells that are a lone ", which CSV takes for quotes '
                 "around several rows. Replace these ditto marks with the text that they stand for."
@@ -122,13 +125,13 @@ class CsvArray(BatchedArray):
         blanks = [word for word in self.settings["nullstr"] if not word.strip()]
         return replace(self, settings=self.settings | {"columns": types, "nullstr": blanks})
 
-    def _find_cell(self, sql_type: str, pattern: str) -> tuple[str, str] | None:
-        """Return the title and the text of the first cell that matches, among the columns of `sql_type`."""
+    def _find_cell(self, sql_type: str, condition: str) -> tuple[str, str] | None:
+        """Return the title and the text of the first `cell` of `sql_type` that meets an SQL condition."""
         keys = [key for key, column_type in self.settings["columns"].items() if column_type == sql_type]
         if not keys:
             return None
         cells = f"[{', '.join(keys)}]"
-        first_match = f"list_position([regexp_matches(cell, {as_sql(pattern)}) for cell in {cells}], true)"
+        first_match = f"list_position([({condition}) for cell in {cells}], true)"
         selected = f"{first_match} AS place, {cells}[place]"
         with self._as_text()._query(selected, " WHERE place > 0 LIMIT 1") as result:
             matches = result.fetchall()
@@ -163,7 +166,8 @@ def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
     titles = _titles(head)
     first_rows = [row for row in top.rows[head.skipped :] if any(row) and len(row) == len(titles)]
     kinds = list(zip(titles, head.kinds, strict=True))
-    chosen = choose_columns(label, kinds, read_options, partial(_first_values, first_rows, titles))
+    first_values = partial(_first_values, first_rows, titles)
+    chosen = choose_columns(label, kinds, read_options, first_values, partition_keys(path))
     chosen = _with_skipped_lines_noted(chosen, top, head)
     keys = {title: _key_of(position) for position, title in enumerate(titles)}
     positions = [_position_of(keys[name]) for name in chosen.features]
@@ -177,7 +181,7 @@ def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
         file=file,
         columns=tuple(keys[name] for name in chosen.features),
         settings=_settings(file, top, head, found, _sql_types(titles, head, chosen), read_options),
-        long_columns=_long_columns(first_rows, positions),
+        long_columns=_long_columns(first_rows, positions, read_options.fill_value),
         titles=tuple(titles),
         threads=min(read_options.threads, MOST_THREADS),
     )
@@ -238,13 +242,14 @@ def _first_values(rows: list[Row], titles: list[str], title: str) -> list[int | 
     return [int(cell) if cell.isdecimal() else None for cell in cells]
 
 
-def _long_columns(rows: list[Row], positions: list[int]) -> tuple[int, ...]:
-    """Return which of the columns at `positions` start with an integer that float64 may round."""
+def _long_columns(rows: list[Row], positions: list[int], fill_values: tuple[float, ...]) -> tuple[int, ...]:
+    """Return which columns at `positions` start with an integer that float64 may round, or with no value."""
+    fills = {str(abs(value)) for value in fill_values}
 
     def is_long(position: int) -> bool:
         cells = (row[position].strip().lstrip(f"+-{MINUS}") for row in rows)
-        first = next((cell for cell in cells if cell[:1].isdecimal()), "")
-        return len(first) >= LONG_DIGITS and first.isdecimal()
+        first = next((cell for cell in cells if cell[:1].isdecimal() and cell not in fills), None)
+        return first is None or (len(first) >= LONG_DIGITS and first.isdecimal())
 
     return tuple(feature for feature, position in enumerate(positions) if is_long(position))
 

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from streampca.readers.options import ReadOptions
 from streampca.readers.storage.raw import RawArray
 from streampca.readers.storage.sliced import SlicedArray
 from streampca.readers.storage.sparse import SparseArray
+from streampca.readers.tables.kinds import is_arrow_table
 
 RUN_VALUES = 2**19  # that are copied at a time
 FEW_LABELS = 16  # so few stay in memory, where they take less than a reference to the file
@@ -36,14 +38,12 @@ IN_MEMORY_CLASSES = (
     ("xarray", "Dataset"),
     ("anndata", "AnnData"),
     ("torch", "Tensor"),
-    ("pyarrow", "RecordBatch"),
-    ("pyarrow", "Table"),
 )
 
 
 @dataclass(frozen=True)
 class Batches:
-    """An input that is a stream of arrays or data frames, or of single rows."""
+    """An input that is a stream of arrays or tables, or of single rows."""
 
     items: Iterator[Any]
 
@@ -55,7 +55,7 @@ def is_row(item: object) -> bool:
 
 def is_in_memory(item: object) -> bool:
     """Tell whether `item` is data, and not a path or a handle that is read later."""
-    if is_row(item) or is_sparse(item):
+    if is_row(item) or is_sparse(item) or is_arrow_table(item):
         return True
     return any(is_instance(item, module, name) for module, name in IN_MEMORY_CLASSES)
 
@@ -91,9 +91,22 @@ class SpooledArray(RawArray):
 
 def spool(batches: Batches, label: str, read_options: ReadOptions) -> Iterator[StoredArray]:
     """Describe each batch, with its values and its samples' labels in scratch space."""
-    file = Spool(read_options.scratch)
+    new_file = partial(Spool, read_options.scratch)
+    for is_arrow, items in groupby(batches.items, key=is_arrow_table):
+        if is_arrow:
+            from streampca.readers.arrow.objects import spool_tables
+
+            yield from spool_tables(items, label, read_options, new_file)
+        else:
+            yield from _spool_arrays(items, label, read_options, new_file())
+
+
+def _spool_arrays(
+    items: Iterator[Any], label: str, read_options: ReadOptions, file: Spool
+) -> Iterator[StoredArray]:
+    """Describe each array or pandas frame among `items`, and copy it to `file`."""
     n_frame_rows = 0
-    for number, batch in enumerate(_with_rows_joined(batches.items)):
+    for number, batch in enumerate(_with_rows_joined(items)):
         if isinstance(batch, str | os.PathLike):
             raise InputError(f"{label} yields both arrays and paths. Pass them as a list.")
         if is_instance(batch, "pandas", "DataFrame"):

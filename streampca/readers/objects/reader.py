@@ -26,6 +26,7 @@ from streampca.readers.objects.handles import from_h5py, from_memory_map, from_z
 from streampca.readers.options import ReadOptions
 from streampca.readers.storage.sliced import SlicedArray
 from streampca.readers.storage.sparse import describe_sparse, from_sparse
+from streampca.readers.tables.kinds import is_arrow_table
 from streampca.readers.trees.cf_labels import COMPANION_LISTS, listed_in
 from streampca.readers.trees.finding import open_in_tree, sparse_form, sparse_shape
 from streampca.readers.trees.single_cell import is_other_matrix
@@ -45,6 +46,10 @@ def wrap_object(item: Any, label: str, read_options: ReadOptions) -> StoredArray
             from streampca.readers.objects.data_frame import from_frame
 
             return from_frame(item, label, read_options)
+        if is_arrow_table(item):
+            from streampca.readers.arrow.objects import from_table
+
+            return from_table(item, label, read_options)
         if _is_group(item) and "obs" in item and "var" in item:
             return _from_annotated_group(item, label, read_options)
         if _is_netcdf_object(item):

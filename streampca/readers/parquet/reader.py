@@ -5,29 +5,24 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streampca.core.errors import import_extra
 from streampca.core.files import AnyPath
-from streampca.core.tiles import Array, float_type
 from streampca.core.units import KIB, MIB
-from streampca.dataset.coordinates import PIECE_ROWS, TEXT, Coordinate
-from streampca.dataset.digits import LONG, is_long
+from streampca.dataset.digits import LONG
 from streampca.dataset.stored_array import REQUEST_BYTES, StoredArray
 from streampca.readers.options import ReadOptions
-from streampca.readers.parquet.column_types import dtype_of, element_type_of, kind_of, storage_type_of
 from streampca.readers.parquet.footer import Footer, open_file, read_footer
-from streampca.readers.tables.arrow import row_lengths
 from streampca.readers.tables.batches import BatchedArray
-from streampca.readers.tables.columns import COUNTED_ROWS, ChosenColumns, choose_columns
+from streampca.readers.tables.columns import COUNTED_ROWS
+from streampca.readers.tables.partitions import partition_keys
+from streampca.readers.tables.schema import ChosenSchema
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyarrow.parquet import FileMetaData, ParquetFile
-else:
-    pa = import_extra("pyarrow", "parquet", "Parquet files")
 
 # A column that is being read holds a page and a dictionary, each about 1 MiB, compressed and not.
 MOST_COLUMN_BYTES = 4 * MIB
@@ -35,9 +30,6 @@ CHUNK_VALUES = 2**21
 MOST_GROUPS = 32  # the most row groups that one pyarrow reader takes
 LEAST_BUFFER_BYTES = 64 * KIB  # for each column that is being read
 PROBE_ROWS = 16  # that are read at a time in search of the first list with values
-
-# pandas stores a RangeIndex not as a column, but as its "name", "start", "stop" and "step" in the metadata.
-RangeIndex = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -154,13 +146,16 @@ class _RowGroups:
         return True
 
     def may_be_long(self, name: str) -> bool:
-        """Tell whether a column may have integers that float64 would round, judging by the first group."""
+        """Tell whether any row group may have integers in a column that float64 would round."""
         if name not in self._leaves:
             return True
-        statistics = self._groups[0].column(self._leaves[name]).statistics
-        if statistics is None or not statistics.has_min_max:
-            return True
-        return max(statistics.max, -statistics.min) >= LONG
+        for group in self._groups:
+            statistics = group.column(self._leaves[name]).statistics
+            if statistics is None or not statistics.has_min_max:
+                return True
+            if max(statistics.max, -statistics.min) >= LONG:
+                return True
+        return False
 
 
 def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
@@ -172,102 +167,29 @@ def open_array(path: AnyPath, read_options: ReadOptions) -> StoredArray:
         if not metadata.num_rows:
             return StoredArray(label=label, shape=(0, 0), dtype=np.dtype(np.float32), paths=(footer.file,))
 
-        chosen, range_index = _choose(label, file, schema, read_options)
+        first_integers = partial(_first_integers, file)
+        table = ChosenSchema.of(label, schema, read_options, first_integers, partition_keys(path))
+        chosen = table.chosen
         row_groups = _RowGroups(file, metadata)
-        types = [storage_type_of(schema.field(name).type) for name in chosen.features]
-        dtypes = [dtype_of(element_type_of(each) if chosen.is_list else each) for each in types]
-        dtype = _common_dtype(dtypes, chosen, row_groups)
-        long_columns = tuple(
-            position
-            for position, name in enumerate(chosen.features)
-            if is_long(dtypes[position]) and row_groups.may_be_long(name)
-        )
-        width = _list_length(file, chosen.features[0], types[0]) if chosen.is_list else len(types)
-        id_type = _id_type(schema, chosen.id_column, row_groups)
+        width = table.width(file.iter_batches(PROBE_ROWS, columns=[chosen.features[0]], use_threads=False))
 
     array = ParquetArray(
         **chosen.fields(label),
         shape=(metadata.num_rows, width),
-        dtype=dtype,
+        dtype=table.common_dtype(row_groups.is_complete),
         paths=(footer.file,),
         footer=footer,
         is_alone=read_options.is_alone,
         columns=chosen.features,
         is_list=chosen.is_list,
-        long_columns=tuple(range(width)) if chosen.is_list and long_columns else long_columns,
+        long_columns=table.long_columns(width, row_groups.may_be_long),
         groups=row_groups.edges(),
     )
-    if range_index and not chosen.id_column:
-        array = _with_range_ids(array, range_index)
-    return array.with_width(width).with_labels(chosen, id_type)
+    return table.with_labels(array.with_width(width), row_groups.is_complete)
 
 
-def _choose(
-    label: str, file: "ParquetFile", schema: "pa.Schema", read_options: ReadOptions
-) -> tuple[ChosenColumns, RangeIndex | None]:
-    """Choose the columns. Also return pandas' named RangeIndex, unless the user asks for other ids."""
-    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-    kinds = [(field.name, kind_of(field.type, is_index=field.name in indexes)) for field in schema]
-    range_index = next((index for index in indexes if isinstance(index, dict) and index.get("name")), None)
-    if range_index and read_options.id_column in (None, range_index["name"]):
-        read_options = replace(read_options, id_column=None)  # since no column has that name
-    else:
-        range_index = None
-    chosen = choose_columns(label, kinds, read_options, partial(_first_values, file))
-    return chosen, range_index
-
-
-def _common_dtype(
-    dtypes: list[np.dtype[Any]], chosen: ChosenColumns, row_groups: _RowGroups
-) -> np.dtype[Any]:
-    """Return a dtype that holds all of the features' `dtypes`, and NaN too if any value may be null."""
-    dtype = np.result_type(*set(dtypes))
-    if dtype.kind == "f":
-        return dtype
-    may_have_nulls = chosen.is_list or not all(map(row_groups.is_complete, chosen.features))
-    return float_type(dtype) if may_have_nulls else dtype
-
-
-def _id_type(schema: "pa.Schema", id_column: str | None, row_groups: _RowGroups) -> np.dtype[Any]:
-    """Return the dtype of the ids, which are text unless they are integers without a null."""
-    if not id_column:
-        return TEXT
-    arrow_type = schema.field(id_column).type
-    if pa.types.is_integer(arrow_type) and row_groups.is_complete(id_column):
-        return dtype_of(arrow_type)
-    return TEXT
-
-
-def _with_range_ids(array: ParquetArray, range_index: RangeIndex) -> ParquetArray:
-    """Return `array` with the index as its ids, provided that it has one value for each row."""
-    ids = range(range_index["start"], range_index["stop"], range_index["step"])
-    if len(ids) != array.shape[0]:
-        return array
-    labels = Coordinate(str(range_index["name"]), (0,), (len(ids),), np.dtype(np.int64), partial(_count, ids))
-    return replace(array, coordinates=(*array.coordinates, labels))
-
-
-def _count(ids: range, start: int, stop: int) -> Iterator[Array]:
-    """Yield `ids[start:stop]` as arrays, a piece at a time."""
-    for first in range(start, stop, PIECE_ROWS):
-        yield ids.start + ids.step * np.arange(first, min(stop, first + PIECE_ROWS))
-
-
-def _first_values(file: "ParquetFile", name: str) -> list[int | None]:
-    """Return the first values of a column of integers, and nothing for any other column."""
-    if not pa.types.is_integer(file.schema_arrow.field(name).type):
-        return []
+def _first_integers(file: "ParquetFile", name: str) -> list[int | None]:
+    """Return the first values of a column of integers."""
     _, most_rows = COUNTED_ROWS
     batches = file.iter_batches(most_rows, columns=[name], use_threads=False)
     return next(batches).column(name).to_pylist()
-
-
-def _list_length(file: "ParquetFile", name: str, arrow_type: "pa.DataType") -> int:
-    """Return the length of the column's first list that has values, or 0 if none has."""
-    if pa.types.is_fixed_size_list(arrow_type):
-        return arrow_type.list_size
-    for batch in file.iter_batches(PROBE_ROWS, columns=[name], use_threads=False):
-        lengths = row_lengths(batch.column(name))
-        if lengths.any():
-            return int(lengths[lengths > 0][0])
-    return 0

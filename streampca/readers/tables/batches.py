@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from streampca.readers.tables.arrow import (
     struct_members,
 )
 from streampca.readers.tables.columns import ChosenColumns
+from streampca.readers.tables.partitions import as_number
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,6 +40,8 @@ class BatchedArray(StoredArray):
     columns: tuple[str, ...]  # as the library knows them
     is_list: bool = False  # whether the one column holds a list of all the features in each row
     most_batch_rows: int = BATCH_VALUES
+    # The features that are partition keys, by position. They have no entry in `columns`.
+    constants: dict[int, float | None] = field(default_factory=dict)
 
     is_sequential = True
 
@@ -85,6 +88,7 @@ class BatchedArray(StoredArray):
     ) -> "BatchedArray":
         """Return this array with the chosen columns of ids and of sample weights, if there are any.
 
+        It also gets its partition keys, as labels and as any features that are chosen among them.
         `keys` gives the library's name for each column, where that differs.
         """
         bare = replace(self, coordinates=())
@@ -93,16 +97,64 @@ class BatchedArray(StoredArray):
             key = keys[name] if keys else name
             return partial(_read_column, bare, key, dtype)
 
-        array = self
-        if chosen.id_column:
+        # The ids have the user's spelling, under which a key must not come a second time.
+        label_keys = {
+            name: value for name, value in chosen.partition_keys.items() if name != chosen.id_column
+        }
+        array = replace(self._with_key_features(chosen), partition_keys=label_keys)
+        if chosen.id_column and chosen.is_id_a_key:
+            ids = Coordinate.constant(chosen.id_name, chosen.partition_keys[chosen.id_column], self.shape[0])
+            array = replace(array, coordinates=(*array.coordinates, ids))
+        elif chosen.id_column:
             ids = Coordinate(chosen.id_name, (0,), self.shape[:1], id_type, pieces(chosen.id_column, id_type))
-            array = replace(array, coordinates=(*self.coordinates, ids))
+            array = replace(array, coordinates=(*array.coordinates, ids))
         if chosen.weights_column:
             array = replace(array, sample_weights=pieces(chosen.weights_column, np.dtype(np.float64)))
         return array
 
+    def _with_key_features(self, chosen: ChosenColumns) -> "BatchedArray":
+        """Return this array with the partition keys that are features in their places among the columns."""
+        if not chosen.key_features:
+            return self
+        names = list(chosen.features)
+        for position, name in chosen.key_features.items():
+            names.insert(position, name)
+        stored_positions = [position for position in range(len(names)) if position not in chosen.key_features]
+        index = Coordinate.of(None, (1,), np.array(names, TEXT))
+        values = {at: as_number(chosen.partition_keys[name]) for at, name in chosen.key_features.items()}
+
+        assert self.chunks is not None
+        chunk_rows, chunk_width = self.chunks
+        return replace(
+            self,
+            shape=(self.shape[0], len(names)),
+            chunks=(chunk_rows, 1 if chunk_width == 1 else len(names)),
+            dtype=np.dtype(np.float64),
+            coordinates=tuple(index if each.axes == (1,) else each for each in self.coordinates),
+            long_columns=(*(stored_positions[at] for at in self.long_columns), *chosen.key_features),
+            constants=values,
+        )
+
     def _blocks(self, row: int, features: slice) -> Generator[Array, None, None]:
         """Yield the values of `features` from `row` to the end, a batch at a time."""
+        if not self.constants:
+            yield from self._stored_blocks(row, features)
+            return
+        positions = range(self.shape[1])[features]
+        is_stored = np.array([position not in self.constants for position in positions])
+        constants = [self.constants[position] for position in positions if position in self.constants]
+        first = positions.start - sum(1 for position in self.constants if position < positions.start)
+        # Even where only keys are wanted, one stored column gives the rows.
+        stored = slice(first, first + int(is_stored.sum())) if is_stored.any() else slice(0, 1)
+        with closing(self._stored_blocks(row, stored)) as blocks:
+            for stored_block in blocks:
+                block = np.empty((len(stored_block), len(positions)), self.dtype)
+                block[:, is_stored] = stored_block
+                block[:, ~is_stored] = constants
+                yield block
+
+    def _stored_blocks(self, row: int, features: slice) -> Generator[Array, None, None]:
+        """Yield the values of some of the stored features from `row` to the end."""
         columns = self.columns if self.is_list else self.columns[features]
         with closing(self.batches(columns, row)) as batches:
             for batch in batches:

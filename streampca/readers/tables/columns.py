@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from streampca.core.errors import InputError
 from streampca.dataset.coordinates import TEXT, Coordinate
 from streampca.dataset.layout import respell
 from streampca.readers.options import ReadOptions
+from streampca.readers.tables.partitions import as_number
 
 MOST_LISTED = 8  # names in a message
 # The least and the most first values that must rise by 1 to show that a column counts the rows.
@@ -27,12 +28,20 @@ Kind = Literal["number", "list", "index", "other"]  # what a column holds
 class ChosenColumns:
     """The columns of a table that serve as features, as ids and as sample weights."""
 
-    features: tuple[str, ...]
+    features: tuple[str, ...]  # the stored columns among them
     is_list: bool  # whether the one column holds a list of all the features in each row
     id_column: str | None  # as the table spells it
     id_name: str | None  # the same name as the user or the model spells it
     weights_column: str | None
     description: str  # tells the user which columns are used
+    partition_keys: dict[str, str] = field(default_factory=dict)
+    key_features: dict[int, str] = field(default_factory=dict)  # the keys among the features, by position
+    is_id_a_key: bool = False
+
+    @property
+    def stored_id_column(self) -> str | None:
+        """The id column, unless the ids come from a partition key."""
+        return None if self.is_id_a_key else self.id_column
 
     def fields(self, label: str, is_named: bool = True) -> dict[str, Any]:
         """Return the fields of a StoredArray that follow from this choice, except for ids and weights."""
@@ -55,11 +64,16 @@ def choose_columns(
     columns: list[tuple[str, Kind]],
     read_options: ReadOptions,
     first_values: Callable[[str], Sequence[object]],
+    partition_keys: dict[str, str] | None = None,
 ) -> ChosenColumns:
     """Choose among `columns`, each a name and a kind. Raise InputError where the choice is in doubt.
 
     `first_values` returns the start of a column of integers, and may return nothing for other columns.
+    `partition_keys` count as further columns only where the user or the model names them.
     """
+    partition_keys = partition_keys or {}
+    named_keys = _named_keys(partition_keys, [name for name, _ in columns], read_options)
+    columns = [*columns, *named_keys.items()]
     table = _Table(label, names=[name for name, _ in columns], kinds=dict(columns))
     id_column = _choose_id_column(table, read_options)
     weights_column = _choose_weights_column(table, read_options)
@@ -73,6 +87,11 @@ def choose_columns(
     is_list = len(features) == 1 and table.kinds[features[0]] == "list"
     _check_features(table, features, is_list)
     _check_unique(table, [*features, id_column, weights_column])
+    stored_features = [name for name in features if name not in named_keys]
+    if not stored_features or weights_column in named_keys:
+        raise InputError(
+            f"{label}: partition keys can't be the only features, nor --sample-weights. Choose other columns."
+        )
 
     is_settled = (
         read_options.columns or read_options.var or fitted or read_options.usual_width == len(features)
@@ -86,13 +105,40 @@ def choose_columns(
         description += _hint_about_ids(features)
 
     return ChosenColumns(
-        features=tuple(map(sys.intern, features)),  # thousands of files may have the same names
+        features=tuple(map(sys.intern, stored_features)),  # thousands of files may have the same names
         is_list=is_list,
         id_column=id_column,
         id_name=_id_name(table, id_column, read_options),
         weights_column=weights_column,
         description=description,
+        partition_keys=partition_keys,
+        key_features={position: name for position, name in enumerate(features) if name in named_keys},
+        is_id_a_key=id_column in named_keys,
     )
+
+
+def _named_keys(keys: dict[str, str], stored: list[str], read_options: ReadOptions) -> dict[str, Kind]:
+    """Return the kind of each partition key that an option names in full, and that no stored column hides."""
+    if not keys:
+        return {}
+
+    def names_in(*entries: str | None) -> set[str]:
+        names = [name for entry in filter(None, entries) for name in (entry, *entry.split(","))]
+        return set(respell([name.strip() for name in names], [*stored, *keys]))
+
+    as_numbers = names_in(
+        *read_options.columns, *(read_options.usual_columns or ()), read_options.weights_name
+    )
+    as_labels = names_in(*read_options.exclude, read_options.id_column, read_options.usual_id)
+    kinds: dict[str, Kind] = {}
+    for (name, value), spelling in zip(keys.items(), respell(list(keys), stored), strict=True):
+        if spelling in stored:
+            continue
+        if name in as_numbers:
+            kinds[name] = "other" if as_number(value) is None else "number"
+        elif name in as_labels:
+            kinds[name] = "other"
+    return kinds
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What the Arrow type of a Parquet column means: numbers, lists of numbers or neither, and in which dtype."""
+"""What the Arrow type of a column means: numbers, lists of numbers or neither, and in which dtype."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from streampca.readers.tables.columns import SPARK_MEMBERS, Kind
 if TYPE_CHECKING:
     import pyarrow as pa
 else:
-    pa = import_extra("pyarrow", "parquet", "Parquet files")
+    pa = import_extra("pyarrow", "parquet", "Parquet and Arrow tables")
 
 # Arrow names its integer types as NumPy does, but not these.
 FLOAT_DTYPES = {"halffloat": "f2", "float": "f4", "double": "f8"}

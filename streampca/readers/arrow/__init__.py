@@ -1,0 +1,1 @@
+"""Reading Arrow data: IPC files, tables in memory, and streams of record batches."""
