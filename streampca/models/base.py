@@ -24,6 +24,7 @@ from streampca.dataset.stacking import check_numbers, feature_names, find_layout
 from streampca.models.in_memory import default_sample_axis, without_fill_values
 from streampca.models.lazy_scores import apply_to_row_blocks, encode_column_blocks
 from streampca.models.projection import Decoder, Encoder, apply_in_tiles
+from streampca.models.streams import is_stream, transform_stream
 from streampca.readers.objects.reader import describe_in_memory
 from streampca.readers.options import ReadOptions
 from streampca.steps.gaps import Gaps
@@ -162,7 +163,7 @@ class BaseModel:
 
         Parameters
         ----------
-        data : array, sparse matrix, Dask array, DataFrame, DataArray or AnnData
+        data : array, sparse matrix, Dask array, DataFrame, Arrow table, DataArray, AnnData or iterator
             Samples that are laid out like the training data, or flat rows. They are centred on the
             model's mean.
         sample_axis : int or str, optional
@@ -184,6 +185,9 @@ class BaseModel:
         >>> streampca.fit(X, 2).transform(X[:3]).shape
         (3, 2)
         """
+        if is_stream(data):
+            return transform_stream(self, data, sample_axis, var)
+
         read_options = ReadOptions(var, usual_var=self.layout.name, usual_columns=self.feature_names)
         described, data = describe_in_memory(data, "The input", read_options)
         if sample_axis is None:
