@@ -18,6 +18,7 @@ from streampca.core.tiles import is_instance
 from streampca.readers.formats import ZARR_METADATA, is_parquet, is_zarr
 from streampca.readers.objects.iterators import Batches, is_in_memory, is_row
 from streampca.readers.s3_glob import glob_s3
+from streampca.readers.tables.kinds import is_arrow_table, is_held_table
 
 log = logging.getLogger("streampca")
 
@@ -52,6 +53,8 @@ def _stands_for(item: Any) -> list[Any]:
         return _expand(item)
     if is_instance(item, "dask.dataframe", "DataFrame"):
         return [Batches(item.partitions[number].compute() for number in range(item.npartitions))]
+    if is_arrow_table(item) and not is_held_table(item):
+        return [Batches(iter([item]))]
     return [item]
 
 
