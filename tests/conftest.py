@@ -1,3 +1,4 @@
+import os
 import uuid
 import zlib
 from collections import defaultdict
@@ -13,6 +14,9 @@ from scipy.sparse import csr_array
 import streampca
 from streampca.core.files import locate
 from streampca.core.tuning import tuned
+
+# Tests share the cores, and OpenMP threads that spin while they wait would slow PyTorch down tenfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,7 +1,7 @@
 """Applying a model to a table or to a stream of batches, a block of rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Encoding(Precedent, Protocol):
 
     def check_input(self, array: ArrayDescription, layout: Layout, var: str | None) -> None: ...
 
-    def step(self, kind: str, *arguments: Any) -> Any: ...
+    def step(self, kind: Literal["encoder"], *arguments: Any) -> Any: ...
 
 
 def is_stream(data: object) -> bool:

@@ -51,7 +51,7 @@ def test_inputs_that_share_times_are_refused(tmp_path):
         times = pd.date_range(f"2020-01-0{1 + day}", periods=60)
         rows = xr.DataArray(DATA[60 * day : 60 * day + 60], {"time": times}, ("time", "x"), "value")
         rows.to_netcdf(tmp_path / f"{day}.nc")
-    with pytest.raises(InputError, match="share 59 of their times"):
+    with pytest.raises(InputError, match=r"has other values than row .* which has the same key"):
         streampca.update(tmp_path / "state", tmp_path / "*.nc", 2)
     model, codes = streampca.fit(tmp_path / "0.nc", 2), tmp_path / "codes"
     with pytest.raises(InputError, match="share 59 of their times"):

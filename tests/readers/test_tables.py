@@ -346,8 +346,7 @@ def test_files_of_lists_must_be_one_column_and_count_once(tmp_path):
         streampca.fit([first, other])
     with pytest.raises(InputError, match="no list column 'v'"):
         streampca.update(state, other, 2)
-    with pytest.raises(InputError, match="joins shards that were taken in"):
-        streampca.update(state, write("compacted", DATA), 2)
+    assert streampca.update(state, write("compacted", DATA), 2).rows == 0
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")

@@ -88,9 +88,11 @@ def test_a_version_is_not_replaced_even_where_no_lock_holds(moment, outputs, mon
     step = getattr(versions, moment)
 
     def overtaken(*arguments):
-        for name, *_ in files.survey(version := outputs / "copy" / "versions" / "2"):
-            files.make_folder((target := outputs / "state" / "versions" / "2" / name).parent, parents=True)
-            files.put(target, (version / name).read_bytes())
+        for name, *_ in files.survey(outputs / "copy"):
+            target = outputs / "state" / name
+            if not target.exists():
+                files.make_folder(target.parent, parents=True)
+                files.put(target, (outputs / "copy" / name).read_bytes())
         return step(*arguments)
 
     monkeypatch.setattr(versions, moment, overtaken)
