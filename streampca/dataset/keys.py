@@ -15,6 +15,7 @@ from streampca.dataset.times import in_nanoseconds, is_time
 
 NO_KEY = "none"  # as --key
 RUN_ROWS = 2**13  # of labels that are spelled at a time
+MEMBER_NAMES = ("realization", "member", "member_id")  # of an ensemble, whose members share their times
 # What pandas calls the row numbers that a filter has left.
 ROW_NUMBER_NAMES = ("index", "__index_level_0__")
 
@@ -45,7 +46,7 @@ def parse_key(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
 
 def choose_key(source: Source, names: tuple[str, ...] | None, id_column: str | None) -> Key:
     """Return the labels that `names` stand for. By default those are the ids, and any times or names."""
-    scalars = set(names or ())
+    scalars = set(MEMBER_NAMES if names is None else names)
     if id_column:
         scalars.add(id_column)
     labels = _labels_of(source, 0, scalars)
@@ -57,7 +58,10 @@ def choose_key(source: Source, names: tuple[str, ...] | None, id_column: str | N
 
 
 def _default_labels(source: Source, labels: Labels, id_column: str | None) -> list[Coordinate]:
-    """Return the labels that hold ids, and the index if it holds times or names."""
+    """Return the labels that hold ids, and the index if it holds times or names.
+
+    An ensemble's member goes with its times.
+    """
     ids = {id_column}
     if source.annotations.id_column not in ROW_NUMBER_NAMES:
         ids.add(source.annotations.id_column)
@@ -66,6 +70,8 @@ def _default_labels(source: Source, labels: Labels, id_column: str | None) -> li
     # The index goes by the name of its dimension, but is listed under None.
     dimension = _sample_dimension(source)
     ids = {None if name == dimension else name for name in ids}
+    if None in labels and is_time(labels[None].attributes):
+        ids.update(MEMBER_NAMES)
     return [each for name, each in labels.items() if name in ids or (not name and _names_rows(each))]
 
 

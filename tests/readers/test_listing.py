@@ -161,10 +161,8 @@ def test_a_fill_value_adds_to_those_of_a_packed_file(tmp_path):
 
 
 def test_ledgers_tell_options_apart_only_where_they_are_given():
-    assert (
-        ReadOptions.parse({"var": "x", "na": (), "fill_value": None, "scratch": "."}).describe() == "x None"
-    )
-    assert ReadOptions.take({"fill_value": "-1.0"}).describe() == "None None fill_value=(-1,)"
+    assert ReadOptions.parse({"var": "x", "na": (), "fill_value": None}).describe() == "x None"
+    assert ReadOptions.parse({"fill_value": "-1.0"}).describe() == "None None fill_value=(-1,)"
 
 
 def refilled(size):

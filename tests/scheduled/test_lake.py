@@ -153,13 +153,13 @@ def test_times_that_overlap(step):
         step(days(DATA[300:310], 199))
 
 
-def test_members_of_an_ensemble_need_their_label_in_the_key(step):
-    members = [days(DATA[:50], realization=1), days(DATA[50:100], realization=2)]
+def test_runs_that_share_their_times_need_their_label_in_the_key(step):
+    members = [days(DATA[:50], run=1), days(DATA[50:100], run=2)]
     with pytest.raises(InputError, match="pass --key with labels that tell them apart"):
         step(members)
-    step(members, DATA[:100], key="time,realization")
-    assert step([*members, days(DATA[100:150], realization=3)], DATA[:150]) == 50
-    with pytest.raises(InputError, match="tells its rows by --key realization,time"):
+    step(members, DATA[:100], key="time,run")
+    assert step([*members, days(DATA[100:150], run=3)], DATA[:150]) == 50
+    with pytest.raises(InputError, match="tells its rows by --key run,time"):
         step(members, key="none")
     step(members, DATA[:100], key="none", sync=True)
 

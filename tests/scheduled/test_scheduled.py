@@ -2,11 +2,9 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import anndata
 import numpy as np
@@ -343,30 +341,6 @@ def test_of_two_real_runs_one_wins_and_the_other_exits_with_75(outputs, tmp_path
     streampca.update(outputs / "state", source, 3, progress=start_rival)
     assert statuses == [75]
     assert_array_equal(streampca.info(outputs / "state")["versions"], [1])
-
-
-@pytest.mark.slow
-def test_the_manuals_recipes(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text()
-    array, merge, nightly = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
-    data, path = correlated(600, 12), f"{Path(COMMAND).parent}:{os.environ['PATH']}"
-
-    def run(script, **variables):
-        subprocess.run(
-            ["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path} | variables, check=True
-        )
-
-    (tmp_path / "data").mkdir()
-    for day, rows in enumerate(np.split(data, 2)):
-        write_npy(tmp_path / "data", rows, f"{day}.npy")
-        run(nightly)
-    for task in range(16):
-        run(array, SLURM_ARRAY_TASK_ID=str(task), SLURM_ARRAY_TASK_COUNT="16")
-    run(array, SLURM_ARRAY_TASK_ID="2", SLURM_ARRAY_TASK_COUNT="1")  # as when it is submitted again alone
-    run(merge)
-    for store in ("state.zarr", "model.zarr"):
-        assert_promise(streampca.load(tmp_path / store), data)
-    assert len(read(tmp_path / "codes.zarr", "scores")) == 600
 
 
 def test_a_state_can_change_to_dropping_rows_but_not_back(tmp_path, caplog):

@@ -15,7 +15,8 @@ from support import INPUTS, command, correlated, dense_svd, peak, read, real_fil
 
 import streampca
 from streampca import InputError
-from streampca.passes.options import open_passes
+from streampca.core.resources import WorkDirs
+from streampca.passes.options import RunOptions, open_passes
 from streampca.passes.planner import Cost
 from streampca.readers.opening import open_source
 from streampca.readers.options import ReadOptions
@@ -80,7 +81,9 @@ def test_a_seed_decides_the_result(torch):
 @pytest.mark.parametrize("form", ["npy", "zarr 3", "csv", "dask", "npz compressed"])
 def test_batches_mix_sorted_rows_and_hold_each_once(form, small_parts, tmp_path):
     data = np.arange(4000.0)[:, None] * [1, 2] + 0.5
-    with open_passes(open_source(INPUTS[form](tmp_path, data), ReadOptions()), None, {}) as passes:
+    with open_passes(
+        open_source(INPUTS[form](tmp_path, data), ReadOptions()), WorkDirs(), RunOptions()
+    ) as passes:
         batches = shuffled_batches(
             passes, Cost(0), lambda _, tile: tile.copy(), 640, 100, np.random.default_rng(0)
         )
