@@ -61,6 +61,8 @@ def cells(folder, name, rows):
         "append",
         "first update",
         "update",
+        "mirrored state",
+        "mirrored codes",
         "compress",
     ]
 )
@@ -77,7 +79,15 @@ def job(request, tmp_path, tune):
     def update(output, inputs=(old, many)):
         streampca.update(output, inputs, 2, **RUNNING)
 
+    def mirror_state(output):
+        streampca.update(output, new, 2, sync=True, **RUNNING)
+
+    def mirror_codes(output):
+        streampca.encode(model, new, output, sync=True, **RUNNING)
+
     return {
+        "mirrored state": (lambda output: update(output, (old, new)), mirror_state),
+        "mirrored codes": (append, mirror_codes),
         "fit": (None, lambda output: streampca.fit(many, 2, output, **RUNNING)),
         "fit again": (model.save, lambda output: streampca.fit(many, 2, output, overwrite=True, **RUNNING)),
         "encode": (None, lambda output: streampca.encode(model, [old, new], output, **RUNNING)),
