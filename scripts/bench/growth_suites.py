@@ -50,10 +50,10 @@ def _jobs(settings: argparse.Namespace, divisor: int, output: Path) -> Iterator[
         ["decompress", archive, *replacing, output / "restored"],
     ):
         yield f"{arguments[0]}, the same", arguments
-    shards = varied_suites.inputs(settings, "part-*.npy", 200, "f4", "files", size=GIB // 2 // divisor)
-    yield from usual("2048 NPY files", shards)
-    yield "update, the same", ["update", output / "state", shards, *k]
-    yield "encode --append, the same", ["encode", model, shards, "--append", "-o", output / "appended"]
+    many = varied_suites.inputs(settings, "part-*.npy", 200, "f4", "files", size=GIB // 2 // divisor)
+    yield from usual("2048 NPY files", many)
+    yield "update, the same", ["update", output / "state", many, *k]
+    yield "encode --append, the same", ["encode", model, many, "--append", "-o", output / "appended"]
     python("-m", "bench.job_steps", "parts", output / "parts", 500 // divisor)
     yield "merge, 500 summaries", ["merge", output / "parts" / "*", *k, *replacing, model]
     for title, name, *options in (

@@ -41,7 +41,7 @@ def checkpointed(job: str, path: str, output: str, seconds: str) -> None:
 
 
 def history(folder: str, count: str) -> None:
-    """A state that holds `count` shards of 1 MiB, with a new one of 128 MiB beside them."""
+    """A state that holds `count` files of 1 MiB, with a new one of 128 MiB beside them."""
     random, root = np.random.default_rng(0), Path(folder)
     root.mkdir(parents=True)
     for number in range(int(count)):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from streampca.core.errors import InputError, reading
-from streampca.core.files import Location, locate
+from streampca.core.errors import InputError
+from streampca.core.files import Location
 from streampca.core.tiles import float_type
 from streampca.dataset.source import Source
 from streampca.jobs.docstrings import INTAKE, READING, RUNNING, other_parameters
@@ -19,7 +19,6 @@ from streampca.models.loading import ModelLike, open_model
 from streampca.readers.defaults import with_defaults_from
 from streampca.scheduled.options import IntakeOptions
 from streampca.stats.digests import Digests
-from streampca.stores.groups import kind_of
 from streampca.stores.ledger import Ledger
 from streampca.stores.segments import LEAD_ROWS, Cuts, Segment, describe_segments
 from streampca.writers.codes import describe_input, describe_scores, encode_rows
@@ -83,22 +82,19 @@ def encode(
     >>> result.shape, result.rows
     ((100, 2), 40)
     """
-    if keep_model:
-        with reading(str(locate(output))):
-            model = output if kind_of(locate(output)) == "codes" else model
     model, model_paths = open_model(model)
     read_options, run_options = parse_options(options)
-    read_options = with_defaults_from(model, read_options)
 
     modes = [mode for mode in (append, sync, overwrite) if mode]
     if len(modes) > 1:
         raise InputError("--append, --sync and --overwrite contradict each other. Pass one of them.")
     intake_options = IntakeOptions.parse(sync, key, accept, max_shrink)
     if append or sync:
-        return update_codes(model, inputs, output, intake_options, read_options, run_options)
+        return update_codes(model, inputs, output, intake_options, read_options, run_options, keep_model)
     if key is not None or accept or keep_model:
         raise InputError("--key, --accept and --keep-model are for codes that grow. Add --append or --sync.")
 
+    read_options = with_defaults_from(model, read_options)
     source = open_source_for(model, inputs, read_options)
     job = Job(
         "encode",

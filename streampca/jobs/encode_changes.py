@@ -10,7 +10,9 @@ from streampca.core.files import AnyPath, Location
 from streampca.jobs.run import Job, Run, run_job
 from streampca.models.base import BaseModel
 from streampca.models.inputs import stack_for
+from streampca.models.loading import load
 from streampca.passes.options import RunOptions, open_passes
+from streampca.readers.defaults import with_defaults_from
 from streampca.readers.listing import list_inputs
 from streampca.readers.opening import open_path
 from streampca.readers.options import ReadOptions
@@ -40,11 +42,16 @@ def update_codes(
     options: IntakeOptions,
     read_options: ReadOptions,
     run_options: RunOptions,
+    keep_model: bool,
 ) -> Written:
     """Bring the codes at `output` up to date with `inputs`, or create them if there are none."""
     items = list_inputs(inputs)
     with amend(output, "codes", items) as workspace:
         path = workspace.final
+        # Only now, since taking the lock completes the publishing of a run that was killed.
+        if keep_model and is_ours(path):
+            model = load(path)
+        read_options = with_defaults_from(model, read_options)
         old = open_for_adding(path, model, options.sync)
         ledger = options.usable(old.ledger, old.layout) if old and old.ledger else Ledger()
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from streampca.core.errors import GapError, InputError
 from streampca.core.tiles import Array, Tile
+from streampca.passes.geometry import Geometry
 from streampca.passes.passes import Passes
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.planner import Cost
 from streampca.steps.gap_counts import NO_ROW, Census, PresentMean
 from streampca.steps.gaps import Gaps, WrongGuessError
 

@@ -11,9 +11,10 @@ from streampca.core.errors import BadCellError, BudgetError
 from streampca.dataset.source import Source
 from streampca.dataset.stored_array import StoredArray
 from streampca.passes.checkpoints import Merger, Sink, StaleCheckpointError
+from streampca.passes.geometry import Geometry
 from streampca.passes.graph import Executor, Pass, Progress, Work
 from streampca.passes.parts import Accumulator, KeptTiles, Result, Summariser, cut_parts
-from streampca.passes.planner import Cost, Geometry, Sizes, choose_sizes, largest_refusal
+from streampca.passes.planner import Cost, Sizes, choose_sizes, largest_refusal
 from streampca.passes.resuming import CheckpointFolder
 from streampca.passes.scratch import ScratchSpace, staged_bytes
 from streampca.passes.tile_cache import TileCache

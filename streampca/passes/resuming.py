@@ -9,7 +9,8 @@ from streampca.core.files import names_in, remove_files
 from streampca.core.resources import Resources, WorkDirs
 from streampca.core.serialization import digest
 from streampca.passes.checkpoints import Checkpoints, Node, find_saved
-from streampca.passes.planner import Cost, Geometry, Sizes, choose_sizes
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import Cost, Sizes, choose_sizes
 
 log = logging.getLogger("streampca")
 

@@ -13,8 +13,9 @@ from streampca.core.resources import Resources
 from streampca.core.tuning import tuning
 from streampca.core.units import format_bytes
 from streampca.dataset.source import Source
+from streampca.passes.geometry import Geometry
 from streampca.passes.graph import Pass
-from streampca.passes.planner import INTERPRETER_BYTES, THREAD_BYTES, Cost, Geometry, staging_threads
+from streampca.passes.planner import INTERPRETER_BYTES, THREAD_BYTES, Cost, staging_threads
 from streampca.passes.staging import Staging, run_copy, scratch_bytes
 
 log = logging.getLogger("streampca")

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import Cost
 from streampca.solvers.options import FitOptions
 from streampca.solvers.problem import Problem
 from streampca.solvers.spectrum import Spectrum

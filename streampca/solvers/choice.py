@@ -3,7 +3,8 @@
 from streampca.core.errors import BudgetError
 from streampca.core.resources import Resources
 from streampca.core.tuning import tuning
-from streampca.passes.planner import Geometry, largest_refusal
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import largest_refusal
 from streampca.solvers.base import Solver
 from streampca.solvers.options import FitOptions
 from streampca.solvers.routes import list_routes

@@ -9,7 +9,8 @@ import numpy as np
 
 from streampca.core.tiles import DOUBLE_ROUNDING, Array
 from streampca.core.tuning import tuning
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import Cost
 from streampca.solvers.leading import NUMPY_FEATURES, leading_eigenpairs
 from streampca.solvers.one_pass import OnePass
 from streampca.solvers.options import FitOptions

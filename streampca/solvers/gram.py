@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from streampca.core.tiles import Array, Scratch, worst_cell
+from streampca.passes.geometry import Geometry
 from streampca.passes.parts import Accumulator
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.planner import Cost
 from streampca.solvers.base import Solver
 from streampca.solvers.loadings import FEATURE_BYTES, find_loadings, loadings_cost
 from streampca.solvers.one_pass import OnePass

@@ -6,7 +6,8 @@ import numpy as np
 
 from streampca.core.tiles import Array, orthonormalise
 from streampca.core.tuning import tuning
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import Cost
 from streampca.solvers.problem import Problem
 from streampca.stats.centring import Centring
 from streampca.stats.images import LoadingAccumulator

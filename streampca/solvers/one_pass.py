@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+from streampca.passes.geometry import Geometry
 from streampca.passes.parts import Accumulator
-from streampca.passes.planner import Geometry
 from streampca.solvers.base import Solver
 from streampca.solvers.options import FitOptions
 from streampca.solvers.problem import Problem

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streampca.core.tiles import DOUBLE_ROUNDING, Array
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import Cost
 from streampca.solvers.covariance import tile_rows
 from streampca.solvers.leading import NUMPY_FEATURES
 from streampca.solvers.one_pass import OnePass

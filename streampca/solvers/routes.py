@@ -2,7 +2,7 @@
 
 from streampca.core.errors import InputError
 from streampca.core.tuning import tuning
-from streampca.passes.planner import Geometry
+from streampca.passes.geometry import Geometry
 from streampca.solvers.base import Solver
 from streampca.solvers.covariance import Covariance
 from streampca.solvers.gram import Gram

@@ -8,9 +8,9 @@ import numpy as np
 
 from streampca.core.errors import BudgetError
 from streampca.models.pca import Model
+from streampca.passes.geometry import Geometry
 from streampca.passes.masks import Mask, gaps_cost, with_mask
 from streampca.passes.passes import Passes
-from streampca.passes.planner import Geometry
 from streampca.solvers.base import Solver
 from streampca.solvers.choice import choose_solvers, refusal
 from streampca.solvers.finish import Provenance, build_model, without_masked

@@ -14,10 +14,11 @@ from streampca.core.tiles import Array
 from streampca.dataset.source import Source
 from streampca.models.pca import Model
 from streampca.models.summary import Summary, merge_factors
+from streampca.passes.geometry import Geometry
 from streampca.passes.masks import Mask, with_mask
 from streampca.passes.options import RunOptions, open_passes
 from streampca.passes.passes import Passes
-from streampca.passes.planner import Geometry, choose_sizes, refusal
+from streampca.passes.planner import choose_sizes, refusal
 from streampca.solvers.finish import Provenance, build_model, without_masked
 from streampca.solvers.options import DEFAULT_TOLERANCE, FitOptions
 from streampca.solvers.qr import QR

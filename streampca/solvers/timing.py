@@ -4,7 +4,7 @@ Only the ratios matter: they decide which solver is tried first.
 """
 
 from streampca.core.tuning import tuning
-from streampca.passes.planner import Geometry
+from streampca.passes.geometry import Geometry
 
 # For one value of the data, and one feature or one vector of a block.
 SYRK_PRODUCT = 1 / 80

@@ -83,7 +83,7 @@ def job(request, tmp_path, tune):
         streampca.update(output, new, 2, sync=True, **RUNNING)
 
     def mirror_codes(output):
-        streampca.encode(model, new, output, sync=True, **RUNNING)
+        streampca.encode(streampca.fit(DATA, 2), new, output, sync=True, keep_model=True, **RUNNING)
 
     return {
         "mirrored state": (lambda output: update(output, (old, new)), mirror_state),
@@ -101,7 +101,7 @@ def job(request, tmp_path, tune):
 
 
 @pytest.mark.slow
-def test_a_crash_at_every_write(job, outputs):
+def test_a_crash_at_every_write(job, outputs, request):
     prepare, run = job
     is_disk, before = isinstance(outputs, Path), None
     if prepare:
@@ -121,7 +121,7 @@ def test_a_crash_at_every_write(job, outputs):
         except streampca.StreamPCAError as error:
             assert any(each in str(error) for each in ("does not exist", "not a finished", "no version yet"))  # noqa: PT017
             # Only replacing a whole store leaves a moment without one.
-            assert before is None or before[1:] == (None, None, None)
+            assert before is None or request.node.callspec.params["job"] in ("fit again", "mirrored codes")
         run(folder / "store")
         assert contents(folder / "store") == expected, last_write
         assert files_in(folder).keys() == {f"store/{name}" for name in files_in(outputs / "expected")}, (

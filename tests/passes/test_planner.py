@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_info
 import streampca
 from streampca.core.resources import Resources, core_limit, memory_limit
 from streampca.core.units import parse_memory
-from streampca.passes.planner import MOST_PARTS, Geometry, choose_sizes
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import MOST_PARTS, choose_sizes
 from streampca.solvers.choice import choose_solvers
 from streampca.solvers.options import FitOptions
 

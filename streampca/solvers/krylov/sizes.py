@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from streampca.core.tuning import tuning
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import Cost
 from streampca.solvers.loadings import FEATURE_BYTES, column_tile_costs, tile_costs
 from streampca.solvers.options import FitOptions
 

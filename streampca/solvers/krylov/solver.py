@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.passes.planner import Cost, Geometry
+from streampca.passes.geometry import Geometry
+from streampca.passes.planner import Cost
 from streampca.solvers.base import Solver
 from streampca.solvers.krylov.search import Search
 from streampca.solvers.krylov.sizes import SearchSizes, first_count, usual_passes
