@@ -108,7 +108,8 @@ def spell_keys(source: Source, position: int, key: Key) -> Iterator[list[Array]]
         if not found:
             raise InputError(
                 f"{array.label} has no {label.title(source)} that can be compared with those of the other "
-                "rows, which it tells apart. Check its name, units and calendar, or start a new store."
+                "rows, which it tells apart. Check its name, units and calendar. To tell all rows by their "
+                f"values, pass --key {NO_KEY}."
             )
         queues.append(Queue(found.pieces(0, len(rows))))
 

@@ -77,7 +77,7 @@ def job(request, tmp_path, tune):
         streampca.encode(model, inputs, output, append=True, **RUNNING)
 
     def update(output, inputs=(old, many)):
-        streampca.update(output, inputs, 2, **RUNNING)
+        streampca.update(output, inputs, 2, key="none", **RUNNING)
 
     def mirror_state(output):
         streampca.update(output, new, 2, sync=True, **RUNNING)

@@ -90,7 +90,7 @@ def test_a_version_is_not_replaced_even_where_no_lock_holds(moment, outputs, mon
     def overtaken(*arguments):
         for name, *_ in files.survey(outputs / "copy"):
             target = outputs / "state" / name
-            if not target.exists():
+            if name.startswith("versions/2/") or not target.exists():
                 files.make_folder(target.parent, parents=True)
                 files.put(target, (outputs / "copy" / name).read_bytes())
         return step(*arguments)
