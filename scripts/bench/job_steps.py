@@ -71,6 +71,7 @@ def lake(folder: str, count: str, rows: str, width: str) -> None:
 
 def on_lake(job: str, folder: str, output: str) -> None:
     """A fit or a mirroring update. Its time leaves out the imports."""
+    import dask.threaded  # noqa: F401
     import pyarrow.parquet  # noqa: F401
     import scipy.linalg  # noqa: F401
 

@@ -1,10 +1,12 @@
 """A state's rows in groups, each with a summary, so that removing an input costs only its group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streampca.core.blas import blas_threads
 from streampca.core.resources import WorkDirs
 from streampca.core.tuning import tuning
 from streampca.dataset.source import Source
@@ -17,8 +19,8 @@ from streampca.scheduled.changes import Addition, Changes, check_unchanged
 from streampca.scheduled.gate import Gate
 from streampca.scheduled.intake import Intake
 from streampca.scheduled.joining import fold, join
+from streampca.scheduled.summarizing import summarize_each
 from streampca.solvers.options import FitOptions
-from streampca.solvers.summarizing import summarize_source
 from streampca.stores.ledger import Bundle, Group, LedgerEntry
 from streampca.stores.summaries import write_summary
 
@@ -59,7 +61,8 @@ class Grouper:
         bundles = intact_bundles(self.changes.ledger.bundles, groups)
         if not is_reduced:
             return Regrouped(groups, bundles, fold(self.old, new_rows), new_rows)
-        bundles, total = self._merge_all(groups, bundles)
+        with blas_threads(1):  # merging factors gains nothing from more
+            bundles, total = self._merge_all(groups, bundles)
         return Regrouped(groups, bundles, total, new_rows)
 
     @property
@@ -104,12 +107,13 @@ class Grouper:
     def _read_additions(self, filler: "_Filler", gate: Gate | None) -> Summary | None:
         """Summarise the new rows into groups, show them to the gate, and return the summary of them all."""
         new_rows = None
-        for batch in self._batches(self.changes.additions, one_by_one=gate is not None):
-            summary = self._summarize(self.changes.scanned, batch)
-            if gate and not batch[0].is_accepted:
-                gate.judge(batch[0].entry, summary)
-            filler.add(summary, batch)
-            new_rows = join([("the new input", new_rows), (batch[0].entry.label, summary)])
+        batches = list(self._batches(self.changes.additions, one_by_one=gate is not None))
+        with closing(self._summarize(self.changes.scanned, batches)) as summaries:
+            for batch, summary in zip(batches, summaries, strict=True):
+                if gate and not batch[0].is_accepted:
+                    gate.judge(batch[0].entry, summary)
+                filler.add(summary, batch)
+                new_rows = join([("the new input", new_rows), (batch[0].entry.label, summary)])
         return new_rows
 
     def _ungrouped_entries(self, intact: Sequence[Group]) -> list[LedgerEntry]:
@@ -128,8 +132,10 @@ class Grouper:
             parts_by_source.append(self._open(unopened))
 
         for source, parts in parts_by_source:
-            for batch in self._batches(parts, one_by_one=False):
-                filler.add(self._summarize(source, batch), batch)
+            batches = list(self._batches(parts, one_by_one=False))
+            with closing(self._summarize(source, batches)) as summaries:
+                for batch, summary in zip(batches, summaries, strict=True):
+                    filler.add(summary, batch)
             for part in parts:
                 check_unchanged(part.array, part.entry, source)
 
@@ -156,15 +162,19 @@ class Grouper:
         if batch:
             yield batch
 
-    def _summarize(self, whole: Source | None, batch: Sequence[Addition]) -> Summary:
-        """Return the summary of a batch's rows, whose arrays are among those of `whole`."""
-        assert whole is not None
-        # Either all arrays of a source have weights, or none.
-        if any(addition.kept for addition in batch):
-            source = whole.select((each.weighted_array(), each.rows) for each in batch)
-        else:
-            source = whole.select((each.array, each.rows) for each in batch)
-        return summarize_source(source, self.fit_options, None, self.work_dirs, self.intake.run_options)
+    def _summarize(
+        self, whole: Source | None, batches: Sequence[Sequence[Addition]]
+    ) -> Generator[Summary, None, None]:
+        """Yield the summary of each batch's rows, whose arrays are among those of `whole`."""
+        sources = []
+        for batch in batches:
+            assert whole is not None
+            # Either all arrays of a source have weights, or none.
+            if any(addition.kept for addition in batch):
+                sources.append(whole.select((each.weighted_array(), each.rows) for each in batch))
+            else:
+                sources.append(whole.select((each.array, each.rows) for each in batch))
+        return summarize_each(sources, self.fit_options, self.work_dirs, self.intake.run_options)
 
 
 class _Filler:
