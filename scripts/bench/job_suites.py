@@ -55,7 +55,7 @@ def updates(settings: argparse.Namespace) -> None:
         python("-m", "bench.job_steps", "history", folder, count)
         command = [STREAMPCA, "update", folder / "state", folder / "*.npy", "-k", N_COMPONENTS, "--json"]
         undo = partial(shutil.rmtree, folder / "state" / "versions" / "2", ignore_errors=True)
-        entries.append(Entry(f"after {count} files", command, before=undo))
+        entries.append(Entry(f"after {count} file{'s' if count > 1 else ''}", command, before=undo))
     alternate(entries, 2 * settings.repeats - 1)
     show("update with one new file of 128 MiB, after 1 file", entries)
 
