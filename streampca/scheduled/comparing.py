@@ -19,6 +19,7 @@ from streampca.scheduled.matching import (
     find_known_rows,
     match_unindexed,
 )
+from streampca.scheduled.options import accept_option
 from streampca.scheduled.verdicts import SYNC
 from streampca.stores.ledger import Ledger, LedgerEntry
 
@@ -155,7 +156,8 @@ def _check_names(changes: Changes, before: Ledger, candidates: Sequence[Candidat
             label = addition.entry.label
             raise InputError(
                 f"{label} has changed: its first {lost[location]} rows are not the ones taken in. If it is a "
-                f"correction, {SYNC}. If its rows are new, pass --accept {label}."
+                f"correction, {SYNC}. If its rows are new, "
+                f"pass {accept_option(label, addition.entry.member)}."
             )
 
 

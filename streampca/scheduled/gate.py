@@ -10,6 +10,7 @@ from streampca.core.errors import CheckError, InputError
 from streampca.models.pca import Model
 from streampca.models.summary import Summary
 from streampca.scheduled.drift import missed_variance, subspace_angle
+from streampca.scheduled.options import accept_option
 from streampca.stores.ledger import LedgerEntry
 
 DEFAULT_MAX_SHIFT = 1.0
@@ -115,7 +116,8 @@ class Gate:
         sequel = "Later runs go on" if is_recorded else "After a real run, later ones would go on"
         return CheckError(
             f"The gate rejects {first.entry.label}: {first.reason}.{also} Nothing was published. {sequel} "
-            f"without it, until you correct it or pass --accept {first.entry.label}.",
+            f"without it, until you correct it or "
+            f"pass {accept_option(first.entry.label, first.entry.member)}.",
             rejected=[{"input": each.entry.label, **each.figures} for each in self.rejections],
         )
 

@@ -1,6 +1,7 @@
 """The options of a step that takes in rows: `update`, and `encode` with --append or --sync."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -76,6 +77,11 @@ class IntakeOptions:
                 rows_before=rows_before,
                 rows_after=rows_after,
             )
+
+
+def accept_option(label: str, member: str) -> str:
+    """Return the option that accepts an input, ready to paste. Its `label` ends with its `member`."""
+    return f"--accept {shlex.quote(label.removesuffix(member))}"
 
 
 def _parse_share(given: str | float) -> float:

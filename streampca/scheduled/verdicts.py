@@ -13,6 +13,7 @@ from streampca.dataset.keys import NO_KEY, Key, describe_key
 from streampca.dataset.row_filter import read_bits
 from streampca.scheduled.lookup import REMOVED, STORED, Conflict, find_repeats, measure_overlap
 from streampca.scheduled.matching import Candidate
+from streampca.scheduled.options import accept_option
 from streampca.scheduled.scanning import BLOCK_ROWS, Scan
 from streampca.stats.digests import ZERO_ROW_HASH
 from streampca.stores.ledger import LedgerEntry
@@ -182,10 +183,12 @@ class Judge:
 
     def _undecided(self, verdict: Verdict, reason: str) -> InputError:
         """Return the error for rows without keys that may or may not be new."""
+        origin = verdict.candidate.array.origin
+        accept = accept_option(verdict.label, origin.member) if origin else "accept=True"
         remedy = HALF_DONE if self._is_sync else f"If the inputs were corrected or rewritten, {SYNC}"
         return InputError(
             f"{verdict.label} may hold rows that count already: {reason}. {remedy}. If its rows are new, "
-            f"pass --accept {verdict.label}. With --id-column, rows are told by their ids instead."
+            f"pass {accept}. With --id-column, rows are told by their ids instead."
         )
 
 

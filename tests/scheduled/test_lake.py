@@ -1,6 +1,7 @@
 """Tables that are corrected, compacted, sorted and expired, under update and encode."""
 
 import json
+import shlex
 import shutil
 from functools import partial
 from pathlib import Path
@@ -451,3 +452,14 @@ def test_stores_of_format_2_carry_on_through_a_rejection_and_a_mirror(tmp_path):
     streampca.encode(codes, data[20:], codes, sync=True)
     assert list(xr.open_zarr(codes, consolidated=False)["cell"]) == labels["cell"][20:]
     assert streampca.verify(state).rows == streampca.verify(codes).rows == 60
+
+
+def test_the_remedy_for_a_rejection_can_be_pasted(lake, tmp_path):
+    state = tmp_path / "state"
+    pd.DataFrame({"vector": list(DATA[:600])}).to_parquet(lake / "day 1.parquet")
+    streampca.update(state, lake, 3)
+    pd.DataFrame({"vector": list(30 * DATA[600:])}).to_parquet(lake / "day 2.parquet")
+    with pytest.raises(CheckError) as error:
+        streampca.update(state, lake, 3, max_scale=3)
+    (accepted,) = shlex.split(str(error.value).partition("--accept")[2].removesuffix("."))
+    assert streampca.update(state, lake, 3, max_scale=3, accept=accepted).rows == 300
