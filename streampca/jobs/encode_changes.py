@@ -67,7 +67,7 @@ def update_codes(
             options.check_shrink(replaced.n_samples, changes.n_rows)
 
         # Change the store.
-        settings = (model.id, old.n_samples if old else 0, changes.ledger.next_number)
+        settings = (model.id, old.n_samples if old else 0, changes.key)
         job = Job("append", changes.source, read_options, run_options, settings)
         step = _Step(job, workspace, model, changes, intake)
         if old is None:

@@ -242,7 +242,7 @@ def _job(updater: Updater) -> Job:
     modelling = updater.modelling
     changes = updater.changes
     old_id = updater.old.id if updater.old else None
-    settings = (modelling.fit_options, modelling.sample_weights, old_id, changes.ledger.next_number)
+    settings = (modelling.fit_options, modelling.sample_weights, old_id, changes.key)
     return Job("update", changes.source, updater.intake.read_options, updater.intake.run_options, settings)
 
 

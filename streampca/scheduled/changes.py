@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from streampca.core.files import AnyPath
+from streampca.core.serialization import digest
 from streampca.core.tiles import Array
 from streampca.dataset.coordinates import Pieces, Queue
 from streampca.dataset.row_filter import BLOCK_ROWS, RowFilter
@@ -64,6 +65,11 @@ class Changes:
     def n_rows(self) -> int:
         """Return the number of rows that the ledger's entries stand for, with any that have gaps."""
         return sum(entry.counted for entry in self.ledger.entries)
+
+    @property
+    def key(self) -> str:
+        """Return a digest of which rows count, so that no run resumes one that counted others."""
+        return digest([(entry.number, entry.start, entry.counted) for entry in self.ledger.entries])
 
     @property
     def watch(self) -> Watch:

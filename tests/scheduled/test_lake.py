@@ -463,3 +463,18 @@ def test_the_remedy_for_a_rejection_can_be_pasted(lake, tmp_path):
         streampca.update(state, lake, 3, max_scale=3)
     (accepted,) = shlex.split(str(error.value).partition("--accept")[2].removesuffix("."))
     assert streampca.update(state, lake, 3, max_scale=3, accept=accepted).rows == 300
+
+
+def test_a_mirror_does_not_resume_a_run_that_left_known_rows_out(lake, tmp_path, small_parts):
+    def interrupt(label, done, total):
+        if label == "Summarizing" and done > total // 2:
+            raise KeyboardInterrupt
+
+    options = {"id_column": "id", "workers": 1, "checkpoint_seconds": 0}
+    table(np.s_[::2]).to_parquet(lake / "even.parquet")
+    streampca.update(tmp_path / "state", lake, 3, **options)
+    (lake / "even.parquet").unlink()
+    table(np.s_[::-1]).to_parquet(lake / "all.parquet", row_group_size=50)
+    with pytest.raises(KeyboardInterrupt):
+        streampca.update(tmp_path / "state", lake, 3, progress=interrupt, **options)
+    assert streampca.update(tmp_path / "state", lake, 3, sync=True, **options).n_samples == 900
