@@ -23,7 +23,7 @@ def docstrings_with_examples():
 
 @pytest.mark.parametrize("docstring", list(docstrings_with_examples()), ids=lambda found: found.name)
 def test_examples_in_a_docstring(docstring, tmp_path, monkeypatch):
-    if any("fit_autoencoder" in example.source for example in docstring.examples):
+    if any("autoencoder(" in example.source for example in docstring.examples):
         require(find_spec("torch"), "PyTorch")
     monkeypatch.chdir(tmp_path)
     report = []

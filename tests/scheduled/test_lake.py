@@ -377,7 +377,7 @@ def test_a_damaged_index_is_an_error(step, tmp_path):
 )
 def test_times_are_the_same_in_any_units(tmp_path, lake, units, dtype):
     hours = xr.DataArray(
-        DATA[:50], {"time": pd.date_range("2000-01-01", periods=50, freq="h")}, ("time", "x"), "v"
+        DATA[:50], {"time": pd.date_range("2000-01-01", periods=50, freq="h", unit="ns")}, ("time", "x"), "v"
     )
     hours[:40].to_netcdf(
         lake / "a.nc", encoding={"time": {"units": "nanoseconds since 1970-01-01", "dtype": "i8"}}
