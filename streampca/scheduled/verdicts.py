@@ -141,7 +141,8 @@ class Judge:
         taken.sort(key=lambda verdict: verdict.candidate.position)
         for number, hashes in self._scan.read([(each.candidate.position, each.rows) for each in taken]):
             heads = any_heads if taken[number].candidate.is_blank else telling_heads
-            found = hashes.values[np.isin(hashes.values, heads)]
+            # NumPy 2.0 overflows on such large integers unless it sorts them.
+            found = hashes.values[np.isin(hashes.values, heads, kind="sort")]
             if len(found):
                 raise self._undecided(taken[number], f"it has the first row that {labels[int(found[0])]} had")
 
